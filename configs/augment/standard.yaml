@@ -1,0 +1,4 @@
+defaults: [light, _self_]
+
+name: standard
+randaugment_ops: 2

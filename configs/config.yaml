@@ -1,0 +1,35 @@
+# The default run: OQC-LR in the paper's Deep-ViT on CIFAR-100. docs/configuration.md describes every key.
+defaults:
+  - _self_
+  - model: deep_vit
+  - ffn: oqc_lr
+  - dataset: cifar100
+  - optimizer: adamw
+  - augment: standard
+  - logger: none
+  - experiment: null
+
+seed: 0
+epochs: 50
+batch_size: 512  # global: over all devices and micro-batches
+label_smoothing: 0.1
+clip_norm: 1.0
+schedule:
+  warmup: 0.05  # share of all steps
+  decay: cosine
+
+train_subset: null  # a number of images, class-balanced, the same for every seed
+test_subset: null
+holdout: 0.0  # share of train to validate on; such a run never touches the test set
+tag: null  # any label; a new one makes a new run
+
+# The keys below leave the result alone, and so the run's hash.
+data_dir: null  # $OQC_DATA_DIR, else the user's cache folder
+output_dir: runs
+device: auto  # CUDA, else MPS, else the CPU
+precision: auto
+compile: auto
+micro_batch: auto  # images in one forward pass
+checkpoint_minutes: 5
+analyze: true
+rerun: false  # archive an existing run and train it again

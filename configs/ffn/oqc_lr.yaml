@@ -1,0 +1,23 @@
+# OQC-LR: the complement is made orthogonal in rank space. The other variants change a few of these keys.
+name: oqc_lr
+_target_: oqc.FeedForward
+
+match: true  # choose the hidden width that matches the MLP's parameters
+hidden: null  # a fixed hidden width instead
+
+host: afbo  # mlp, swiglu or afbo
+activation: null  # gelu for mlp, silu for the others
+spatial: true  # afbo's depthwise convolutions
+kernel_size: 3
+occm_groups: 4
+gccm_groups: 2
+
+space: rank  # hidden, rank, or null for no complement
+rank: null  # 56/256 of the model's width
+reduction_factor: null  # or rank = width // reduction_factor
+feature: quadratic  # or linear
+project: true
+gate: scalar  # fixed, scalar, channel or token
+gate_init: -2.0  # a logit
+eps: 1.0e-6
+factored: true  # the same function, without forming the complement at the hidden width

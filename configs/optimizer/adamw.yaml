@@ -1,0 +1,4 @@
+name: adamw
+lr: 1.0e-3  # the peak rate
+weight_decay: 0.05
+betas: [0.9, 0.999]

@@ -1,0 +1,1 @@
+"""Hydra composition -> checked, typed settings. Nothing beyond this package sees a DictConfig."""

@@ -1,0 +1,148 @@
+"""The typed form of a config. Defaults and their reasons live in configs/, not here."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    model_validator,
+)
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Name = Annotated[str, Field(min_length=1)]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class ModelSettings(Section):
+    name: Name
+    depth: PositiveInt
+    width: PositiveInt
+    heads: PositiveInt
+    patch_size: PositiveInt
+    mlp_ratio: PositiveFloat
+    match_tolerance: PositiveFloat
+    readout: Literal["penultimate", "last"]
+    readout_init: float
+    drop_path: Share
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"model.heads={self.heads} must divide model.width={self.width}")
+        return self
+
+
+class FFNSettings(Section):
+    """Any feed-forward class. Keys beyond these five go to its constructor."""
+
+    model_config = ConfigDict(extra="allow", serialize_by_alias=True)
+
+    name: Name
+    target: str = Field(alias="_target_")
+    match: bool = True
+    hidden: PositiveInt | None = None
+    multiple: PositiveInt | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class DatasetSettings(Section):
+    kind: Literal["cifar100", "tinyimagenet", "digits", "folder"]
+    name: Name
+    image_size: PositiveInt
+    allow_partial: bool = False
+    path: UserPath | None = None
+    test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+
+class OptimizerSettings(Section):
+    name: Literal["adamw", "muon", "sgd"]
+    lr: PositiveFloat
+    weight_decay: NonNegativeFloat
+    betas: tuple[Share, Share] | None = None
+    momentum: Share | None = None
+
+
+class ScheduleSettings(Section):
+    warmup: Share
+    decay: Literal["cosine", "linear", "constant"]
+
+
+class AugmentSettings(Section):
+    name: Name
+    crop_padding: Share
+    flip: bool
+    randaugment_ops: NonNegativeInt
+    randaugment_magnitude: Annotated[int, Field(ge=0, le=30)]
+    mixup: NonNegativeFloat
+    cutmix: NonNegativeFloat
+    erasing: Probability
+
+
+class LoggerSettings(Section):
+    name: Literal["none", "wandb"]
+    project: str | None = None
+    entity: str | None = None
+    mode: Literal["online", "offline"] | None = None
+
+
+class Settings(Section):
+    """Everything that one run needs."""
+
+    seed: NonNegativeInt
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    label_smoothing: Share
+    clip_norm: PositiveFloat | None
+    train_subset: PositiveInt | None
+    test_subset: PositiveInt | None
+    holdout: Share
+    tag: str | None
+
+    model: ModelSettings
+    ffn: SerializeAsAny[FFNSettings]
+    dataset: DatasetSettings
+    optimizer: OptimizerSettings
+    schedule: ScheduleSettings
+    augment: AugmentSettings
+
+    data_dir: UserPath
+    output_dir: UserPath
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
+    precision: Literal["auto", "float32", "bfloat16", "float16"]
+    compile: Literal["auto"] | bool
+    micro_batch: Literal["auto"] | PositiveInt
+    checkpoint_minutes: NonNegativeFloat
+    analyze: bool
+    rerun: bool
+    logger: LoggerSettings
+
+    @property
+    def variant(self) -> str:
+        return self.ffn.name
+
+    @model_validator(mode="after")
+    def _patches_tile_the_image(self) -> Self:
+        size, patch = self.dataset.image_size, self.model.patch_size
+        if size % patch:
+            fitting = ", ".join(str(n) for n in range(1, size + 1) if size % n == 0)
+            raise ValueError(
+                f"model.patch_size={patch} does not divide the {size} px images of {self.dataset.name}. "
+                f"Choose from: {fitting}"
+            )
+        return self

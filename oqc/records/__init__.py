@@ -1,0 +1,1 @@
+"""The run record: its identity, and reading and writing it. No torch."""

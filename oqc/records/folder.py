@@ -1,0 +1,136 @@
+"""One run's folder: its files, its lock and its state."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from filelock import FileLock, Timeout
+
+from oqc.config.settings import Settings
+from oqc.errors import OQCError
+from oqc.files import write_atomically
+from oqc.records.result import Result, read_stored
+
+State = Literal["done", "diverged", "damaged", "running", "failed", "interrupted", "missing"]
+
+ARCHIVE = ".archive"
+
+
+class RunBusy(OQCError):
+    """Another live process is writing this run."""
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.result = path / "result.json"
+        self.weights = path / "model.safetensors"
+        self.failure = path / "failure.txt"
+        # Outside the folder, so that the folder can be archived under the lock.
+        self._lock_file = path.parent / ".locks" / f"{path.name}.lock"
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """The right to write this run. The system takes it back from a process that dies."""
+        # The wait outlasts another process's look at the state.
+        lock = FileLock(self._lock_file, timeout=0.5)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise RunBusy(f"{self.path.name} is running in another process.") from None
+        except OSError as error:
+            raise OQCError(
+                f"Cannot write to {self.path.parent}: {error.strerror}. Choose another output_dir."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def is_running(self) -> bool:
+        if not self._lock_file.exists():
+            return False
+        try:
+            with FileLock(self._lock_file, timeout=0.05):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a read-only copy of the runs
+            return False
+
+    def state(self) -> State:
+        if self.result.exists():
+            try:
+                return "done" if self.read_result().status == "finished" else "diverged"
+            except OQCError:
+                return "damaged"
+        if self.is_running():
+            return "running"
+        if self.failure.exists():
+            return "failed"
+        return "interrupted" if self.config.exists() else "missing"
+
+    def read_result(self) -> Result:
+        if not self.result.exists():
+            raise OQCError(f"{self.path} is not a finished run: it has no {self.result.name}.")
+        return read_stored(self.result, Result)
+
+    def write_result(self, result: Result) -> None:
+        write_atomically(self.result, result.model_dump_json(indent=1) + "\n")
+
+    def read_config(self) -> dict[str, Any]:
+        try:
+            return dict(yaml.safe_load(self.config.read_bytes()))
+        except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
+            raise OQCError(f"{self.config} is missing or damaged.") from error
+
+    def write_config(self, settings: Settings) -> None:
+        write_atomically(self.config, yaml.safe_dump(_portable(settings.model_dump()), sort_keys=False))
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """A mapping an epoch. Empty when the run has logged none."""
+        if not self.metrics.exists():
+            return []
+        try:
+            return [json.loads(line) for line in self.metrics.read_bytes().splitlines() if line.strip()]
+        except (OSError, ValueError) as error:
+            raise OQCError(f"{self.metrics} is damaged.") from error
+
+    def write_metrics(self, epochs: list[dict[str, Any]]) -> None:
+        """Write the whole history anew, so that a resumed run can neither tear nor repeat a line."""
+        write_atomically(self.metrics, "".join(json.dumps(epoch) + "\n" for epoch in epochs))
+
+    def archive(self) -> Path:
+        """Move the run to where tables do not look."""
+        shelf = self.path.parent / ARCHIVE
+        shelf.mkdir(exist_ok=True)
+        places = (shelf / f"{self.path.name}.{n}" for n in count(1))
+        return self.path.rename(next(place for place in places if not place.exists()))
+
+
+def find_runs(root: Path) -> list[RunFolder]:
+    """Every run at or below `root`, finished or not. Hidden folders, the archive among them, are left out."""
+    runs = []
+    for folder, children, files in os.walk(root):
+        children[:] = sorted(child for child in children if not child.startswith("."))
+        if {"result.json", "config.yaml", "failure.txt"} & set(files):
+            runs.append(RunFolder(Path(folder)))
+    return runs
+
+
+def _portable(value: Any) -> Any:
+    """Plain YAML values, with absolute paths cut to their last part, so that records can be shared."""
+    if isinstance(value, dict):
+        return {key: _portable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_portable(item) for item in value]
+    if isinstance(value, Path):
+        return f".../{value.name}" if value.is_absolute() else value.as_posix()
+    return value

@@ -1,0 +1,72 @@
+"""Which settings make a run the run it is, and the folder name that follows from them."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from oqc.config.settings import Settings
+
+# Recorded, but without effect on the result beyond rounding. An entry covers the keys below it.
+UNHASHED = (
+    "data_dir",
+    "output_dir",
+    "dataset.path",
+    "device",
+    "precision",
+    "compile",
+    "micro_batch",
+    "checkpoint_minutes",
+    "analyze",
+    "rerun",
+    "logger",
+    "ffn.factored",
+    # Labels of presets whose values are hashed themselves.
+    "augment.name",
+)
+
+# A key added after a release goes here, with the value that gives the released behaviour. That value is
+# left out of the hash, so finished runs keep their folders. Never change an entry. Null needs none.
+LEGACY: dict[str, Any] = {}
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def is_hashed(key: str) -> bool:
+    """The seed is not: runs that differ in the seed alone share a hash, and that makes them one table row."""
+    return not any(key == name or key.startswith(f"{name}.") for name in (*UNHASHED, "seed"))
+
+
+def identity(settings: Settings) -> dict[str, Any]:
+    """The resolved values that affect the result, apart from the seed."""
+    values = flatten(settings.model_dump(mode="json"))
+    return {
+        key: value
+        for key, value in sorted(values.items())
+        if is_hashed(key) and value is not None and value != LEGACY.get(key)
+    }
+
+
+def config_hash(settings: Settings) -> str:
+    return hashlib.sha256(json.dumps(identity(settings)).encode()).hexdigest()[:10]
+
+
+def run_name(settings: Settings) -> str:
+    """For example `cifar100-oqc_lr-3fa94c01d2-s0`."""
+    labels = [re.sub(r"[^A-Za-z0-9_]+", "_", label)[:40] for label in (settings.dataset.name, settings.variant)]
+    return "-".join([*labels, config_hash(settings), f"s{settings.seed}"])
+
+
+def run_path(settings: Settings) -> Path:
+    return settings.output_dir / run_name(settings)

@@ -1,0 +1,102 @@
+"""`result.json`: the outcome of one run."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from oqc.errors import OQCError
+
+FORMAT_VERSION = 1
+
+Percent = Annotated[float, Field(ge=0, le=100)]
+
+
+class Stored(BaseModel):
+    """Part of a stored file. Fields that a later release adds are kept, so that rewriting loses nothing."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
+
+
+class DataFacts(Stored):
+    train: int  # images trained on, after subset and holdout
+    evaluated: int  # images behind top1
+    classes: int
+    partial: bool  # the copy had other counts than the official dataset
+    fingerprint: str
+
+
+class Hardware(Stored):
+    device: str  # cpu, cuda or mps
+    name: str
+    threads: int
+    world_size: int = 1
+
+
+class Divergence(Stored):
+    epoch: int
+    step: int
+    module: str
+
+
+class Result(Stored):
+    format_version: int = FORMAT_VERSION
+    status: Literal["finished", "diverged"]
+    variant: str
+    dataset: str
+    seed: int
+    split: Literal["test", "holdout"]
+    top1: Percent | None  # after the last epoch; None when diverged
+    top5: Percent | None
+    params: int
+    trainable_params: int
+    macs: int  # multiply-adds an image, as the layers are defined
+    hidden: int | None  # the FFN's hidden width
+    images_per_second: float | None  # steady training, augmentation included
+    wall_seconds: float
+    divergence: Divergence | None = None
+    hash: str
+    identity: dict[str, Any]  # what `hash` covers, with dotted keys
+    data: DataFacts
+    code_fingerprint: str
+    commit: str | None
+    versions: dict[str, str]
+    hardware: Hardware
+    precision: str
+    compiled: bool
+    analyses: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _finished_runs_have_an_accuracy(self) -> Self:
+        if self.status == "finished" and self.top1 is None:
+            raise ValueError("a finished run needs top1")
+        return self
+
+
+def check_format(version: object, path: Path) -> None:
+    if not isinstance(version, int):
+        raise OQCError(f"{path} is damaged: it has no format version.")
+    if version > FORMAT_VERSION:
+        raise OQCError(
+            f"{path} has format version {version}, and this oqc reads up to {FORMAT_VERSION}. Upgrade oqc."
+        )
+
+
+S = TypeVar("S", bound=Stored)
+
+
+def read_stored(path: Path, kind: type[S]) -> S:
+    """Read a versioned JSON file, or say in one line why it cannot be read."""
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(content.get("format_version") if isinstance(content, dict) else None, path)
+        return kind.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "its content"
+        raise OQCError(f"{path} is damaged: {where}: {first['msg']}.") from error
+    except ValueError as error:
+        raise OQCError(f"{path} is damaged: it is not JSON.") from error
+    except OSError as error:
+        raise OQCError(f"Cannot read {path}: {error.strerror}.") from error
