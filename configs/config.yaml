@@ -29,6 +29,7 @@ output_dir: runs
 device: auto  # CUDA, else MPS, else the CPU
 precision: auto
 compile: auto
+cuda_graphs: true
 micro_batch: auto  # images in one forward pass
 checkpoint_minutes: 5
 analyze: true

@@ -1,5 +1,6 @@
 """The typed form of a config. Defaults and their reasons live in configs/, not here."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +21,12 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(min_length=1)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError(f"device={name} is not valid. Choose from: auto, cpu, cuda, cuda:N, mps")
+    return name
 
 
 class Section(BaseModel):
@@ -123,9 +130,10 @@ class Settings(Section):
 
     data_dir: UserPath
     output_dir: UserPath
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
+    device: Annotated[str, AfterValidator(_device)]
     precision: Literal["auto", "float32", "bfloat16", "float16"]
     compile: Literal["auto"] | bool
+    cuda_graphs: bool
     micro_batch: Literal["auto"] | PositiveInt
     checkpoint_minutes: NonNegativeFloat
     analyze: bool

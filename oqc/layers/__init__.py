@@ -1,0 +1,1 @@
+"""The mathematics: hosts, complement, gates and adapters. Imports torch alone."""

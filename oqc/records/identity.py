@@ -17,6 +17,7 @@ UNHASHED = (
     "device",
     "precision",
     "compile",
+    "cuda_graphs",
     "micro_batch",
     "checkpoint_minutes",
     "analyze",
@@ -64,7 +65,9 @@ def config_hash(settings: Settings) -> str:
 
 def run_name(settings: Settings) -> str:
     """For example `cifar100-oqc_lr-3fa94c01d2-s0`."""
-    labels = [re.sub(r"[^A-Za-z0-9_]+", "_", label)[:40] for label in (settings.dataset.name, settings.variant)]
+    labels = [
+        re.sub(r"[^A-Za-z0-9_]+", "_", label)[:40] for label in (settings.dataset.name, settings.variant)
+    ]
     return "-".join([*labels, config_hash(settings), f"s{settings.seed}"])
 
 

@@ -44,4 +44,6 @@ class Plan(Stored):
 def find_plans(root: Path) -> list[Path]:
     """The stored plans at or below `root`. Read each with `read_stored(path, Plan)`."""
     found = root.glob(f"**/{PLANS}/*.json")
-    return sorted(path for path in found if not any(part.startswith(".") for part in path.relative_to(root).parts))
+    return sorted(
+        path for path in found if not any(part.startswith(".") for part in path.relative_to(root).parts)
+    )

@@ -1,0 +1,26 @@
+"""Models and datasets by the names that the command line uses."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from oqc.config.compose import compose_dataset, compose_settings
+from oqc.data.catalog import class_count
+from oqc.data.dataset import Dataset
+from oqc.data.load import load
+from oqc.models.build import build_model
+from oqc.models.classifier import Classifier
+
+
+def create_model(
+    ffn: str = "oqc_lr", model: str = "deep_vit", dataset: str = "cifar100", overrides: Sequence[str] = ()
+) -> Classifier:
+    """A new, parameter-matched model for the dataset's images and classes. Seed it with `torch.manual_seed`."""
+    settings = compose_settings([f"ffn={ffn}", f"model={model}", f"dataset={dataset}", *overrides])
+    classes = class_count(settings.dataset.kind) or len(load(settings.dataset, settings.data_dir).classes)
+    return build_model(settings, classes)
+
+
+def load_dataset(name: str, data_dir: Path | str | None = None, overrides: Sequence[str] = ()) -> Dataset:
+    """`.classes`, and `.train` and `.test`, each with `.images` (uint8, N×3×H×W) and `.labels`."""
+    settings, default_dir = compose_dataset(name, overrides)
+    return load(settings, default_dir if data_dir is None else Path(data_dir).expanduser())

@@ -1,0 +1,89 @@
+"""Overrides -> Hydra's composition -> checked settings."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import OmegaConf, open_dict
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from oqc.config import overrides as grammar
+from oqc.config.checking import dotted_keys, unknown_key, validated
+from oqc.config.ffn import TARGET, OwnFFN
+from oqc.config.paths import config_dirs, default_data_dir
+from oqc.config.settings import DatasetSettings, ModelSettings, Settings
+from oqc.errors import OQCError
+
+
+def config_loader() -> ConfigLoaderImpl:
+    """A loader of our own. `hydra.compose` uses the global one, which a user's Hydra app may be holding."""
+    if version.getbase() is None:
+        version.setbase("1.3")
+    ours, *theirs = config_dirs()
+    search_path = create_config_search_path(str(ours))
+    for folder in theirs:
+        search_path.append("user", f"file://{folder}")
+    return ConfigLoaderImpl(search_path)
+
+
+def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """The composed config as plain values, not yet checked."""
+    try:
+        return _compose([grammar.check(override) for override in overrides])
+    except MissingMandatoryValue as error:
+        raise OQCError(f"{error.full_key} needs a value: add {error.full_key}=...") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        if refused := re.match(r"Could not override '(.+?)'", str(error)):
+            groups = [
+                override.lstrip("+") for override in overrides if grammar.choices(grammar.key_of(override))
+            ]
+            known = [*dotted_keys(_compose(groups, resolve=False)), "experiment"]
+            raise unknown_key(refused[1], known) from error
+        raise OQCError(f"Cannot compose the config: {' '.join(str(error).splitlines()[:3])}") from error
+
+
+def _compose(overrides: list[str], resolve: bool = True) -> dict[str, Any]:
+    config = config_loader().load_configuration("config", overrides, RunMode.RUN, from_shell=False)
+    with open_dict(config):
+        del config["hydra"]
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
+
+
+def compose_settings(overrides: Sequence[str] = ()) -> Settings:
+    values = compose_values(overrides)
+    values.pop("study", None)
+    values["data_dir"] = values.get("data_dir") or default_data_dir()
+    dataset = values["dataset"] = _dataset(values.get("dataset", {}))
+    model = dict(values.get("model", {}))
+    if model.get("patch_size") is None:
+        model["patch_size"] = max(2, dataset["image_size"] // 8)
+    width = validated(ModelSettings, model, "model.").width
+    values["model"] = model
+    if values.get("ffn", {}).get("_target_") == TARGET:
+        values["ffn"] = validated(OwnFFN, values["ffn"], "ffn.").effective(width)
+    return validated(Settings, values)
+
+
+def _dataset(values: dict[str, Any]) -> dict[str, Any]:
+    if values.get("name") is None and values.get("path") is not None:
+        values = values | {"path": str(values["path"]), "name": Path(str(values["path"])).resolve().name}
+    return validated(DatasetSettings, values, "dataset.").model_dump()
+
+
+def compose_dataset(name: str, overrides: Sequence[str] = ()) -> tuple[DatasetSettings, Path]:
+    """A dataset's settings and the resolved `data_dir`."""
+    # Any patch size fits the images here, as no model is built.
+    settings = compose_settings([f"dataset={name}", "model.patch_size=1", *overrides])
+    return settings.dataset, settings.data_dir
+
+
+def stored_settings(values: dict[str, Any]) -> Settings:
+    """The settings of a recorded run. A record keeps no absolute path, so `data_dir` is this machine's."""
+    return validated(Settings, values | {"data_dir": default_data_dir()})

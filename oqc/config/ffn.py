@@ -1,0 +1,67 @@
+"""The keys of our own feed-forward layer, reduced to those that shape it.
+
+Two configs that build the same layer must have the same hash. So the rank becomes a number however it was
+given, and keys that do not apply, such as the rank of plain AFBO, are left out.
+"""
+
+from math import lcm
+from typing import Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from oqc.config.settings import Name, Section
+from oqc.errors import OQCError
+
+TARGET = "oqc.FeedForward"
+
+_AFBO_KEYS = {"spatial", "kernel_size", "occm_groups", "gccm_groups"}
+_COMPLEMENT_KEYS = {"rank", "feature", "project", "gate", "gate_init", "eps"}
+
+
+class OwnFFN(Section):
+    name: Name
+    target: str = Field(alias="_target_")
+    match: bool
+    hidden: PositiveInt | None
+    host: Literal["mlp", "swiglu", "afbo"]
+    activation: Literal["gelu", "silu", "relu"] | None
+    spatial: bool
+    kernel_size: PositiveInt
+    occm_groups: PositiveInt
+    gccm_groups: PositiveInt
+    space: Literal["hidden", "rank"] | None
+    rank: int | None
+    reduction_factor: PositiveInt | None
+    feature: Literal["quadratic", "linear"]
+    project: bool
+    gate: Literal["fixed", "scalar", "channel", "token"]
+    gate_init: float
+    eps: PositiveFloat
+    factored: bool
+
+    def effective(self, width: int) -> dict[str, Any]:
+        values = self.model_dump(by_alias=True, exclude={"reduction_factor"})
+        values["activation"] = self.activation or ("gelu" if self.host == "mlp" else "silu")
+        values["match"] = self.match and self.hidden is None
+        unused = set()
+        if self.host != "afbo":
+            unused |= _AFBO_KEYS
+        else:
+            values["multiple"] = lcm(self.occm_groups, self.gccm_groups**2)
+            unused |= set() if self.spatial else {"kernel_size"}
+        if self.space is None:
+            unused |= _COMPLEMENT_KEYS
+        else:
+            values["rank"] = self._rank(width)
+        return {key: value for key, value in values.items() if key not in unused}
+
+    def _rank(self, width: int) -> int:
+        if self.rank is not None and self.reduction_factor is not None:
+            raise OQCError("Give ffn.rank or ffn.reduction_factor, not both.")
+        if self.reduction_factor is not None:
+            rank, source = width // self.reduction_factor, f"ffn.reduction_factor={self.reduction_factor}"
+        else:
+            rank, source = max(2, round(width * 56 / 256)) if self.rank is None else self.rank, "ffn.rank"
+        if not 2 <= rank <= width:
+            raise OQCError(f"{source} gives rank {rank}. Choose a rank from 2 to the model's width, {width}.")
+        return rank

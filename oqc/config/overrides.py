@@ -1,0 +1,65 @@
+"""Command-line overrides in Hydra's grammar: checking them, and expanding sweeps."""
+
+from collections.abc import Sequence
+from itertools import product
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+
+from oqc.config.paths import config_dirs
+from oqc.errors import OQCError, suggest
+
+
+def parse(override: str) -> Override:
+    try:
+        return OverridesParser.create().parse_overrides([override])[0]
+    except HydraException as error:
+        raise OQCError(
+            f"Cannot read {override!r}. Write key=value, and quote a value with spaces, accents or signs: "
+            "\"key='a value'\"."
+        ) from error
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def choices(group: str) -> list[str]:
+    """The options of a config group. Empty when `group` is not one."""
+    return sorted({file.stem for folder in config_dirs() for file in (folder / group).glob("*.yaml")})
+
+
+def check(override: str) -> str:
+    """Refuse an unknown choice of a group. `+ffn=x` becomes `ffn=x`, which is what it is meant to say."""
+    parsed = parse(override)
+    if parsed.is_sweep_override():
+        raise OQCError(f"{override} lists several values. Add -m to run them all.")
+    group, choice = parsed.key_or_group, parsed.value()
+    known = choices(group)
+    if not known or parsed.is_delete():
+        return override
+    if choice not in known:
+        raise OQCError(f"Unknown choice {group}={choice}. {suggest(str(choice), known)}")
+    return override.lstrip("+")
+
+
+def expand(overrides: Sequence[str]) -> list[list[str]]:
+    """Every combination of the swept values, as in Hydra's multirun."""
+    return [list(combination) for combination in product(*map(_alternatives, overrides))]
+
+
+def _alternatives(override: str) -> list[str]:
+    parsed = parse(override)
+    if not parsed.is_sweep_override():
+        return [override]
+    if not parsed.is_discrete_sweep():
+        raise OQCError(f"{override} is not a list of values. Write them out, or use range().")
+    key = parsed.get_key_element()
+    if parsed.value_type is not None and parsed.value_type.name == "GLOB_CHOICE_SWEEP":
+        values = parsed.value().filter(choices(parsed.key_or_group))  # type: ignore[union-attr]
+    else:
+        values = list(parsed.sweep_string_iterator())
+    if not values:
+        raise OQCError(f"{override} gives no values.")
+    return [f"{key}={value}" for value in values]

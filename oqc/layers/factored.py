@@ -1,0 +1,51 @@
+"""W·(b + g·Δ) without ever forming Δ at the hidden width. docs/method.md derives it."""
+
+from contextlib import nullcontext
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from oqc.layers.complement import Complement
+from oqc.layers.geometry import dot, reject, rms, wide
+
+
+def can_factor(complement: Complement) -> bool:
+    """A gate on each channel would scale the rejected share of b, which needs a second product with W."""
+    return not (complement.space == "hidden" and complement.project and complement.gate.kind == "channel")
+
+
+def factored_output(complement: Complement, x: Tensor, b: Tensor, weight: Tensor) -> Tensor:
+    """`weight` is W, [out, H]. The bias is left to the caller."""
+    lift, eps = complement.lift.weight, complement.eps  # O, [H, r]
+    hidden, rank = lift.shape
+    q, g = complement.quadratic(x), complement.gate(x)
+
+    if complement.project:
+        reader = lift.T if complement.probe is None else complement.probe.weight
+        main, read = F.linear(b, torch.cat([weight, reader])).split(
+            [len(weight), rank], dim=-1
+        )  # Wb; Oᵀb or Pb
+    else:
+        main = F.linear(b, weight)
+    if complement.probe is not None:
+        q = reject(q, rms(read, eps), eps)
+
+    with nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False):
+        gram = wide(lift).T @ wide(lift)  # OᵀO, [r, r]
+        norm = dot(q @ gram, q)  # ‖O·q‖²
+        if complement.gate.kind == "channel":
+            weight, g = weight * g, g.new_ones(1)
+        lifted_weight = wide(weight) @ wide(lift)  # WO, [out, r]
+
+    rejects_b = complement.project and complement.space == "hidden"
+    if rejects_b:
+        inner, b_norm = dot(q, read), dot(b, b)
+        c = inner / (b_norm + eps)
+        # ‖O·q − c·b‖² as a difference keeps no digits where O·q is nearly parallel to b. A floor at the size
+        # of the rounding error makes Δ fade there, where dividing by noise would blow it up.
+        norm = torch.maximum(norm - 2 * c * inner + c * c * b_norm, 4 * torch.finfo(read.dtype).eps * norm)
+    k = g * torch.rsqrt(norm.clamp(min=0) / hidden + eps)
+
+    extra = F.linear((k * q).to(main.dtype), lifted_weight.to(main.dtype))
+    return ((1 - k * c) * main + extra).to(main.dtype) if rejects_b else main + extra

@@ -1,0 +1,146 @@
+"""The feed-forward layer. Host, complement space and gate are independent choices of one module."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor, nn
+
+from oqc.layers.complement import Complement
+from oqc.layers.factored import can_factor, factored_output
+from oqc.layers.gates import Gate
+from oqc.layers.grid import fit_grid
+from oqc.layers.hosts import ACTIVATIONS, AFBO, MLP, SwiGLU
+from oqc.layers.init import init_by_fan_in
+
+
+class FeedForward(nn.Module):
+    """y = W·(b + g·Δ) + bias, with b = host(x) and Δ its orthogonal quadratic complement.
+
+    The defaults give OQC-LR. `space=None` leaves the host alone. The input is [..., in_features], or
+    [batch, tokens, in_features] for the afbo host with `spatial=True`, which also reads `grid` and
+    `prefix_tokens`; both may be changed between calls. docs/method.md explains every choice.
+
+    The arguments from `act_layer` on are those that timm gives its `mlp_layer`. `act_layer` applies to the
+    mlp host only, since timm always sends GELU; `activation` applies to any host.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        hidden_features: int | None = None,
+        out_features: int | None = None,
+        *,
+        host: str = "afbo",
+        activation: str | None = None,
+        spatial: bool = True,
+        kernel_size: int = 3,
+        occm_groups: int = 4,
+        gccm_groups: int = 2,
+        grid: tuple[int, int] | None = None,
+        prefix_tokens: int | None = None,
+        space: str | None = "rank",
+        rank: int | None = None,
+        reduction_factor: int | None = None,
+        feature: str = "quadratic",
+        project: bool = True,
+        gate: str = "scalar",
+        gate_init: float = -2.0,
+        eps: float = 1e-6,
+        factored: bool = True,
+        act_layer: Callable[[], nn.Module] = nn.GELU,
+        norm_layer: Callable[[int], nn.Module] | None = None,
+        bias: bool = True,
+        drop: float = 0.0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        hidden = hidden_features or 4 * in_features
+        self.spatial = spatial and host == "afbo"
+        self.grid, self.prefix_tokens, self.factored = grid, prefix_tokens, factored
+
+        if activation is not None and activation not in ACTIVATIONS:
+            raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
+        act = act_layer() if host == "mlp" and activation is None else ACTIVATIONS[activation or "silu"]()
+
+        with nullcontext() if device is None else torch.device(device):
+            self.host: nn.Module
+            if host == "mlp":
+                self.host = MLP(in_features, hidden, act, bias)
+            elif host == "swiglu":
+                self.host = SwiGLU(in_features, hidden, act, bias)
+            elif host == "afbo":
+                groups = {"occm_groups": occm_groups, "gccm_groups": gccm_groups}
+                self.host = AFBO(
+                    in_features, hidden, act, bias, **groups, kernel_size=kernel_size if spatial else None
+                )
+            else:
+                raise ValueError(f"host must be one of mlp, swiglu, afbo, not {host!r}.")
+
+            self.complement = None
+            if space is not None:
+                self.complement = Complement(
+                    in_features,
+                    hidden,
+                    Gate(gate, in_features, hidden, gate_init),
+                    space=space,
+                    rank=_choose_rank(in_features, rank, reduction_factor),
+                    feature=feature,
+                    project=project,
+                    eps=eps,
+                )
+            self.drop = nn.Dropout(drop)
+            self.norm = None if norm_layer is None else norm_layer(hidden)
+            self.down = nn.Linear(hidden, out_features or in_features, bias)  # W
+        self.to(dtype=dtype)
+        self.init_weights()
+
+    def init_weights(self) -> None:
+        """timm calls a method of this name after it has initialised every Linear in its own way."""
+        init_by_fan_in(self.host)
+        if self.complement is not None:
+            self.complement.reset_parameters()
+        nn.init.normal_(self.down.weight, std=0.02)
+        if self.down.bias is not None:
+            nn.init.zeros_(self.down.bias)
+
+    def main(self, x: Tensor) -> Tensor:
+        """b, [..., H]."""
+        if not self.spatial:
+            return self.host(x)
+        if x.ndim != 3:
+            raise ValueError(f"The spatial afbo host needs [batch, tokens, width], not {list(x.shape)}.")
+        return self.host(x, fit_grid(x.shape[1], self.grid, self.prefix_tokens))
+
+    def output(self, h: Tensor) -> Tensor:
+        """y from h = b + g·Δ."""
+        h = self.drop(h)
+        return self.drop(self.down(h if self.norm is None else self.norm(h)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        b = self.main(x)
+        if self.complement is None:
+            return self.output(b)
+        h_is_needed = self.norm is not None or (self.training and self.drop.p > 0)
+        if self.factored and can_factor(self.complement) and not h_is_needed:
+            y = factored_output(self.complement, x, b, self.down.weight)
+            return y if self.down.bias is None else y + self.down.bias.to(y.dtype)
+        trace = self.complement(x, b)
+        return self.output((b + trace.gate * trace.delta).to(b.dtype))
+
+    def logged_scalars(self) -> dict[str, Tensor]:
+        """Numbers for the log of each epoch."""
+        if self.complement is None:
+            return {}
+        return {"gate_logit": self.complement.gate.logit.mean()}
+
+
+def _choose_rank(width: int, rank: int | None, reduction_factor: int | None) -> int:
+    if reduction_factor is None:
+        return max(2, round(width * 56 / 256)) if rank is None else rank
+    if rank is not None:
+        raise ValueError("Give rank or reduction_factor, not both.")
+    if reduction_factor < 1:
+        raise ValueError(f"reduction_factor must be 1 or more, not {reduction_factor}.")
+    return width // reduction_factor

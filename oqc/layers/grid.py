@@ -1,0 +1,55 @@
+"""How a sequence of tokens lies on the image, and the convolution that needs to know."""
+
+from math import isqrt
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class TokenGrid(NamedTuple):
+    """`prefix` class or register tokens, then `height` rows of `width` patches."""
+
+    height: int
+    width: int
+    prefix: int
+
+
+def fit_grid(tokens: int, grid: tuple[int, int] | None, prefix: int | None) -> TokenGrid:
+    """Without `grid` the patches form a square. Without `prefix` there is at most one prefix token."""
+    for count in (0, 1) if prefix is None else (prefix,):
+        side = isqrt(max(tokens - count, 1))
+        height, width = grid or (side, side)
+        if count + height * width == tokens:
+            return TokenGrid(height, width, count)
+    shape = f"a {grid[0]}×{grid[1]} grid" if grid else "a square grid"
+    raise ValueError(
+        f"{tokens} tokens do not fit {shape} with {'0 or 1' if prefix is None else prefix} prefix tokens. "
+        "Set grid=(height, width) and prefix_tokens, or spatial=False for a sequence with no grid."
+    )
+
+
+class GridConv(nn.Conv2d):
+    """A depthwise convolution over the patches.
+
+    Prefix tokens have no neighbours: they get the centre tap and the bias.
+    """
+
+    def __init__(self, channels: int, kernel_size: int, bias: bool) -> None:
+        if kernel_size < 1 or kernel_size % 2 == 0:
+            raise ValueError(f"kernel_size must be odd and positive, not {kernel_size}.")
+        super().__init__(
+            channels, channels, kernel_size, padding=kernel_size // 2, groups=channels, bias=bias
+        )
+
+    def forward(self, x: Tensor, grid: TokenGrid) -> Tensor:  # type: ignore[override]
+        """[batch, tokens, channels] -> the same."""
+        image = x[:, grid.prefix :].unflatten(1, (grid.height, grid.width)).permute(0, 3, 1, 2)
+        patches = super().forward(image).permute(0, 2, 3, 1).flatten(1, 2)
+        if not grid.prefix:
+            return patches
+        centre = self.kernel_size[0] // 2
+        prefix = x[:, : grid.prefix] * self.weight[:, 0, centre, centre]
+        if self.bias is not None:
+            prefix = prefix + self.bias
+        return torch.cat([prefix.to(patches.dtype), patches], dim=1)

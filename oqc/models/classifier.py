@@ -1,0 +1,40 @@
+"""What training and analysis need from a model."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class Normalize(nn.Module):
+    """Normalises uint8 images. Floating-point images pass unchanged: as in timm, they count as normalised."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, mean: Sequence[float] = (0.5, 0.5, 0.5), std: Sequence[float] = (0.25, 0.25, 0.25)
+    ) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(mean))
+        self.std = nn.Buffer(torch.tensor(std))
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.is_floating_point():
+            return images
+        return (images.to(self.mean.dtype) / 255 - self.mean[:, None, None]) / self.std[:, None, None]
+
+
+class Classifier(nn.Module):
+    """`model(images, keep=None)` maps [batch, 3, height, width] to logits.
+
+    `keep` is [batch, len(drop_path_rates)]: the factor on each residual branch of each image. The trainer
+    draws it for the global batch, so that splitting a batch over steps or devices changes nothing.
+    """
+
+    normalize: Normalize
+    head: nn.Module  # its input is the features that the analyses measure
+    blocks: nn.Module  # its children are compiled one by one
+    drop_path_rates: Sequence[float] = ()
+    classes: Sequence[str] = ()  # names, in the order of the logits
+    hidden: int | None = None  # the feed-forward layers' hidden width, where we chose it

@@ -1,0 +1,39 @@
+"""From a study to its stored plan."""
+
+import hashlib
+from collections.abc import Sequence
+
+from oqc.config.overrides import key_of
+from oqc.config.study import Study, load_study
+from oqc.records.identity import config_hash, identity, is_hashed
+from oqc.records.plan import Plan, PlannedRow
+
+
+def plan_of(study: Study) -> Plan:
+    changes = [override for override in study.overrides if is_hashed(key_of(override))]
+    rows = [
+        PlannedRow(
+            name=row.name,
+            variant=row.settings.variant,
+            dataset=row.settings.dataset.name,
+            hash=config_hash(row.settings),
+            identity=identity(row.settings),
+            seeds=row.seeds,
+        )
+        for row in study.rows
+    ]
+    digest = hashlib.sha256("".join(row.hash for row in rows).encode()).hexdigest()[:6]
+    return Plan(
+        name=study.name,
+        overrides=changes,
+        key=f"{study.name}-{digest}" if changes else study.name,
+        description=study.spec.description,
+        paper_protocol=study.spec.paper_protocol and not changes,
+        baseline=study.spec.baseline,
+        contrasts=study.spec.contrasts,
+        rows=rows,
+    )
+
+
+def plan_study(name: str, overrides: Sequence[str] = ()) -> Plan:
+    return plan_of(load_study(name, overrides))
