@@ -1,0 +1,118 @@
+"""The official datasets: what they hold, and where they can be had."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    url: str
+    size: int
+    checksum: str  # "<algorithm>:<hex digest>"
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+
+Source = tuple[RemoteFile, ...]  # files that together make one copy
+
+
+@dataclass(frozen=True)
+class Official:
+    kind: str
+    title: str
+    classes: int
+    train_per_class: int
+    test_per_class: int
+    test_names: tuple[str, ...]  # what copies call the labelled split that is not train, best first
+    columns: tuple[str, str]  # of image and label, in parquet
+    marks: tuple[str, ...]  # patterns that give away a copy in a folder of any name
+    sources: tuple[Source, ...]  # best first
+    names: tuple[str, ...] = ()  # by label, where all copies agree on the numbers
+    aliases: Mapping[str, str] = field(default_factory=dict)  # a public copy's class name -> the official one
+
+
+_CIFAR_NAMES = """
+    apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle bowl boy bridge bus butterfly camel
+    can castle caterpillar cattle chair chimpanzee clock cloud cockroach couch crab crocodile cup dinosaur
+    dolphin elephant flatfish forest fox girl hamster house kangaroo keyboard lamp lawn_mower leopard lion
+    lizard lobster man maple_tree motorcycle mountain mouse mushroom oak_tree orange orchid otter palm_tree
+    pear pickup_truck pine_tree plain plate poppy porcupine possum rabbit raccoon ray road rocket rose sea
+    seal shark shrew skunk skyscraper snail snake spider squirrel streetcar sunflower sweet_pepper table
+    tank telephone television tiger tractor train trout tulip turtle wardrobe whale willow_tree wolf woman
+    worm
+"""
+_CIFAR_HUB = (
+    "https://huggingface.co/datasets/uoft-cs/cifar100/resolve/aadb3af77e9048adbea6b47c21a81e47dd092ae5"
+)
+
+CIFAR100 = Official(
+    kind="cifar100",
+    title="CIFAR-100",
+    classes=100,
+    train_per_class=500,
+    test_per_class=100,
+    test_names=("test", "val", "valid", "validation"),
+    columns=("img", "fine_label"),
+    marks=("meta", "fine_label_names.txt", "train/aquarium_fish"),
+    sources=(
+        (
+            RemoteFile(
+                f"{_CIFAR_HUB}/cifar100/train-00000-of-00001.parquet",
+                118_518_617,
+                "sha256:694865d6b990e234804f01268586c41e88bcbbb75e20858432c05ad4081aca23",
+            ),
+            RemoteFile(
+                f"{_CIFAR_HUB}/cifar100/test-00000-of-00001.parquet",
+                23_772_751,
+                "sha256:98776c529bb146a9c791229df74a5cf076be9b43d82dbbd334b6a7788d73dc68",
+            ),
+        ),
+        (
+            RemoteFile(
+                "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
+                168_513_733,
+                "md5:03b5dce01913d631647c71ecec9e9cb8",
+            ),
+        ),
+        (
+            RemoteFile(
+                "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+                169_001_437,
+                "md5:eb9058c3a382ffc7106e4002c42a8d85",
+            ),
+        ),
+    ),
+    names=tuple(_CIFAR_NAMES.split()),
+)
+
+TINYIMAGENET = Official(
+    kind="tinyimagenet",
+    title="TinyImageNet",
+    classes=200,
+    train_per_class=500,
+    test_per_class=50,
+    test_names=("val", "valid", "validation", "test"),  # the official test folder has no labels
+    columns=("image", "label"),
+    marks=("wnids.txt", "val/val_annotations.txt"),
+    sources=tuple(
+        (
+            RemoteFile(
+                f"{scheme}://cs231n.stanford.edu/tiny-imagenet-200.zip",
+                248_100_043,
+                "md5:90528d7ca1a48142e341f4ef8d21d0de",
+            ),
+        )
+        for scheme in ("https", "http")
+    ),
+)
+
+OFFICIAL = {official.kind: official for official in (CIFAR100, TINYIMAGENET)}
+
+
+def class_count(kind: str) -> int | None:
+    """The number of classes, without the data. None where only the data can tell."""
+    if kind in OFFICIAL:
+        return OFFICIAL[kind].classes
+    return 10 if kind == "digits" else None

@@ -1,0 +1,73 @@
+"""Finding the copies of an official dataset, and choosing one."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from oqc.data.catalog import Official
+from oqc.data.layouts.cifar import read_binary, read_python
+from oqc.data.layouts.folders import read_official
+from oqc.data.layouts.parquet import read_parquet
+from oqc.data.listing import Listing, differences
+from oqc.data.trees import is_archive, is_clutter, open_tree
+from oqc.errors import OQCError
+
+log = logging.getLogger(__name__)
+
+_READERS = (read_binary, read_python, read_parquet, read_official)
+_PARQUET_MARKS = ("train*.parquet", "data/train*.parquet")
+
+
+def find_copies(official: Official, folder: Path) -> list[Path]:
+    """What may be a copy: anything named after the dataset, and `folder` itself if it looks like one.
+
+    Other subfolders are not searched, since a shared data folder can hold millions of files.
+    """
+    if is_archive(folder):
+        return [folder]
+    marks = [*official.marks, *_PARQUET_MARKS, *(["train*"] if _is_named(official, folder.resolve()) else [])]
+    try:
+        itself = [folder] if any(any(folder.glob(mark)) for mark in marks) else []
+        return [*_named_below(official, folder), *itself]
+    except OSError as error:
+        raise OQCError(f"Cannot read {error.filename}: {error.strerror}. Check data_dir.") from error
+
+
+def _is_named(official: Official, path: Path) -> bool:
+    return official.kind in re.sub("[^a-z0-9]", "", path.name.lower())
+
+
+def _named_below(official: Official, folder: Path, depth: int = 3) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()) if depth and folder.is_dir() else []:
+        if _is_named(official, path) and not is_clutter(path.name) and (path.is_dir() or is_archive(path)):
+            yield from _named_below(official, path, depth - 1)
+            yield path
+
+
+def choose_copy(
+    official: Official, copies: list[Path], scratch: Path, stack: ExitStack
+) -> tuple[Path, Listing] | None:
+    """The first complete copy, else the largest, else None. Archives stay open until `stack` closes."""
+    readable, errors = [], []
+    for path in copies:
+        try:
+            tree = stack.enter_context(open_tree(path, scratch))
+            listing = next(filter(None, (read(tree, official) for read in _READERS)), None)
+        except OQCError as error:
+            errors.append(error)
+            continue
+        if listing is None:
+            log.warning("%s holds no %s in a known layout", path, official.title)
+        elif differences(listing, official):
+            readable.append((path, listing))
+        else:
+            readable = [(path, listing)]
+            break
+
+    if errors and not readable:
+        raise errors[0]
+    for skipped in errors:
+        log.warning("Passed over: %s", skipped)
+    return max(readable, key=lambda copy: len(copy[1].train), default=None)

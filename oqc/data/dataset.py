@@ -1,0 +1,31 @@
+"""A dataset as training sees it."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Images in the order of their content hashes, so that any prefix is a fair sample."""
+
+    images: torch.Tensor  # uint8, N×3×H×W
+    labels: torch.Tensor  # int64, N
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"Split({'×'.join(map(str, self.images.shape))})"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    classes: list[str]  # by label
+    train: Split
+    test: Split
+    mean: tuple[float, float, float]  # of the train images, on the 0..1 scale
+    std: tuple[float, float, float]
+    fingerprint: str  # of the images and their labels, whatever the layout of the copy
+    partial: bool  # the copy has other counts than the official dataset

@@ -1,0 +1,102 @@
+"""A listing -> pixels in the canonical order, with their fingerprint and statistics."""
+
+import hashlib
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from tqdm import tqdm
+
+from oqc.data.cache import Contents, PerChannel
+from oqc.data.images import decode_image
+from oqc.data.listing import Listing
+from oqc.data.strata import set_aside
+from oqc.errors import OQCError
+
+_CHUNK_BYTES = 1 << 22
+
+
+@contextmanager
+def decoding(
+    listing: Listing, size: int, test_share: float, scratch: Path | None
+) -> Iterator[tuple[Contents, Iterator[np.ndarray]]]:
+    """Yield what the dataset holds, and its pixels in chunks of n×3×size×size: train, then test.
+
+    The order is known only once every image is, so the pixels wait in a temporary file under `scratch`.
+    """
+    if not listing.test:
+        _check_splittable(listing)
+    samples, classes = listing.train + listing.test, listing.classes
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels = np.array([numbers[sample.label] for sample in samples])
+
+    with tempfile.TemporaryFile(dir=scratch) as spool:
+        keys = []
+        for sample in tqdm(samples, desc="Decoding", unit=" images", leave=False, delay=1, disable=None):
+            pixels, digest = decode_image(sample.read(), size, sample.origin)
+            spool.write(pixels.data)
+            keys.append(digest + numbers[sample.label].to_bytes(4, "big"))
+
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+        in_test = (
+            order >= len(listing.train) if listing.test else set_aside(labels[order], test_share, at_least=1)
+        )
+        train, test = order[~in_test], order[in_test]
+        splits = b"".join(
+            hashlib.sha256(b"".join(keys[n] for n in split)).digest() for split in (train, test)
+        )
+        mean, std = _statistics(_chunks(spool, np.sort(train), size))
+        contents = Contents(
+            layout=listing.layout,
+            classes=classes,
+            image_size=size,
+            mean=mean,
+            std=std,
+            fingerprint=hashlib.sha256(splits).hexdigest()[:16],
+            train_labels=labels[train].tolist(),
+            test_labels=labels[test].tolist(),
+        )
+        yield contents, _chunks(spool, np.concatenate([train, test]), size)
+
+
+def _check_splittable(listing: Listing) -> None:
+    counts = Counter(sample.label for sample in listing.train)
+    if alone := next((sample for sample in listing.train if counts[sample.label] == 1), None):
+        raise OQCError(
+            f"{alone.origin} is the only image of class {alone.label}, which needs one to train on and one "
+            "to test on. Add images, or remove the class."
+        )
+
+
+def _chunks(spool: IO[bytes], rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    image_bytes = 3 * size * size
+    step = max(1, _CHUNK_BYTES // image_bytes)
+    for start in range(0, len(rows), step):
+        images = []
+        for row in rows[start : start + step].tolist():
+            spool.seek(row * image_bytes)
+            images.append(spool.read(image_bytes))
+        yield np.frombuffer(b"".join(images), np.uint8).reshape(-1, 3, size, size)
+
+
+def _statistics(chunks: Iterator[np.ndarray]) -> tuple[PerChannel, PerChannel]:
+    """Mean and standard deviation of each channel. The sums are integers, so every machine agrees."""
+    count, sums, squares = 0, np.zeros(3, np.uint64), np.zeros(3, np.uint64)
+    for chunk in chunks:
+        count += chunk.size // 3
+        sums += chunk.sum(axis=(0, 2, 3), dtype=np.uint64)
+        squares += np.square(chunk, dtype=np.uint16).sum(axis=(0, 2, 3), dtype=np.uint64)
+
+    def mean(channel: int) -> float:
+        return int(sums[channel]) / (255 * count)
+
+    def std(channel: int) -> float:
+        spread = math.sqrt(count * int(squares[channel]) - int(sums[channel]) ** 2) / (255 * count)
+        return spread or 1.0  # images are divided by it, and a channel may be constant
+
+    return (mean(0), mean(1), mean(2)), (std(0), std(1), std(2))

@@ -1,0 +1,182 @@
+"""A folder for each class, with or without split folders above them. TinyImageNet's own layout is one."""
+
+import logging
+import re
+import unicodedata
+from functools import partial
+from posixpath import basename, commonpath, dirname
+
+from oqc.data.catalog import Official
+from oqc.data.images import SUFFIXES
+from oqc.data.layouts.text import numbered_lines
+from oqc.data.listing import Listing, Sample, some
+from oqc.data.trees import Tree
+from oqc.errors import OQCError
+
+log = logging.getLogger(__name__)
+
+_TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+_ANNOTATIONS = "val_annotations.txt"
+# Two levels below it tell a split folder from the class "train", which CIFAR-100 has.
+_TRAIN_FOLDER = re.compile(r"((?:[^/]+/)*?)(train(?:ing)?/)[^/]+/", re.IGNORECASE)
+
+
+def read_official(tree: Tree, official: Official) -> Listing | None:
+    images = _images(tree)
+    if not (found := _train_folder(tree, images)):
+        return None
+    root, train_folder = found
+    train = _by_folder(tree, images, train_folder)
+    test = _test_split(tree, images, root, train, official.test_names)
+    if not test:
+        raise OQCError(
+            f"{tree.where(root)} has no labelled {official.test_names[0]} images. Complete or delete this copy."
+        )
+    return Listing("class folders", train, test)
+
+
+def read_own(tree: Tree) -> Listing:
+    """The user's own images."""
+    images = _images(tree)
+    if not images:
+        raise OQCError(f"{tree.path} holds no images ({' '.join(SUFFIXES)}). Check dataset.path.")
+    if others := sorted(set(tree.names).difference(images)):
+        log.info("Not images, and left out of %s: %s", tree.path, some(others))
+
+    if found := _train_folder(tree, images):
+        root, train_folder = found
+        train = _by_folder(tree, images, train_folder)
+        test = _test_split(tree, images, root, train, _TEST_NAMES)
+        beside = [name for name in _subfolders(images, root) if f"{root}{name}/" != train_folder]
+        if not test and (unknown := [name for name in beside if name.lower() not in _TEST_NAMES]):
+            raise OQCError(
+                f"{tree.where(train_folder)} lies beside {some(unknown)}, and could be a split or a class. "
+                "Name the other split val or test, point dataset.path at this folder, or rename the class."
+            )
+    else:
+        shared = commonpath({dirname(name) for name in images})
+        train, test = _by_folder(tree, images, f"{shared}/" if shared else "", skip_loose=True), []
+
+    classes = {sample.label for sample in train}
+    if len(classes) < 2:
+        raise OQCError(f"{tree.path} needs a folder of images for each class, and two classes or more.")
+    if test and (missing := sorted(classes - {sample.label for sample in test})):
+        example = next(sample for sample in train if sample.label == missing[0])
+        raise OQCError(
+            f"The test split of {tree.path} has no images of {some(missing)}, while train has "
+            f"{example.origin}. Give every class images in both splits."
+        )
+    return Listing("class folders", train, test)
+
+
+def _images(tree: Tree) -> list[str]:
+    return [name for name in tree.names if name.lower().endswith(SUFFIXES)]
+
+
+def _subfolders(images: list[str], root: str) -> list[str]:
+    below = (name.removeprefix(root).partition("/") for name in images if name.startswith(root))
+    return sorted({first for first, slash, _ in below if slash})
+
+
+def _train_folder(tree: Tree, images: list[str]) -> tuple[str, str] | None:
+    """The outermost folder that holds the splits, and the train folder in it. Each is "" or ends in "/"."""
+    matches = (_TRAIN_FOLDER.match(f"{folder}/") for folder in {dirname(name) for name in images})
+    found = sorted({(match[1].count("/"), match[1], match[1] + match[2]) for match in matches if match})
+    if len(found) > 1 and found[0][0] == found[1][0]:
+        raise OQCError(
+            f"{tree.path} holds two datasets, with {found[0][2]} and {found[1][2]}. Point at one of them."
+        )
+    return found[0][1:] if found else None
+
+
+def _sample(tree: Tree, name: str, label: str) -> Sample:
+    # macOS stores "é" as two characters, which would sort elsewhere and match nothing.
+    return Sample(unicodedata.normalize("NFC", label), tree.where(name), partial(tree.read, name))
+
+
+def _by_folder(tree: Tree, images: list[str], folder: str, *, skip_loose: bool = False) -> list[Sample]:
+    samples, loose = [], []
+    for name in images:
+        if name.startswith(folder):
+            label, slash, _ = name.removeprefix(folder).partition("/")
+            if slash:
+                samples.append(_sample(tree, name, label))
+            else:
+                loose.append(name)
+    if loose and not skip_loose:
+        raise OQCError(f"{tree.where(loose[0])} is in no class folder. Move it into one, or remove it.")
+    if loose and samples:
+        log.warning("In no class folder, and left out of %s: %s", tree.path, some(loose))
+    return samples
+
+
+def _test_split(
+    tree: Tree, images: list[str], root: str, train: list[Sample], wanted: tuple[str, ...]
+) -> list[Sample]:
+    """The images of the first wanted folder that has labels."""
+    classes = {sample.label for sample in train}
+    folders = {name.lower(): f"{root}{name}/" for name in _subfolders(images, root)}
+    for folder in (folders[name] for name in wanted if name in folders):
+        inside = [name for name in images if name.startswith(folder)]
+        if not (samples := _labelled(tree, inside, folder, classes)):
+            log.warning(
+                "%s has neither class folders nor %s, and is left out", tree.where(folder), _ANNOTATIONS
+            )
+            continue
+        if stray := next((sample for sample in samples if sample.label not in classes), None):
+            raise OQCError(
+                f"{stray.origin} is of class {stray.label}, which has no train images. "
+                "Give every class images in both splits, under the same name."
+            )
+        log.info("The test split is %s", tree.where(folder))
+        return samples
+    return []
+
+
+def _labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> list[Sample]:
+    """Labels come from class folders, and for images outside them from the annotations."""
+    in_folders, flat = [], []
+    for name in images:
+        below = name.removeprefix(folder)
+        label, slash, _ = (below if "images" in classes else below.removeprefix("images/")).partition("/")
+        if slash:
+            in_folders.append(_sample(tree, name, label))
+        else:
+            flat.append(name)
+
+    annotations = folder + _ANNOTATIONS
+    if flat and annotations in tree.names:
+        labels = _read_annotations(tree, annotations, classes)
+        if unlisted := [name for name in flat if basename(name).lower() not in labels]:
+            raise OQCError(
+                f"{tree.where(annotations)} has no line for {some([basename(name) for name in unlisted])}. "
+                "Restore the file, or remove those images."
+            )
+        if absent := sorted(labels.keys() - {basename(name).lower() for name in images}):
+            log.warning("%s lists images that are not there: %s", tree.where(annotations), some(absent))
+        return in_folders + [_sample(tree, name, labels[basename(name).lower()]) for name in flat]
+
+    names = {sample.label for sample in in_folders}
+    if len(names) < 2 and not names & classes:  # no folders, or a single one such as "unknown"
+        return []
+    if flat:
+        raise OQCError(f"{tree.where(flat[0])} is in no class folder. Move it into one, or remove it.")
+    return in_folders
+
+
+def _read_annotations(tree: Tree, name: str, classes: set[str]) -> dict[str, str]:
+    """Lower-case file name -> class. The columns after those two hold a box."""
+    labels: dict[str, str] = {}
+    for number, line in numbered_lines(tree.read(name)):
+        fields = re.findall(r'[^\s,;"]+', line)
+        if not fields or not fields[0].lower().endswith(SUFFIXES):
+            continue  # a heading or comment; a garbled line shows as an image without one
+        file, label = fields[0], "".join(fields[1:2])
+        where = f"{tree.where(name)}, line {number}"
+        if label not in classes:
+            raise OQCError(
+                f"{where}: {file} has class {label!r}, which has no train images. Restore the copy."
+            )
+        if labels.setdefault(file.lower(), label) != label:
+            raise OQCError(f"{where}: {file} is given a second class. Restore the file.")
+    return labels

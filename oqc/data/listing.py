@@ -1,0 +1,51 @@
+"""What a copy holds, before any image is decoded. Every layout is read into this form."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oqc.data.catalog import Official
+
+
+class Sample(NamedTuple):
+    label: str  # the name of its class
+    origin: str  # where it is, for messages
+    read: Callable[[], bytes | np.ndarray]  # an image file, or uint8 H×W×3 pixels
+
+
+@dataclass(frozen=True)
+class Listing:
+    layout: str
+    train: list[Sample]
+    test: list[Sample]  # empty when the copy has no split of its own
+
+    @property
+    def classes(self) -> list[str]:
+        """Sorted, so that labels do not depend on the layout."""
+        names = sorted({sample.label for sample in self.train + self.test})
+        return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+
+
+def differences(listing: Listing, official: Official) -> list[str]:
+    """How the counts differ from the official ones."""
+    found, classes = [], listing.classes
+    if len(classes) != official.classes:
+        found.append(f"{len(classes)} classes instead of {official.classes}")
+    for split, samples, each in (
+        ("train", listing.train, official.train_per_class),
+        ("test", listing.test, official.test_per_class),
+    ):
+        if len(samples) != each * official.classes:
+            found.append(f"{len(samples):,} {split} images instead of {each * official.classes:,}")
+        counts = Counter(sample.label for sample in samples)
+        if odd := sorted((name for name in classes if counts[name] != each), key=counts.__getitem__):
+            found.append(f"not {each} {split} images in {some([f'{name} ({counts[name]})' for name in odd])}")
+    return found
+
+
+def some(names: list[str]) -> str:
+    """The first few of a list that may be long."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

@@ -1,0 +1,168 @@
+"""From settings to decoded pixels: take the cache, else decode a copy, else download one. Needs no torch."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from oqc.config.settings import DatasetSettings
+from oqc.data import cache
+from oqc.data.cache import Decoded
+from oqc.data.catalog import OFFICIAL
+from oqc.data.copies import choose_copy, find_copies
+from oqc.data.decode import decoding
+from oqc.data.download import download
+from oqc.data.layouts.digits import read_digits
+from oqc.data.layouts.folders import read_own
+from oqc.data.listing import Listing, differences
+from oqc.data.trees import is_archive, open_tree, stamp
+from oqc.errors import OQCError
+
+log = logging.getLogger(__name__)
+
+DEFAULT_TEST_SHARE = 0.2
+
+
+def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
+    if settings.kind == "digits":  # too small to be worth a cache
+        with decoding(read_digits(), settings.image_size, DEFAULT_TEST_SHARE, None) as (contents, chunks):
+            return Decoded(contents, np.concatenate(list(chunks)), None)
+    if settings.kind == "folder" and settings.path is None:
+        raise OQCError(
+            "dataset=folder needs dataset.path=, a folder with a subfolder of images for each class."
+        )
+    return _Preparation(settings, data_dir).run()
+
+
+class _Preparation:
+    def __init__(self, settings: DatasetSettings, data_dir: Path) -> None:
+        self.settings = settings
+        self.data_dir = data_dir.expanduser().absolute()
+        self.official = OFFICIAL.get(settings.kind)
+        self.test_share = settings.test_share or DEFAULT_TEST_SHARE
+        self.folders = cache.cache_folders(self.data_dir)
+        self.folder = self.folders[0]
+        parts = [settings.kind, f"{settings.image_size}px"]
+        if settings.path:
+            parts.append(cache.path_key(settings.path))
+        if not self.official:
+            parts.append(f"test{self.test_share}")
+        self.file_name = f"{'-'.join(parts)}.v{cache.VERSION}.decoded"
+
+    def run(self) -> Decoded:
+        try:
+            decoded = self._current()
+            if decoded is None:
+                with self._lock():
+                    decoded = self._current() or self._build()  # the job before us may have built it
+        except OSError as error:
+            raise OQCError(
+                f"Cannot prepare {self.settings.name} in {error.filename or self.folder}: "
+                f"{error.strerror or error}. Free some space, or set OQC_CACHE_DIR to another folder."
+            ) from error
+        self._check_counts(self.data_dir / decoded.contents.source, decoded.contents.differences)
+        return decoded
+
+    def _copies(self) -> list[Path]:
+        if self.settings.path:
+            path = self.settings.path.resolve()
+            return [path] if path.is_dir() or is_archive(path) else []
+        assert self.official
+        downloaded = [] if self.folder.parent == self.data_dir else find_copies(self.official, self.folder)
+        return find_copies(self.official, self.data_dir) + downloaded
+
+    def _key(self, copy: Path) -> str:
+        """Relative where it can be, so that data_dir can move. Printable, whatever bytes the name has."""
+        path = copy.relative_to(self.data_dir) if copy.is_relative_to(self.data_dir) else copy
+        return os.fsencode(path.as_posix()).decode(errors="replace")
+
+    def _cached(self) -> Iterator[Decoded]:
+        return filter(None, (cache.read_cache(folder / self.file_name) for folder in self.folders))
+
+    def _current(self) -> Decoded | None:
+        """A cache whose source is unchanged, or gone without a successor."""
+        copies = {self._key(copy): copy for copy in self._copies()}
+        for decoded in self._cached():
+            stamps = decoded.contents.stamps
+            # A partial copy is in use only as long as no better one has appeared.
+            watched = copies if decoded.contents.differences else copies.keys() & stamps.keys()
+            if not copies or stamps == {key: stamp(copies[key]) for key in watched}:
+                return decoded
+        return None
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        """One job prepares and the others wait. The system frees the lock of a job that dies."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / f".{self.settings.kind}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another job that is preparing %s", self.settings.name)
+            lock.acquire()
+        try:
+            for leftover in self.folder.glob(f".{self.settings.kind}-*.part"):  # of a killed job
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def _build(self) -> Decoded:
+        # Stamped before reading: a copy that changes meanwhile is then decoded again the next time.
+        stamps = {copy: stamp(copy) for copy in self._copies()}
+        with ExitStack() as stack:
+            chosen = self._choose(list(stamps), stack)
+            if chosen is None:
+                if orphan := next(self._cached(), None):
+                    return orphan
+                copy = self._download()
+                stamps = {copy: stamp(copy)}
+                chosen = self._choose([copy], stack)
+                assert chosen, "a verified download has a known layout"
+            source, listing = chosen
+            different = differences(listing, self.official) if self.official else []
+            if not self.settings.allow_partial:
+                self._check_counts(source, different)  # before the long part
+
+            log.info("Decoding %s images of %s, once", f"{len(listing.train) + len(listing.test):,}", source)
+            size = self.settings.image_size
+            contents, chunks = stack.enter_context(decoding(listing, size, self.test_share, self.folder))
+            contents.source, contents.differences = self._key(source), different
+            contents.stamps = {self._key(copy): stamps[copy] for copy in (stamps if different else [source])}
+            cache.write_cache(self.folder / self.file_name, contents, chunks)
+        if decoded := cache.read_cache(self.folder / self.file_name):
+            return decoded
+        raise OQCError(
+            f"Cannot read back {self.folder / self.file_name}. Set OQC_CACHE_DIR to another folder."
+        )
+
+    def _choose(self, copies: list[Path], stack: ExitStack) -> tuple[Path, Listing] | None:
+        if self.official:
+            return choose_copy(self.official, copies, self.folder, stack)
+        return (
+            (copies[0], read_own(stack.enter_context(open_tree(copies[0], self.folder)))) if copies else None
+        )
+
+    def _download(self) -> Path:
+        if self.settings.path or not self.official:
+            wanted = self.official.title if self.official else "images"
+            raise OQCError(f"dataset.path={self.settings.path} is not a folder or an archive of {wanted}.")
+        if self.data_dir.is_file():
+            raise OQCError(f"data_dir={self.data_dir} is a file. Set it to the folder that holds the data.")
+        folder = self.data_dir if cache.is_writable(self.data_dir) else self.folder
+        return download(self.official, folder, self.data_dir)
+
+    def _check_counts(self, source: Path, different: list[str]) -> None:
+        if not (self.official and different):
+            return
+        if not self.settings.allow_partial:
+            listed = "".join(f"\n  {difference}" for difference in different)
+            raise OQCError(
+                f"{source} differs from the official {self.official.title}:{listed}\n"
+                "Use a complete copy, or pass dataset.allow_partial=true; runs are then labelled as partial."
+            )
+        log.warning("Using a partial %s: %s", self.official.title, "; ".join(different))

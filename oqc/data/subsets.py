@@ -1,0 +1,51 @@
+"""The images that a run trains on, and those that it is evaluated on."""
+
+import numpy as np
+import torch
+
+from oqc.data.dataset import Dataset, Split
+from oqc.data.strata import balanced, set_aside
+from oqc.errors import OQCError
+
+
+def select(
+    dataset: Dataset, *, train_subset: int | None, test_subset: int | None, holdout: float
+) -> tuple[Split, Split]:
+    """The split to train on and the split to evaluate on, both the same for every seed.
+
+    With `holdout`, the second is set aside from train before any subset is taken, and the test set is unused.
+    """
+    if not 0 <= holdout < 1:
+        raise OQCError(f"holdout={holdout} is not a share. Choose a value from 0 to below 1, such as 0.1.")
+    train, test, name = dataset.train, dataset.test, dataset.name
+    if not holdout:
+        return (
+            _take(train, np.arange(len(train)), train_subset, "train_subset", f"train images of {name}"),
+            _take(test, np.arange(len(test)), test_subset, "test_subset", f"test images of {name}"),
+        )
+
+    held = set_aside(train.labels.numpy(), holdout)
+    if not held.any():
+        raise OQCError(
+            f"holdout={holdout} sets aside no image: the {len(dataset.classes)} classes of {name} have "
+            f"{len(train):,} train images in all. Choose a larger share."
+        )
+    effect = f"images of {name} that holdout={holdout}"
+    return (
+        _take(train, np.flatnonzero(~held), train_subset, "train_subset", f"{effect} leaves"),
+        _take(train, np.flatnonzero(held), test_subset, "test_subset", f"{effect} sets aside"),
+    )
+
+
+def _take(split: Split, pool: np.ndarray, count: int | None, key: str, pool_name: str) -> Split:
+    if count is not None:
+        if not 1 <= count <= len(pool):
+            raise OQCError(
+                f"{key}={count} cannot be taken from the {len(pool):,} {pool_name}. "
+                f"Choose 1 to {len(pool)}, or null for all."
+            )
+        pool = pool[balanced(split.labels.numpy()[pool], count)]
+    if len(pool) == len(split):
+        return split
+    chosen = torch.from_numpy(pool)
+    return Split(split.images[chosen], split.labels[chosen])
