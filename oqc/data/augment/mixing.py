@@ -1,0 +1,77 @@
+"""Random erasing, mixup and CutMix on normalised images. A box is a row of top, left, bottom, right."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oqc.data.augment.transfer import upload
+
+# The defaults of torchvision's RandomErasing.
+ERASED_AREA = (0.02, 0.33)
+ERASED_ASPECT = (0.3, 3.3)
+ERASING_ATTEMPTS = 10
+
+
+def _inside(boxes: np.ndarray, images: Tensor) -> Tensor:
+    """Whether each pixel lies in its image's box: N×1×H×W."""
+    top, left, bottom, right = upload(boxes.T, images.device).view(4, -1, 1, 1, 1)
+    y = torch.arange(images.shape[2], device=images.device).unsqueeze(1)
+    x = torch.arange(images.shape[3], device=images.device)
+    return ((top <= y) & (y < bottom)) & ((left <= x) & (x < right))
+
+
+def draw_erasing(
+    rng: np.random.Generator, count: int, size: tuple[int, int], probability: float
+) -> np.ndarray:
+    """A box per image, empty where nothing is erased."""
+    boxes = np.zeros((count, 4), dtype=np.int64)
+    waiting = np.flatnonzero(rng.random(count) < probability)
+    for _ in range(ERASING_ATTEMPTS):
+        area = math.prod(size) * rng.uniform(*ERASED_AREA, size=len(waiting))
+        aspect = np.exp(rng.uniform(*np.log(ERASED_ASPECT), size=len(waiting)))
+        sides = np.sqrt(np.stack([area * aspect, area / aspect], axis=1)).round().astype(np.int64)
+        fits = (sides < size).all(axis=1)
+        corners = rng.integers(size - sides[fits], endpoint=True)
+        boxes[waiting[fits]] = np.hstack([corners, corners + sides[fits]])
+        waiting = waiting[~fits]
+    return boxes
+
+
+def erase_(images: Tensor, boxes: np.ndarray) -> Tensor:
+    """Fill the boxes, in place, with zero: the mean colour of normalised images."""
+    return images.masked_fill_(_inside(boxes, images), 0)
+
+
+def draw_mixing(
+    rng: np.random.Generator, count: int, size: tuple[int, int], mixup: float, cutmix: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Per image, the weight that it keeps in a blend (mixup) and the box that it gives up (CutMix).
+
+    `mixup` and `cutmix` are the α of a Beta(α, α), or 0 for off. With both on, each image gets one of them.
+    """
+    cut = rng.integers(2, size=count, dtype=bool) if mixup and cutmix else np.full(count, cutmix > 0)
+    alpha = np.where(cut, cutmix, mixup)
+    kept = rng.beta(alpha, alpha)
+    centres = np.stack([rng.integers(side, size=count) for side in size])  # 2×count
+    sides = np.array(size)[:, None]
+    reach = (0.5 * np.sqrt(1 - kept) * cut * sides).astype(np.int64)
+    boxes = np.vstack([np.maximum(centres - reach, 0), np.minimum(centres + reach, sides)]).T
+    return np.where(cut, 1, kept).astype(np.float32), boxes
+
+
+def mix_(
+    images: Tensor, targets: Tensor, weights: np.ndarray, boxes: np.ndarray, batch_size: int
+) -> tuple[Tensor, Tensor]:
+    """Mix, in place, each image and its target with the one before it in its batch, cyclically."""
+    top, left, bottom, right = boxes.T
+    outside = 1 - (bottom - top) * (right - left) / math.prod(images.shape[2:])
+    weight, share = upload(np.stack([weights, weights * outside], dtype=np.float32), images.device)
+
+    def blend_(own: Tensor, kept: Tensor) -> Tensor:
+        partners = own.unflatten(0, (-1, batch_size)).roll(1, dims=1).flatten(0, 1)
+        return own.mul_(kept).add_(partners.mul_(1 - kept))
+
+    per_pixel = weight.view(-1, 1, 1, 1) * ~_inside(boxes, images)
+    return blend_(images, per_pixel), blend_(targets, share.unsqueeze(1))
