@@ -1,0 +1,1 @@
+"""Measurements of one trained model. docs/analyses.md defines them."""
