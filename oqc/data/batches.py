@@ -55,13 +55,13 @@ class TrainBatches:
         seed: int,
         device: torch.device,
     ) -> None:
-        self._images, self._labels = torch.as_tensor(split.images), np.asarray(split.labels)
-        if not len(self._labels):
+        self._images, self._labels = split.images, split.labels.numpy()
+        if not len(split):
             raise OQCError("The training set is empty. Add images, or lower holdout.")
         if not all(s > 0 for s in std):
             raise OQCError(f"Cannot normalise with std={tuple(std)}. Check that the images are not blank.")
-        self.batch_size = min(batch_size, len(self._labels))
-        self.steps_per_epoch = len(self._labels) // self.batch_size
+        self.batch_size = min(batch_size, len(split))
+        self.steps_per_epoch = len(split) // self.batch_size
         self._seed = seed
         self._device = device
         _, channels, height, width = self._images.shape

@@ -190,10 +190,10 @@ def test_an_epoch_never_reads_from_the_device(monkeypatch, free, resident):
     # Meta tensors hold no values, so anything that would wait for a real device raises.
     monkeypatch.setattr(module, "_free_bytes", lambda device: free)
     with Operations() as operations:
-        epoch = list(make(device="meta", batch_size=50).epoch(0))
+        epoch = list(make(noise(101), device="meta", batch_size=50).epoch(0))
     assert len(epoch) == 2
     assert all(tensor.is_meta for batch in epoch for tensor in batch)
-    assert any(tensor.shape == (100, 3, 19, 23) for tensor in operations.outputs) == resident
+    assert any(tensor.shape == (101, 3, 19, 23) for tensor in operations.outputs) == resident
     assert not any(tensor.dtype == torch.float64 for tensor in operations.outputs)  # MPS has none
 
 

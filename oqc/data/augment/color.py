@@ -7,17 +7,22 @@ import torch
 from torch import Tensor
 
 
+def _to_bytes(images: Tensor) -> Tensor:
+    """Clip and round down. On a CPU the way through int16 is vectorised, and the direct cast is not."""
+    return images.to(torch.int16).clamp_(0, 255).to(torch.uint8)
+
+
 def _blend(images: Tensor, other: Tensor, change: Tensor) -> Tensor:
-    return (images * (1 + change)).add_(other * -change).clamp_(0, 255).to(torch.uint8)
+    return _to_bytes((images * (1 + change)).sub_(other * change))
 
 
 def _gray(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
-    return (red * 0.2989).add_(green * 0.587).add_(blue * 0.114).to(torch.uint8)
+    return (red * 0.2989).add_(green * 0.587).add_(blue * 0.114).floor_()
 
 
 def brightness(images: Tensor, change: Tensor) -> Tensor:
-    return (images * (1 + change)).clamp_(0, 255).to(torch.uint8)
+    return _to_bytes(images * (1 + change))
 
 
 def saturation(images: Tensor, change: Tensor) -> Tensor:
@@ -25,7 +30,7 @@ def saturation(images: Tensor, change: Tensor) -> Tensor:
 
 
 def contrast(images: Tensor, change: Tensor) -> Tensor:
-    total = _gray(images).sum(dim=(2, 3), keepdim=True)
+    total = _gray(images).int().sum(dim=(2, 3), keepdim=True, dtype=torch.int32)
     return _blend(images, total / (images.shape[2] * images.shape[3]), change)
 
 
@@ -56,7 +61,7 @@ def autocontrast(images: Tensor) -> Tensor:
     span = images.amax(dim=(2, 3), keepdim=True) - low
     constant = span == 0
     scale = (255 / span).masked_fill_(constant, 1)
-    return ((images - low.masked_fill_(constant, 0)) * scale).to(torch.uint8)
+    return _to_bytes((images - low.masked_fill_(constant, 0)) * scale)
 
 
 def equalize(images: Tensor) -> Tensor:

@@ -17,9 +17,11 @@ def crop(images: Tensor, corners: np.ndarray, padding: tuple[int, int]) -> Tenso
     """Pad with `padding` (rows, columns) of zeros on every side, and cut windows of the original size."""
     count, _, height, width = images.shape
     rows, columns = padding
-    top, left = upload(corners.T, images.device)
     padded = pad(images, (columns, columns, rows, rows))
     windows = padded.unfold(2, height, 1).unfold(3, width, 1)  # a view: N×3×tops×lefts×H×W
+    if images.is_cpu:  # NumPy copies whole rows, three times as fast
+        return torch.from_numpy(windows.numpy()[np.arange(count), :, *corners.T]).contiguous()
+    top, left = upload(corners.T, images.device)
     return windows[torch.arange(count, device=images.device), :, top, left].contiguous()
 
 

@@ -14,12 +14,12 @@ ERASED_ASPECT = (0.3, 3.3)
 ERASING_ATTEMPTS = 10
 
 
-def _inside(boxes: np.ndarray, images: Tensor) -> Tensor:
-    """Whether each pixel lies in its image's box: N×1×H×W."""
+def _outside(boxes: np.ndarray, images: Tensor) -> Tensor:
+    """0 in each image's box and 1 around it: N×1×H×W. Floats, as a CPU is slow at masks of booleans."""
     top, left, bottom, right = upload(boxes.T, images.device).view(4, -1, 1, 1, 1)
     y = torch.arange(images.shape[2], device=images.device).unsqueeze(1)
     x = torch.arange(images.shape[3], device=images.device)
-    return ((top <= y) & (y < bottom)) & ((left <= x) & (x < right))
+    return torch.maximum(((y < top) | (y >= bottom)).float(), ((x < left) | (x >= right)).float())
 
 
 def draw_erasing(
@@ -41,7 +41,7 @@ def draw_erasing(
 
 def erase_(images: Tensor, boxes: np.ndarray) -> Tensor:
     """Fill the boxes, in place, with zero: the mean colour of normalised images."""
-    return images.masked_fill_(_inside(boxes, images), 0)
+    return images.mul_(_outside(boxes, images))
 
 
 def draw_mixing(
@@ -73,5 +73,5 @@ def mix_(
         partners = own.unflatten(0, (-1, batch_size)).roll(1, dims=1).flatten(0, 1)
         return own.mul_(kept).add_(partners.mul_(1 - kept))
 
-    per_pixel = weight.view(-1, 1, 1, 1) * ~_inside(boxes, images)
+    per_pixel = _outside(boxes, images).mul_(weight.view(-1, 1, 1, 1))
     return blend_(images, per_pixel), blend_(targets, share.unsqueeze(1))
