@@ -28,9 +28,10 @@ def draw_erasing(
     """A box per image, empty where nothing is erased."""
     boxes = np.zeros((count, 4), dtype=np.int64)
     waiting = np.flatnonzero(rng.random(count) < probability)
+    lowest, highest = np.log(ERASED_ASPECT)
     for _ in range(ERASING_ATTEMPTS):
         area = math.prod(size) * rng.uniform(*ERASED_AREA, size=len(waiting))
-        aspect = np.exp(rng.uniform(*np.log(ERASED_ASPECT), size=len(waiting)))
+        aspect = np.exp(rng.uniform(lowest, highest, size=len(waiting)))
         sides = np.sqrt(np.stack([area * aspect, area / aspect], axis=1)).round().astype(np.int64)
         fits = (sides < size).all(axis=1)
         corners = rng.integers(size - sides[fits], endpoint=True)

@@ -42,14 +42,15 @@ def _warp_sources(magnitude: int, height: int, width: int) -> Tensor:
     sources = []
     for name in WARPS:
         for sign in (1, -1):
-            change = {
+            changes: dict[str, dict[str, object]] = {
                 "ShearX": {"shear": [sign * shear, 0], "center": [0, 0]},
                 "ShearY": {"shear": [0, sign * shear], "center": [0, 0]},
                 "TranslateX": {"translate": [sign * right, 0]},
                 "TranslateY": {"translate": [0, sign * down]},
                 "Rotate": {"angle": -sign * angle},  # affine turns clockwise
-            }[name]
-            sources.append(affine(numbers, interpolation=InterpolationMode.NEAREST, **{**still, **change}))
+            }
+            warp = {**still, **changes[name]}
+            sources.append(affine(numbers, interpolation=InterpolationMode.NEAREST, **warp))
     return torch.cat(sources).flatten(1).long()
 
 
