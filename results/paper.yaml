@@ -1,1 +1,11 @@
-{}
+# The paper's figures, not ours: Wang Zixian, "Orthogonal Quadratic Complements for Vision Transformer
+# Feed-Forward Networks", arXiv 2604.09709. These are all the cells that its abstract and captions give.
+# top1 and std are in percent. The hardware behind images_per_second is not known.
+source: arXiv 2604.09709
+protocol: Deep-ViT of depth 8 and width 256, three seeds
+figures:
+  - {dataset: cifar100, variant: afbo, top1: 64.25, std: 0.22}
+  - {dataset: cifar100, variant: oqc_full, top1: 65.59, std: 0.22, images_per_second: 5655}
+  - {dataset: cifar100, variant: oqc_lr, top1: 65.52, std: 0.25, images_per_second: 7485}
+  - {dataset: tinyimagenet, variant: afbo, top1: 50.45, std: 0.21}
+  - {dataset: tinyimagenet, variant: oqc_dynamic, top1: 51.88, std: 0.32}

@@ -1,0 +1,1 @@
+"""From run records to statistics, tables, claims, figures and the report page. No torch."""

@@ -1,0 +1,56 @@
+"""Numbers as text, the same on every platform."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from oqc.report.stats import Estimate, sample_std
+
+
+def fixed(value: float | None, digits: int = 2, sign: str = "") -> str:
+    if value is None:
+        return ""
+    # The first rounding keeps a last-bit difference between libraries from tipping a tie.
+    return f"{round(value, 9):{sign}z,.{digits}f}".replace("-", "−")
+
+
+def signed(value: float | None, digits: int = 2) -> str:
+    return fixed(value, digits, "+")
+
+
+def scaled(count: int | None) -> str:
+    """6_400_000 as `6.400 M`: four digits, enough to see a mismatch of half a percent."""
+    if count is None:
+        return ""
+    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if count >= size:
+            return f"{fixed(count / size, max(0, 4 - len(str(int(count / size)))))} {unit}"
+    return str(count)
+
+
+def mean_and_std(values: Sequence[float], digits: int = 2) -> str:
+    if not values:
+        return ""
+    mean, std = fixed(fmean(values), digits), sample_std(values)
+    return mean if std is None else f"{mean} ± {fixed(std, digits)}"
+
+
+def with_interval(estimate: Estimate | None, digits: int = 2) -> str:
+    if estimate is None:
+        return ""
+    mean = signed(estimate.mean, digits)
+    if (interval := estimate.interval) is None:
+        return mean
+    return f"{mean} [{signed(interval[0], digits)}, {signed(interval[1], digits)}]"
+
+
+def level(estimate: Estimate) -> str:
+    return f"{100 * estimate.level:.4g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seed_list(seeds: Iterable[int]) -> str:
+    ordered = sorted(seeds)
+    return f"seed{'' if len(ordered) == 1 else 's'} {', '.join(map(str, ordered))}"

@@ -1,0 +1,87 @@
+"""What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from oqc.records.result import Result
+from oqc.report.formats import seed_list
+from oqc.report.protocol import differing, protocol_of, spell
+from oqc.report.rows import Row
+from oqc.report.speed import machine
+from oqc.report.studies import Study
+
+GAPS = ("diverged", "failed", "damaged", "unfinished", "missing")
+
+_CONDITIONS: dict[str, Callable[[Result], str]] = {
+    "code": lambda result: result.code_fingerprint[:10],
+    "data": lambda result: result.data.fingerprint[:10],
+    "precision": lambda result: result.precision,
+    "hardware": lambda result: machine(result.hardware),
+}
+
+
+def mixed(results: Sequence[Result]) -> list[str]:
+    """Which of code, data, precision and hardware are not the same in all `results`."""
+    return [name for name, read in _CONDITIONS.items() if len(set(map(read, results))) > 1]
+
+
+def protocol_notes(study: Study) -> Iterator[str]:
+    results = [result for row in study.rows for result in row.results]
+    split = study.rows[0].split
+    counts = {(result.data.train, result.data.evaluated) for result in results}
+    images = "; {:,} training and {:,} {} images".format(*counts.pop(), split) if len(counts) == 1 else ""
+    size = "At the paper's size" if study.at_paper_size else "Not the paper's protocol"
+    yield f"{size}: {study.protocol or 'see the rows'}{images}."
+    if split == "holdout":
+        yield "Accuracy is on a held-out part of the training set, not on the test set."
+    if study.partial:
+        yield "Partial data: a copy with other counts than the official dataset."
+
+    keys = differing([protocol_of(row.identity) for row in study.rows])
+    groups = defaultdict(list)
+    for row in study.rows:
+        groups[spell(row.identity, [key for key in keys if key in row.identity])].append(row.name)
+    yield from (f"{', '.join(names)}: {settings}." for settings, names in groups.items() if settings)
+
+
+def gap_notes(study: Study) -> Iterator[str]:
+    if idle := [row for row in study.rows if not row.runs]:
+        yield f"Not run: {', '.join(f'{row.name} ({seed_list(row.planned)})' for row in idle)}."
+    for row in study.rows:
+        if row.runs and (remarks := list(_remarks(row))):
+            yield f"{row.name}: {'; '.join(remarks)}."
+
+    # Rows may each be of one piece, and still not match the rows that they are compared with.
+    within = {name for row in study.rows for name in mixed(row.results)}
+    results = [result for row in study.rows for result in row.results]
+    for name in mixed(results):
+        if name not in within and not (name == "code" and _own_code(study)):
+            groups = defaultdict(list)
+            for row in study.rows:
+                for result in row.results[:1]:
+                    groups[_CONDITIONS[name](result)].append(row.name)
+            sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
+            yield f"The rows differ in {name}: {sides}."
+    if study.plan and any(
+        row.seeds(state) for row in study.rows for state in ("failed", "unfinished", "missing")
+    ):
+        yield f"To complete the study: {study.plan.command}"
+
+
+def _own_code(study: Study) -> bool:
+    """Rows of different classes have different source, as they should."""
+    return len({row.identity.get("ffn._target_") for row in study.rows}) > 1
+
+
+def _remarks(row: Row) -> Iterator[str]:
+    yield from (f"{seed_list(seeds)} {state}" for state in GAPS if (seeds := row.seeds(state)))
+    if row.planned and (extra := set(row.runs) - set(row.planned)):
+        yield f"{seed_list(extra)} beyond the plan"
+    for seed, run in row.runs.items():
+        if run.copies:
+            yield f"duplicate seed {seed} ({run.place} counts, {', '.join(run.copies)} left out)"
+    for name in mixed(row.results):
+        groups = defaultdict(list)
+        for result in row.results:
+            groups[_CONDITIONS[name](result)].append(result.seed)
+        yield f"mixes {name} ({' against '.join(f'{seed_list(s)}: {v}' for v, s in groups.items())})"

@@ -1,0 +1,130 @@
+"""A table of plain text, and its forms for the terminal, Markdown and LaTeX. Names stay text in each."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+
+class Strong(str):
+    """Text that is set in bold."""
+
+
+Cell = str | tuple[str, ...]  # one line or several
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = field(default_factory=list)
+    text_columns: int = 1  # that many are aligned left, the others right
+
+    def without_empty_columns(self) -> "Table":
+        kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
+        rows = [[row[i] for i in kept] for row in self.rows]
+        text_columns = sum(i < self.text_columns for i in kept)
+        return Table(self.title, [self.header[i] for i in kept], rows, self.notes, text_columns)
+
+    def text(self) -> str:
+        grid = [[_lines(cell, _printable, "{}", "; ") for cell in row] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        grid.insert(1, ["-" * width for width in widths])
+        pad = [str.ljust if i < self.text_columns else str.rjust for i in range(len(widths))]
+        body = ["  ".join(pad[i](cell, widths[i]) for i, cell in enumerate(row)).rstrip() for row in grid]
+        notes = [f"- {_printable(note)}" for note in self.notes]
+        return "\n".join([_printable(self.title), *(body if self.rows else []), *notes]) + "\n"
+
+    def markdown(self) -> str:
+        """Without the title, which the page sets as it needs."""
+        grid = [
+            [_lines(cell, markdown, "**{}**", "<br>") for cell in row] for row in (self.header, *self.rows)
+        ]
+        grid.insert(1, ["---" if i < self.text_columns else "---:" for i in range(len(self.header))])
+        body = "".join(f"| {' | '.join(row)} |\n" for row in grid) if self.rows else ""
+        notes = "".join(f"- {paragraph(note)}\n" for note in self.notes)
+        return "\n".join(part for part in (body, notes) if part)
+
+    def latex(self) -> str:
+        """A float that needs booktabs and graphicx, shrunk to the line's width where it is wider."""
+        sides = ["l" if i < self.text_columns else "r" for i in range(len(self.header))]
+        header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (self.header, *self.rows))
+        body = [
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join(sides)}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}}",
+        ]
+        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{latex(self.title)}}}"]
+        lines += body if self.rows else []
+        lines += [r"\par\smallskip\raggedright\footnotesize", *(rf"{latex(note)}\par" for note in self.notes)]
+        return "\n".join([*lines, r"\end{table}", ""])
+
+
+def _lines(cell: Cell, escape: Callable[[str], str], bold: str, separator: str) -> str:
+    lines = (cell,) if isinstance(cell, str) else cell
+    return separator.join(bold.format(escape(x)) if isinstance(x, Strong) else escape(x) for x in lines if x)
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
+
+
+# An underscore inside a word, and a bracket that starts no link, are text as they are.
+_MARKDOWN = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])")
+
+
+def markdown(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _printable(text))
+
+
+def paragraph(text: str) -> str:
+    """Markdown at the start of a line, where more characters have a meaning."""
+    return re.sub(r"^(\d+(?=[.)])|(?=[-+=\[]))", r"\1\\", markdown(text).lstrip())
+
+
+def code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"`{_printable(text)}`" if len(fence) == 1 else f"{fence} {_printable(text)} {fence}"
+
+
+_LATEX = {char: f"\\{char}" for char in "_&%$#{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "[": "{[}",  # would be read as an option after \\ or a rule
+    "*": "{*}",
+    "±": r"$\pm$",
+    "−": "$-$",
+    "×": r"$\times$",
+    "Δ": r"$\Delta$",
+    "¾": r"$\frac{3}{4}$",
+    "²": "$^2$",
+    "†": r"\dag{}",
+    "ß": r"\ss{}",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+
+
+def latex(text: str) -> str:
+    return "".join(map(_latex_char, unicodedata.normalize("NFC", _printable(text))))
+
+
+def _latex_char(char: str) -> str:
+    if char in _LATEX or char.isascii():
+        return _LATEX.get(char, char)
+    base, *marks = unicodedata.normalize("NFD", char)
+    if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
+    return f"(U+{ord(char):04X})"  # pdflatex stops at a character that its fonts lack
+
+
+def _latex_cell(cell: Cell) -> str:
+    content = _lines(cell, latex, r"\textbf{{{}}}", r" \\ ")
+    return (
+        content if isinstance(cell, str) else rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{content}\end{{tabular}}"
+    )

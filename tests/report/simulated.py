@@ -1,0 +1,156 @@
+"""Made-up records with known answers. For tests only: no figure of the project comes from here."""
+
+import argparse
+import hashlib
+import importlib
+import json
+from pathlib import Path
+
+from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
+from oqc.records.folder import RunFolder
+from oqc.records.plan import Plan, PlannedRow
+from oqc.records.result import Result
+from oqc.report.rows import Row, Run
+
+CPU = {"device": "cpu", "name": "Test CPU", "threads": 2}
+
+_AFBO = {"ffn.host": "afbo", "ffn.spatial": True}
+_OQC = _AFBO | {"ffn.rank": 56, "ffn.project": True, "ffn.feature": "quadratic"}
+_FFN = {
+    "mlp": {"ffn.host": "mlp"},
+    "afbo": _AFBO,
+    "oqc_full": _OQC | {"ffn.space": "hidden", "ffn.gate": "scalar"},
+    "oqc_lr": _OQC | {"ffn.space": "rank", "ffn.gate": "scalar"},
+    "oqc_static": _OQC | {"ffn.space": "rank", "ffn.gate": "channel"},
+    "oqc_dynamic": _OQC | {"ffn.space": "rank", "ffn.gate": "token"},
+}
+
+
+def config(variant, dataset="cifar100", **changes):
+    """An identity. `ffn__rank=8` stands for `ffn.rank=8`."""
+    base = {"dataset.name": dataset, "epochs": 50, "batch_size": 512, "holdout": 0.0}
+    base |= {"optimizer.name": "adamw", "optimizer.lr": 0.001}
+    base |= {"model.name": "deep_vit", "model.depth": 8, "model.width": 256, "ffn.name": variant}
+    return base | _FFN.get(variant, {}) | {key.replace("__", "."): value for key, value in changes.items()}
+
+
+def adapter_config(name, **changes):
+    base = {
+        key: value for key, value in config(name, **changes).items() if not key.startswith(("model.", "ffn."))
+    }
+    return base | {"adapter.name": name}
+
+
+def variant_of(identity):
+    return identity.get("ffn.name") or identity["adapter.name"]
+
+
+def hash_of(identity):
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def result(identity, seed, top1, partial=False, fingerprint="d" * 16, **fields):
+    """`top1=None` is a diverged run."""
+    values = {
+        "status": "diverged" if top1 is None else "finished",
+        "variant": variant_of(identity),
+        "dataset": identity["dataset.name"],
+        "seed": seed,
+        "split": "holdout" if identity["holdout"] else "test",
+        "top1": top1,
+        "top5": top1 and (top1 + 100) / 2,
+        "params": 6_400_000,
+        "trainable_params": 6_400_000,
+        "macs": 420_000_000,
+        "hidden": 1024,
+        "images_per_second": 1000.0,
+        "wall_seconds": 1.0,
+        "hash": hash_of(identity),
+        "identity": identity,
+        "data": {
+            "train": 50000,
+            "evaluated": 10000,
+            "classes": 100,
+            "partial": partial,
+            "fingerprint": fingerprint,
+        },
+        "code_fingerprint": "c" * 16,
+        "commit": None,
+        "versions": {},
+        "hardware": CPU,
+        "precision": "float32",
+        "compiled": False,
+    }
+    return Result(**values | fields)
+
+
+def folder(root, identity, seed):
+    label = "".join(char if char.isascii() and char.isalnum() else "_" for char in variant_of(identity))
+    place = RunFolder(root / f"{identity['dataset.name']}-{label}-{hash_of(identity)}-s{seed}")
+    place.path.mkdir(parents=True, exist_ok=True)
+    return place
+
+
+def write_runs(root, identity, top1s, first_seed=0, **fields):
+    """A field may be a function of the seed."""
+    folders = []
+    for seed, top1 in enumerate(top1s, first_seed):
+        own = {name: value(seed) if callable(value) else value for name, value in fields.items()}
+        folders.append(folder(root, identity, seed))
+        folders[-1].result.write_text(result(identity, seed, top1, **own).model_dump_json())
+    return folders
+
+
+def plan(name, rows, seeds=3, contrasts=(), paper=False):
+    """`rows` maps names to identities; the first is the baseline."""
+    planned = [
+        PlannedRow(
+            name=row,
+            variant=variant_of(identity),
+            dataset=identity["dataset.name"],
+            hash=hash_of(identity),
+            identity=identity,
+            seeds=list(range(seeds)),
+        )
+        for row, identity in rows.items()
+    ]
+    facts = {"overrides": [], "description": "A made-up study.", "paper_protocol": paper}
+    return Plan(name=name, key=name, baseline=planned[0].name, contrasts=contrasts, rows=planned, **facts)
+
+
+def row(identity, top1s):
+    """A row that never touches the disk."""
+    runs = {}
+    for seed, top1 in enumerate(top1s):
+        found = result(identity, seed, top1)
+        runs[seed] = Run(RunFolder(Path("nowhere")), "nowhere", found.hash, seed, found.status, found)
+    return Row(
+        variant_of(identity),
+        variant_of(identity),
+        identity["dataset.name"],
+        hash_of(identity),
+        identity,
+        runs,
+    )
+
+
+def entry(identity, rounds, kind="ours", **fields):
+    values = {"name": variant_of(identity), "variant": variant_of(identity), "precision": "bfloat16"}
+    values |= {"compiled": True, "params": 6_400_000, "macs": 420_000_000, "train": Speed.of(rounds)}
+    values["factored"] = True if "ffn.space" in identity else None
+    if kind != "timm":
+        values["model_identity"] = {k: v for k, v in identity.items() if k.startswith(("model.", "ffn."))}
+    return BenchmarkEntry(kind=kind, **values | fields)
+
+
+def benchmark(entries, dataset="cifar100"):
+    facts = {"hardware": CPU | {"name": "Bench CPU"}, "versions": {"torch": "2.11"}, "commit": None}
+    facts |= {"model": "deep_vit", "batch_size": 64, "matmul_gflops": {"bfloat16": 700.0}}
+    return Benchmark(dataset=dataset, entries=entries, **facts)
+
+
+def command(name, *words):
+    module = importlib.import_module(f"oqc.cli.{name}")
+    parser = argparse.ArgumentParser()
+    module.add_arguments(parser)
+    return module.run(parser.parse_args([str(word) for word in words]))

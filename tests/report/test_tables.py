@@ -1,0 +1,275 @@
+import cProfile
+import csv
+import html
+import pstats
+import re
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+from scipy import stats
+
+from oqc.errors import OQCError
+from oqc.records.benchmark import Benchmark, find_benchmarks
+from oqc.records.result import read_stored
+from oqc.report.speed import benchmark_tables, benchmark_text
+from tests.report import simulated as sim
+from tests.report.simulated import command, config, write_runs
+
+AFBO, LR, FULL = config("afbo"), config("oqc_lr"), config("oqc_full")
+
+
+@pytest.fixture
+def tables(tmp_path, capsys):
+    """Runs the command, and gives what it printed with summary.csv by row name."""
+
+    def run(*words):
+        assert command("tables", tmp_path, *words) == 0
+        return capsys.readouterr().out, pd.read_csv(tmp_path / "tables/summary.csv").set_index("row")
+
+    return run
+
+
+def cells(text, row):
+    line = next(line for line in text.splitlines() if line.startswith(f"{row}  "))
+    return re.split(r"\s{2,}", line)
+
+
+def test_a_row_shows_mean_deviation_cost_and_the_papers_figure(tmp_path, tables):
+    a, b = [61.0, 62.5, 63.0], [60.0, 61.0, 62.0]
+    write_runs(tmp_path, AFBO, b)
+    write_runs(tmp_path, LR, a, images_per_second=lambda seed: [900.0, 1200.0, 950.0][seed])
+    text, summary = tables()
+    low, high = stats.ttest_rel(a, b).confidence_interval()
+    assert cells(text, "oqc_lr")[1:4] == ["62.17 ± 1.04", "3", f"+1.17 [{low:+.2f}, {high:+.2f}]"]
+    assert cells(text, "oqc_lr")[4:] == ["6.400 M", "1,024", "420.0 M", "950", "65.52 ± 0.25"]
+    assert "Paper's top-1" in text and "not comparable" in text
+    found = summary.loc["oqc_lr", ["top1_mean", "top1_std", "delta_low", "delta_high"]]
+    assert list(found) == pytest.approx([stats.tmean(a), stats.tstd(a), low, high], abs=1e-6)
+
+
+def test_differences_pair_by_seed_and_not_by_position(tmp_path, tables):
+    write_runs(tmp_path, AFBO, [10.0, 20.0, 30.0])
+    write_runs(tmp_path, LR, [21.0, 32.0, 90.0], first_seed=1)
+    text, summary = tables()
+    assert list(summary.loc["oqc_lr", ["n", "n_paired", "delta_mean"]]) == [3, 2, 1.5]
+    assert "(n = 2)" in text
+
+
+def test_one_seed_has_no_deviation_and_no_interval(tmp_path, tables):
+    write_runs(tmp_path, AFBO, [60.0])
+    write_runs(tmp_path, LR, [61.0])
+    text, summary = tables()
+    assert cells(text, "oqc_lr")[1:4] == ["61.00", "1", "+1.00"]
+    assert summary[["top1_std", "delta_low"]].isna().all(axis=None)
+
+
+def test_other_settings_are_never_averaged_and_say_how_they_differ(tmp_path, tables):
+    write_runs(tmp_path, LR, [1.0])
+    write_runs(tmp_path, config("oqc_lr", ffn__rank=8), [2.0])
+    write_runs(tmp_path, config("oqc_full", ffn__project=False), [3.0])
+    write_runs(tmp_path, config("afbo", epochs=5), [4.0])
+    write_runs(tmp_path, config("afbo", epochs=6), [5.0])
+    _, summary = tables()
+    assert summary.top1_mean.to_dict() == {
+        "oqc_lr": 1,
+        "oqc_lr ffn.rank=8": 2,
+        "oqc_full ffn.project=false": 3,
+        "afbo epochs=5": 4,
+        "afbo epochs=6": 5,
+    }
+    assert summary.study.nunique() == 2 and summary.delta_mean.isna().all()
+    assert summary.paper_top1_mean.notna().tolist() == [
+        name == "oqc_lr" or "afbo" in name for name in summary.index
+    ]
+
+
+@pytest.mark.parametrize("planned", [False, True])
+def test_holdout_runs_get_a_table_of_their_own(tmp_path, tables, planned):
+    held = config("oqc_lr", holdout=0.1)
+    write_runs(tmp_path, AFBO, [60.0])
+    write_runs(tmp_path, held, [70.0])
+    if planned:
+        sim.plan("both", {"afbo": AFBO, "oqc_lr": held}).write(tmp_path)
+    text, summary = tables()
+    assert summary.study.nunique() == 2 and "holdout accuracy" in text
+    assert summary.loc["oqc_lr", ["delta_mean", "paper_top1_mean"]].isna().all()
+
+
+def test_every_seed_that_does_not_count_is_named(tmp_path, tables, caplog):
+    sim.plan("study", {"afbo": AFBO, "oqc_lr": LR, "oqc_full": FULL}, seeds=7).write(tmp_path)
+    write_runs(tmp_path, LR, [60.0, 62.0, None, 99.0])[3].result.write_text('{"format_version": 1, "to')
+    sim.folder(tmp_path, LR, 4).failure.write_text("out of memory")
+    sim.folder(tmp_path, LR, 5).config.write_text("seed: 5")
+    write_runs(tmp_path / "merged", LR, [90.0])
+    text, summary = tables()
+    assert cells(text, "oqc_lr")[1:3] == ["61.00 ± 1.41", "2 of 7, 1 diverged, 1 failed, 1 damaged"]
+    assert (
+        "seed 2 diverged; seed 4 failed; seed 3 damaged; seed 5 unfinished; seed 6 missing; duplicate seed 0"
+        in text
+    )
+    assert "-s3/result.json is damaged" in caplog.text and "oqc sweep study" in text
+    assert cells(text, "oqc_full") == ["oqc_full", "0 of 7", "65.59 ± 0.22"]
+    assert summary.loc["oqc_full", ["top1_mean", "params"]].isna().all()
+
+
+def test_bad_plans_benchmarks_and_newer_records_are_named_and_left_out(tmp_path, tables, caplog):
+    write_runs(tmp_path, AFBO, [60.0])
+    write_runs(tmp_path, LR, [61.0], format_version=99)
+    sim.folder(tmp_path, FULL, 0).failure.write_text("out of memory")
+    for name in ("studies", "benchmarks", "wandb"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / ("config.yaml" if name == "wandb" else "bad.json")).write_text("[]")
+    assert list(tables()[1].index) == ["afbo"]
+    for word in ("studies/bad.json", "benchmarks/bad.json", "Upgrade oqc", "-s0: failed"):
+        assert word in caplog.text
+    assert len(caplog.records) == 4
+
+
+def test_a_study_takes_its_own_seeds_and_those_that_no_study_asked_for(tmp_path, tables):
+    sim.plan("few", {"few": AFBO}, seeds=2).write(tmp_path)
+    sim.plan("many", {"many": AFBO}, seeds=3).write(tmp_path)
+    write_runs(tmp_path, AFBO, [1.0, 2.0, 3.0, 4.0])
+    text, summary = tables()
+    assert summary.seeds.to_dict() == {"few": "0 1 3", "many": "0 1 2 3"}
+    assert "seed 3 beyond the plan" in text
+
+
+def test_mixed_and_partial_rows_are_flagged(tmp_path, tables):
+    sim.plan("study", {"afbo": AFBO, "oqc_lr": LR}, seeds=2, paper=True).write(tmp_path)
+    write_runs(tmp_path, AFBO, [1.0, 2.0], code_fingerprint=lambda seed: f"code{seed}")
+    write_runs(tmp_path, LR, [1.0, 2.0], partial=True, fingerprint="other")
+    text, summary = tables()
+    assert "afbo (mixed code)" in text and "oqc_lr (partial data)" in text
+    assert "The rows differ in data" in text and not summary.paper_protocol.any()
+
+
+def test_primary_contrasts_are_corrected(tmp_path, tables):
+    rows = {"afbo": AFBO, "lr": LR, "full": FULL}
+    sim.plan("study", rows, contrasts=[("lr", "afbo"), ("full", "afbo")]).write(tmp_path)
+    a, b = [61.0, 62.2, 63.1], [60.0, 61.0, 62.0]
+    write_runs(tmp_path, AFBO, b)
+    write_runs(tmp_path, LR, a)
+    low, high = stats.ttest_rel(a, b).confidence_interval(0.975)
+    expected = [f"+1.10 [{low:+.2f}, {high:+.2f}]", "0: +1.00, 1: +1.20, 2: +1.10"]
+    assert cells(tables()[0], "lr − afbo")[1:] == expected
+
+
+def test_any_row_or_variant_can_be_the_baseline(tmp_path, tables):
+    sim.plan("study", {"afbo": AFBO, "low rank": LR}).write(tmp_path)
+    write_runs(tmp_path, AFBO, [60.0])
+    write_runs(tmp_path, LR, [61.0])
+    for name in ("low rank", "oqc_lr"):
+        assert tables("--baseline", name)[1].loc["afbo", "delta_mean"] == -1
+    with pytest.raises(OQCError, match="Did you mean oqc_lr"):
+        tables("--baseline", "oqc-lr")
+
+
+def test_without_runs_it_names_the_command(tmp_path, tables):
+    with pytest.raises(OQCError, match="oqc sweep demo"):
+        tables()
+    assert not list(tmp_path.iterdir())
+    sim.plan("later", {"afbo": AFBO}).write(tmp_path)
+    text, _ = tables()
+    assert "later: not run" in text and "oqc sweep later" in text
+
+
+def test_adapters_show_their_trainable_parameters(tmp_path, tables):
+    write_runs(tmp_path, sim.adapter_config("linear_probe"), [60.0], trainable_params=38_500, hidden=None)
+    write_runs(tmp_path, sim.adapter_config("lora"), [65.0], trainable_params=260_000, hidden=None)
+    text, _ = tables()
+    assert cells(text, "lora")[3:7] == ["+5.00", "6.400 M", "260.0 k", "420.0 M"]
+    assert "Trainable" in text and "Hidden" not in text
+
+
+def test_speed_comes_from_the_matching_benchmark_entry(tmp_path, tables):
+    for identity in (AFBO, LR, config("oqc_lr", ffn__rank=8)):
+        write_runs(tmp_path, identity, [60.0])
+    entries = [sim.entry(AFBO, [300, 310, 500]), sim.entry(LR, [290]), sim.entry(LR, [200], factored=False)]
+    sim.benchmark(entries).write(tmp_path)
+    sim.benchmark([sim.entry(config("oqc_lr", ffn__rank=8), [5]), *entries], "tinyimagenet").write(tmp_path)
+    text, summary = tables()
+    assert summary.images_per_second.tolist() == [310, 290, 1000]
+    assert summary.speed_source.tolist() == ["benchmark", "benchmark", "runs"]
+    assert "oqc bench (Bench CPU, 2 threads, bfloat16, compiled" in text and "(1,000)" in text
+
+
+def test_a_benchmark_is_stored_and_shows_its_ratios(tmp_path):
+    mlp = config("mlp")
+    entries = [sim.entry(mlp, [100], "timm", name="timm"), sim.entry(mlp, [250]), sim.entry(AFBO, [200])]
+    entries += [sim.entry(LR, [190]), sim.entry(FULL, [171]), sim.entry(LR, [152], "loop", name="loop")]
+    entries += [sim.entry(FULL, [1], name="direct", factored=False, train=None, note="out of memory")]
+    path = sim.benchmark(entries).write(tmp_path)
+    assert find_benchmarks(tmp_path) == [path]
+    stored = read_stored(path, Benchmark)
+    assert dict(benchmark_tables(stored)[1].rows) == {
+        "mlp / timm": "2.50",
+        "afbo / mlp": "0.80",
+        "oqc_full / afbo": f"{171 / 200:.2f}",
+        "oqc_lr / afbo": "0.95",
+        "oqc_full / oqc_lr": "0.90",
+        "loop / oqc_lr": "0.80",
+    }
+    assert "direct: out of memory" in benchmark_text(stored)
+
+
+AWKWARD = [
+    "=SUM(A1)",
+    "a_b & c|d 5%",
+    "_x_ *y* `z` ~~w~~",
+    "[a](b) <i> $x$ #1",
+    r"\end{table} {^}",
+    "1. é 模型",
+    "[x]",
+]
+
+
+@pytest.fixture
+def awkward(tmp_path, tables):
+    rows = {name: config("oqc_lr", tag=name) for name in AWKWARD}
+    sim.plan("odd_names", rows, contrasts=[(AWKWARD[1], AWKWARD[0])]).write(tmp_path)
+    for identity in rows.values():
+        write_runs(tmp_path, identity, [60.0, 61.0], analyses={"redundancy": [0.5], "separation": 1.0})
+    sim.benchmark([sim.entry(AFBO, [300], peak_share=0.4)]).write(tmp_path)
+    tables()
+    return tmp_path / "tables"
+
+
+def test_awkward_names_stay_text_in_markdown_and_csv(awkward):
+    page = (
+        MarkdownIt("commonmark")
+        .enable(["table", "strikethrough"])
+        .render((awkward / "odd_names.md").read_text())
+    )
+    first_cells = [html.unescape(cell) for cell in re.findall(r"<tr>\n<td>([^<]*)</td>", page)]
+    assert first_cells[: len(AWKWARD)] == AWKWARD
+    notes = [html.unescape(note) for note in re.findall(r"<li>([^<]*)</li>", page)]
+    assert all(f"{name}: tag={name}." in notes for name in AWKWARD)
+    with (awkward / "summary.csv").open(newline="") as file:
+        assert [line["row"] for line in csv.DictReader(file)] == ["'=SUM(A1)", *AWKWARD[1:]]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex (Debian: texlive-latex-recommended)")
+def test_the_latex_compiles(awkward):
+    assert r"a\_b \& c\textbar{}d 5\%" in (awkward / "odd_names.tex").read_text()
+    inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in awkward.glob("*.tex"))
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    (awkward / "main.tex").write_text(rf"{preamble}\begin{{document}}{inputs}\end{{document}}")
+    words = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "main.tex"]
+    done = subprocess.run(words, cwd=awkward, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_the_work_grows_linearly_with_the_runs(tmp_path, tables):
+    """Counts function calls, since time depends on the machine."""
+
+    calls = []
+    for rows in (range(2), range(2, 20), range(20, 80)):
+        for rank in rows:
+            write_runs(tmp_path, config("oqc_lr", ffn__rank=rank + 1), [60.0, 61.0])
+        with cProfile.Profile() as profile:
+            command("tables", tmp_path)
+        calls.append(pstats.Stats(profile).total_calls)
+    assert calls[2] < 4.2 * calls[1]
