@@ -27,6 +27,12 @@ class OCCM(nn.Linear):
         y = torch.einsum("...gi,goi->...go", pairs, self.weight.unflatten(0, (self.groups, -1))).flatten(-2)
         return y if self.bias is None else y + self.bias.to(y.dtype)
 
+    def dense_weight(self) -> Tensor:
+        """The same map as one matrix, [H, d]."""
+        own = torch.eye(self.groups, dtype=self.weight.dtype, device=self.weight.device)[:, None, :, None]
+        first, second = self.weight.unflatten(0, (self.groups, -1, 1)).chunk(2, dim=-1)  # [G, H/G, 1, d/G]
+        return (own * first + own.roll(1, dims=2) * second).reshape(self.out_features, -1)
+
 
 class GCCM(nn.Linear):
     """Grouped cross channel mapping: x is cut into G chunks, and each of G linears reads every chunk.
@@ -42,3 +48,8 @@ class GCCM(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.unflatten(-1, (self.groups, -1))).flatten(-2)
+
+    def dense_weight(self) -> Tensor:
+        """The same map as one matrix, [H, d]."""
+        own = torch.eye(self.groups, dtype=self.weight.dtype, device=self.weight.device)[:, None, :, None]
+        return (own * self.weight[:, None]).reshape(self.groups * self.out_features, -1)

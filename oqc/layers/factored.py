@@ -4,30 +4,45 @@ from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from oqc.layers.complement import Complement
 from oqc.layers.geometry import dot, reject, rms, wide
 
 
-def can_factor(complement: Complement) -> bool:
+def can_factor(complement: Complement | None) -> bool:
     """A gate on each channel would scale the rejected share of b, which needs a second product with W."""
+    if complement is None:
+        return True
     return not (complement.space == "hidden" and complement.project and complement.gate.kind == "channel")
 
 
-def factored_output(complement: Complement, x: Tensor, b: Tensor, weight: Tensor) -> Tensor:
-    """`weight` is W, [out, H]. The bias is left to the caller."""
+def factored_output(complement: Complement | None, x: Tensor, b: Tensor, down: nn.Linear) -> Tensor:
+    """`b` may end in channels of zeros beyond H."""
+    if complement is None:
+        return down(b) if b.shape[-1] == down.in_features else F.linear(b, _widen(down.weight, b), down.bias)
+    y = _with_complement(complement, x, b, down.weight)
+    return y if down.bias is None else y + down.bias.to(y.dtype)
+
+
+def _widen(weight: Tensor, b: Tensor, rows: int = 0) -> Tensor:
+    """Zero columns to match `b`, and `rows` zero rows. Padding b itself would copy it."""
+    return F.pad(weight, (0, b.shape[-1] - weight.shape[1], 0, rows))
+
+
+def _with_complement(complement: Complement, x: Tensor, b: Tensor, weight: Tensor) -> Tensor:
+    """`weight` is W, [out, H]."""
     lift, eps = complement.lift.weight, complement.eps  # O, [H, r]
     hidden, rank = lift.shape
     q, g = complement.quadratic(x), complement.gate(x)
 
     if complement.project:
         reader = lift.T if complement.probe is None else complement.probe.weight
-        main, read = F.linear(b, torch.cat([weight, reader])).split(
-            [len(weight), rank], dim=-1
-        )  # Wb; Oᵀb or Pb
+        spare = -(len(weight) + rank) % 8  # tensor cores want rows of a multiple of 16 bytes
+        both = F.linear(b, _widen(torch.cat([weight, reader]), b, spare))
+        main, read, _ = both.split([len(weight), rank, spare], dim=-1)  # Wb; Oᵀb or Pb
     else:
-        main = F.linear(b, weight)
+        main = F.linear(b, _widen(weight, b))
     if complement.probe is not None:
         q = reject(q, rms(read, eps), eps)
 

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from oqc.layers.complement import Complement
 from oqc.layers.factored import can_factor, factored_output
+from oqc.layers.fused.afbo import can_fuse, fused_afbo
 from oqc.layers.gates import Gate
-from oqc.layers.grid import fit_grid
+from oqc.layers.grid import TokenGrid, fit_grid
 from oqc.layers.hosts import ACTIVATIONS, AFBO, MLP, SwiGLU
 from oqc.layers.init import init_by_fan_in
 
@@ -56,7 +57,7 @@ class FeedForward(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        hidden = hidden_features or 4 * in_features
+        self.hidden_features = hidden = hidden_features or 4 * in_features
         self.spatial = spatial and host == "afbo"
         self.grid, self.prefix_tokens, self.factored = grid, prefix_tokens, factored
 
@@ -107,11 +108,7 @@ class FeedForward(nn.Module):
 
     def main(self, x: Tensor) -> Tensor:
         """b, [..., H]."""
-        if not self.spatial:
-            return self.host(x)
-        if x.ndim != 3:
-            raise ValueError(f"The spatial afbo host needs [batch, tokens, width], not {list(x.shape)}.")
-        return self.host(x, fit_grid(x.shape[1], self.grid, self.prefix_tokens))
+        return self.host(x, self._fit_grid(x)) if self.spatial else self.host(x)
 
     def output(self, h: Tensor) -> Tensor:
         """y from h = b + g·Δ."""
@@ -119,15 +116,32 @@ class FeedForward(nn.Module):
         return self.drop(self.down(h if self.norm is None else self.norm(h)))
 
     def forward(self, x: Tensor) -> Tensor:
-        b = self.main(x)
+        b = self._fast_main(x) if self.factored else self.main(x)
+        if self.factored and self._can_skip_h():
+            return factored_output(self.complement, x, b, self.down)
+        b = b[..., : self.hidden_features]
         if self.complement is None:
             return self.output(b)
-        h_is_needed = self.norm is not None or (self.training and self.drop.p > 0)
-        if self.factored and can_factor(self.complement) and not h_is_needed:
-            y = factored_output(self.complement, x, b, self.down.weight)
-            return y if self.down.bias is None else y + self.down.bias.to(y.dtype)
         trace = self.complement(x, b)
         return self.output((b + trace.gate * trace.delta).to(b.dtype))
+
+    def _fit_grid(self, x: Tensor) -> TokenGrid:
+        if x.ndim != 3:
+            raise ValueError(f"The spatial afbo host needs [batch, tokens, width], not {list(x.shape)}.")
+        return fit_grid(x.shape[1], self.grid, self.prefix_tokens)
+
+    def _fast_main(self, x: Tensor) -> Tensor:
+        """b, perhaps followed by channels of zeros."""
+        if self.spatial and type(self.host) is AFBO:
+            grid = self._fit_grid(x)
+            if can_fuse(self.host, x, grid):
+                return fused_afbo(self.host, x, grid)
+        return self.main(x)
+
+    def _can_skip_h(self) -> bool:
+        """Only if h meets nothing but a plain linear layer: one wrapped by LoRA, say, has to be called."""
+        h_is_needed = self.norm is not None or (self.training and self.drop.p > 0)
+        return not h_is_needed and type(self.down) is nn.Linear and can_factor(self.complement)
 
     def logged_scalars(self) -> dict[str, Tensor]:
         """Numbers for the log of each epoch."""
