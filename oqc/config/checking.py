@@ -43,9 +43,7 @@ def validated(kind: type[M], values: Any, section: str = "") -> M:
             raise OQCError(f"The config has no {key}. Add it.") from error
         # A union fails once for each of its members.
         same_key = [problem for problem in problems if section + _key(problem["loc"], values) == key]
-        wanted = ", or ".join(
-            dict.fromkeys(problem["msg"].removeprefix("Input should ") for problem in same_key)
-        )
+        wanted = ", or ".join(dict.fromkeys(problem["msg"].removeprefix("Input should ") for problem in same_key))
         raise OQCError(f"{key}={first['input']} is not valid: it should {wanted}.") from error
 
 

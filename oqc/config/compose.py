@@ -41,9 +41,7 @@ def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
         raise OQCError(f"{error.full_key} needs a value: add {error.full_key}=...") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if refused := re.match(r"Could not override '(.+?)'", str(error)):
-            groups = [
-                override.lstrip("+") for override in overrides if grammar.choices(grammar.key_of(override))
-            ]
+            groups = [override.lstrip("+") for override in overrides if grammar.choices(grammar.key_of(override))]
             known = [*dotted_keys(_compose(groups, resolve=False)), "experiment"]
             raise unknown_key(refused[1], known) from error
         raise OQCError(f"Cannot compose the config: {' '.join(str(error).splitlines()[:3])}") from error

@@ -21,11 +21,7 @@ def user_config_dir() -> Path:
 
 def config_dirs() -> list[Path]:
     """Ours first: a file of the user's adds a choice, and never changes what one of our names means."""
-    return [
-        folder
-        for folder in dict.fromkeys([bundled("configs").resolve(), user_config_dir()])
-        if folder.is_dir()
-    ]
+    return [folder for folder in dict.fromkeys([bundled("configs").resolve(), user_config_dir()]) if folder.is_dir()]
 
 
 def user_code_dirs() -> list[Path]:

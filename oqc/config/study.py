@@ -32,15 +32,13 @@ class StudySpec(Section):
     seeds: Seeds
     rows: Annotated[dict[str, Annotated[RowSpec, BeforeValidator(_long_form)]], Field(min_length=1)]
     baseline: str
-    contrasts: Annotated[list[tuple[str, str]], Field(max_length=3)] = []
+    contrasts: list[tuple[str, str]] = Field(default_factory=list, max_length=3)
 
     @model_validator(mode="after")
     def _names_are_rows(self) -> Self:
         for name in [self.baseline, *(name for pair in self.contrasts for name in pair)]:
             if name not in self.rows:
-                raise ValueError(
-                    f"The study names {name}, which is not among its rows: {', '.join(self.rows)}"
-                )
+                raise ValueError(f"The study names {name}, which is not among its rows: {', '.join(self.rows)}")
         return self
 
 
@@ -59,22 +57,18 @@ class Study:
     rows: list[Row]
 
 
-def load_study(name: str, overrides: Sequence[str] = ()) -> Study:
-    """The study `name`, with `overrides` applied to every row."""
+def load_study(name: str, overrides: Sequence[str] = (), seeds: Sequence[int] = ()) -> Study:
+    """The study `name`, with `overrides` applied to every row, and on `seeds` where given."""
     shared = [f"experiment={name}", *overrides]
-    values = compose_values(
-        [override for override in shared if not override.startswith(("ffn.", "adapter."))]
-    )
+    values = compose_values([override for override in shared if not override.startswith(("ffn.", "adapter."))])
     if "study" not in values:
         raise OQCError(f"experiment={name} has no `study` key. docs/sweeps.md shows how to write one.")
     spec = validated(StudySpec, values["study"], "study.")
     varied = {key_of(override) for row in spec.rows.values() for override in row.overrides}
     for key in varied & set(map(key_of, overrides)):
-        raise OQCError(
-            f"The rows of {name} set {key} themselves. Pick rows with --rows, or write your own study."
-        )
+        raise OQCError(f"The rows of {name} set {key} themselves. Pick rows with --rows, or write your own study.")
     rows = [
-        Row(row_name, compose_settings([*shared, *row.overrides]), row.seeds or spec.seeds)
+        Row(row_name, compose_settings([*shared, *row.overrides]), list(seeds) or row.seeds or spec.seeds)
         for row_name, row in spec.rows.items()
     ]
     return Study(name, list(overrides), spec, rows)

@@ -50,9 +50,7 @@ def build_model(settings: Settings, classes: int, **vit: Any) -> Classifier:
     return built
 
 
-def _hidden_width(
-    settings: Settings, backbone: Callable[..., nn.Module], make_ffn: Callable[[int], nn.Module]
-) -> int:
+def _hidden_width(settings: Settings, backbone: Callable[..., nn.Module], make_ffn: Callable[[int], nn.Module]) -> int:
     model, ffn = settings.model, settings.ffn
     mlp_width = round(model.mlp_ratio * model.width)
     if ffn.hidden is not None or not ffn.match:

@@ -12,9 +12,7 @@ class Normalize(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(
-        self, mean: Sequence[float] = (0.5, 0.5, 0.5), std: Sequence[float] = (0.25, 0.25, 0.25)
-    ) -> None:
+    def __init__(self, mean: Sequence[float] = (0.5, 0.5, 0.5), std: Sequence[float] = (0.25, 0.25, 0.25)) -> None:
         super().__init__()
         self.mean = nn.Buffer(torch.tensor(mean))
         self.std = nn.Buffer(torch.tensor(std))
@@ -38,3 +36,18 @@ class Classifier(nn.Module):
     drop_path_rates: Sequence[float] = ()
     classes: Sequence[str] = ()  # names, in the order of the logits
     hidden: int | None = None  # the feed-forward layers' hidden width, where we chose it
+
+    def adopt(self, classes: Sequence[str], mean: Sequence[float], std: Sequence[float]) -> None:
+        """Take on the class names and pixel statistics of the data that the model will train on."""
+        self.classes = list(classes)
+        self.normalize = Normalize(mean, std)
+
+    @torch.no_grad()
+    def scalars(self) -> dict[str, float]:
+        """What the modules offer for the log through a method `logged_scalars()`."""
+        return {
+            f"{prefix}.{name}": float(value)
+            for prefix, module in self.named_modules()
+            if callable(offered := getattr(module, "logged_scalars", None))
+            for name, value in offered().items()
+        }

@@ -23,9 +23,7 @@ class MaskedBlock(Block):
 class DeepViT(VisionTransformer, Classifier):
     """features = mean(LayerNorm(h_L + sigmoid(γ)·h_{L−1})), or of h_L alone with `readout="last"`."""
 
-    def __init__(
-        self, *, ffn: Callable[[], nn.Module], readout: str, readout_init: float, **vit: Any
-    ) -> None:
+    def __init__(self, *, ffn: Callable[[], nn.Module], readout: str, readout_init: float, **vit: Any) -> None:
         # The feed-forward layers come last. For one seed every variant then starts from the same weights
         # outside them, and timm never overwrites a layer's own initialisation.
         super().__init__(

@@ -31,16 +31,12 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable
     options = ffn.options | ({"grid": grid} if "grid" in parameters else {})
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for key in options.keys() - parameters.keys():
-            raise OQCError(
-                f"Unknown key ffn.{key}: {ffn.target} does not take it. {suggest(key, parameters)}"
-            )
+            raise OQCError(f"Unknown key ffn.{key}: {ffn.target} does not take it. {suggest(key, parameters)}")
 
     def make(hidden: int) -> nn.Module:
         try:
             return layer(width, hidden, **options)
         except (TypeError, ValueError) as error:
-            raise OQCError(
-                f"Cannot build ffn={ffn.name} at width {width}, hidden {hidden}: {error}"
-            ) from error
+            raise OQCError(f"Cannot build ffn={ffn.name} at width {width}, hidden {hidden}: {error}") from error
 
     return make

@@ -17,9 +17,7 @@ def match_width(count: Callable[[int], int], budget: int, multiple: int, toleran
         upper *= 2
     widths = range(multiple, upper + 1, multiple)
     first_above = bisect_left(widths, budget, key=count)
-    best = min(
-        widths[max(first_above - 1, 0) : first_above + 1], key=lambda width: abs(count(width) - budget)
-    )
+    best = min(widths[max(first_above - 1, 0) : first_above + 1], key=lambda width: abs(count(width) - budget))
     if abs(count(best) - budget) > tolerance * budget:
         raise OQCError(
             f"No hidden width matches the budget of {budget:,} parameters within {tolerance:.1%}: the closest "

@@ -1,0 +1,1 @@
+"""Settings -> a trained model and its run record."""

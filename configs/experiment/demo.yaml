@@ -1,0 +1,23 @@
+# @package _global_
+# make demo: about three minutes on two cores, with no download. Every run should pass 90%.
+defaults:
+  - override /model: tiny
+  - override /dataset: digits
+  - override /augment: none
+
+epochs: 6
+batch_size: 64
+optimizer:
+  lr: 3.0e-3
+
+study:
+  description: A quick look on 8×8 digits. It shows the tools, and is no evidence on the paper's claims.
+  seeds: [0, 1, 2]
+  baseline: afbo
+  rows:
+    afbo: [ffn=afbo]
+    oqc_lr: [ffn=oqc_lr]
+    oqc_dynamic: [ffn=oqc_dynamic]
+  contrasts:
+    - [oqc_lr, afbo]
+    - [oqc_dynamic, afbo]

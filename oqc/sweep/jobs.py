@@ -1,0 +1,67 @@
+"""The runs that a command line asks for. All are composed and checked before the first one starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from oqc.config.compose import compose_settings
+from oqc.config.overrides import check, expand, key_of
+from oqc.config.settings import Settings
+from oqc.config.study import load_study
+from oqc.errors import OQCError, suggest
+from oqc.records.folder import RunFolder
+from oqc.records.identity import run_path
+from oqc.records.plan import Plan
+from oqc.records.planning import plan_of
+
+
+@dataclass(frozen=True)
+class Job:
+    row: str  # the study's name for it, else the variant
+    settings: Settings
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(run_path(self.settings))
+
+
+@dataclass
+class Sweep:
+    jobs: list[Job] = field(default_factory=list)
+    plans: list[tuple[Plan, Path]] = field(default_factory=list)  # each with its output_dir
+
+
+def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] = ()) -> Sweep:
+    """`experiment=` expands to the study's runs with or without `multirun`; `rows` picks some of its rows."""
+    seed_overrides = [override for override in overrides if key_of(override) == "seed"]
+    others = [override for override in overrides if key_of(override) != "seed"]
+    if not multirun:
+        for override in overrides:
+            if key_of(override) not in ("experiment", "seed") or "experiment" not in map(key_of, overrides):
+                check(override)
+    seeds = [compose_settings(chosen).seed for chosen in expand(seed_overrides)] if seed_overrides else []
+
+    sweep = Sweep()
+    runs: list[tuple[int, str, Settings, int]] = []  # the seed's place in its list, row, settings, seed
+    for combination in expand(others):
+        experiments = [override.partition("=")[2] for override in combination if key_of(override) == "experiment"]
+        if not experiments:
+            settings = compose_settings(combination)
+            runs += [(place, settings.variant, settings, seed) for place, seed in enumerate(seeds or [settings.seed])]
+            continue
+        changes = [override for override in combination if key_of(override) != "experiment"]
+        study = load_study(experiments[-1], changes, seeds)
+        sweep.plans.append((plan_of(study), study.rows[0].settings.output_dir))
+        for name in set(rows) - set(study.spec.rows):
+            raise OQCError(f"{study.name} has no row {name}. {suggest(name, study.spec.rows)}")
+        for row in study.rows:
+            if row.name in rows or not rows:
+                runs += [(place, row.name, row.settings, seed) for place, seed in enumerate(row.seeds)]
+
+    # Seed by seed, so that a sweep cut short is still paired. A run that two rows share is trained once.
+    jobs: dict[Path, Job] = {}
+    for _, name, settings, seed in sorted(runs, key=lambda run: run[0]):
+        job = Job(name, settings.model_copy(update={"seed": seed}))
+        jobs.setdefault(job.folder.path, job)
+    sweep.jobs = list(jobs.values())
+    return sweep

@@ -1,0 +1,46 @@
+"""What a person watching sees: a bar in a terminal, and a line now and then in a log file."""
+
+import logging
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger(__name__)
+
+_FORMAT = "{desc} {percentage:3.0f}% {bar}{remaining} left{postfix}"
+_SECONDS_BETWEEN_LINES = 30
+
+
+class Progress:
+    def __init__(self, steps: int, done: int, shown: bool) -> None:
+        self._bar: tqdm[Any] = tqdm(
+            total=steps,
+            initial=done,
+            bar_format=_FORMAT if sys.stderr.isatty() else _FORMAT.replace("{bar}", ""),
+            file=sys.stderr if sys.stderr.isatty() else _Lines(),
+            delay=0 if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES,
+            mininterval=0.2 if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES,
+            miniters=1,
+            leave=False,
+            disable=not shown,
+        )
+
+    def show(self, step: int, where: str, figures: str) -> None:
+        self._bar.set_description_str(where, refresh=False)
+        self._bar.set_postfix_str(figures, refresh=False)
+        self._bar.update(step - self._bar.n)
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+class _Lines:
+    """Takes tqdm's redrawings as a file would, and logs each as a line."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            log.info("  %s", text.strip())
+
+    def flush(self) -> None:
+        pass

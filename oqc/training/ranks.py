@@ -1,0 +1,53 @@
+"""The processes that share one run under torchrun. Without torchrun there is one, and all this is free."""
+
+import atexit
+import os
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    index: int = 0
+    size: int = 1
+
+    @classmethod
+    def join(cls, device: torch.device) -> "Ranks":
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+            return cls()
+        if not dist.is_initialized():
+            dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+            atexit.register(dist.destroy_process_group)
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone writes."""
+        return self.index == 0
+
+    def share(self, count: int) -> slice:
+        """This rank's part of `count` items. The parts cover each item once."""
+        return slice(count * self.index // self.size, count * (self.index + 1) // self.size)
+
+    def sum(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(values)
+        return values
+
+    def max(self, value: int) -> int:
+        values = torch.tensor(value)
+        if self.size > 1:
+            dist.all_reduce(values, dist.ReduceOp.MAX)
+        return int(values)
+
+    def from_leader(self, value: T) -> T:
+        box: list[Any] = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, device=torch.device("cpu"))
+        return box[0]
