@@ -1,5 +1,6 @@
 """Accuracy with gates shut."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -20,7 +21,9 @@ def knockout(model: nn.Module, split: Split, subset: Split, batch_size: int) -> 
             for layer in shut:
                 # The same function as g = 0, on every code path, and cheaper.
                 stack.enter_context(replaced(layer, "complement", None))
-            return Accuracy.of(tally(model, images, batch_size)).top1
+            accuracy = Accuracy.of(tally(model, images, batch_size))
+        # NaN logits still have a largest entry, which would pass for an answer.
+        return accuracy.top1 if math.isfinite(accuracy.loss) else math.nan
 
     layers = complement_layers(model)
     return {

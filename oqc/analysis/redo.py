@@ -1,0 +1,82 @@
+"""Analysing a finished run again, from its weights."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from oqc.analysis.accuracy import Accuracy, tally
+from oqc.analysis.measure import analyze
+from oqc.config.compose import stored_settings
+from oqc.config.settings import Settings
+from oqc.data.dataset import Split
+from oqc.data.load import load
+from oqc.data.subsets import select
+from oqc.errors import OQCError
+from oqc.models.weights import load_model
+from oqc.records.folder import RunFolder
+from oqc.records.result import Result
+
+BATCH_SIZE = 128
+
+
+def redo(
+    run: RunFolder,
+    device: torch.device,
+    *,
+    data_dir: Path | None = None,
+    path: Path | None = None,
+    gate_maps: Path | None = None,
+) -> dict[str, Any]:
+    """Replace the record's `analyses`, and nothing else in it. Returns them."""
+    run.read_result()  # before the lock, which would leave a file beside any folder that was named
+    with run.lock():
+        model = load_model(run.path).to(device)
+        result, settings = run.read_result(), stored_settings(run.read_config())
+        split = evaluated_split(settings, result.data.fingerprint, data_dir, path)
+        batch_size = settings.micro_batch if isinstance(settings.micro_batch, int) else BATCH_SIZE
+        _check_accuracy(Accuracy.of(tally(model, split, batch_size)).top1, result)
+        if gate_maps is not None:
+            from oqc.analysis.gate_maps import draw_gate_maps, save_gate_maps  # loads matplotlib
+
+            save_gate_maps(draw_gate_maps(model, split, model.classes), gate_maps)
+
+        analyses = analyze(model, split, batch_size)
+        if "errors" in analyses and result.analyses.keys() - analyses.keys() - {"errors"}:
+            causes = "; ".join(f"{name}: {message}" for name, message in analyses["errors"].items())
+            raise OQCError(f"The record keeps its analyses, as some failed this time ({causes}).")
+        run.write_result(result.model_copy(update={"analyses": analyses}))
+    return analyses
+
+
+def evaluated_split(settings: Settings, fingerprint: str, data_dir: Path | None, path: Path | None) -> Split:
+    """The images behind the run's accuracy: for a run with `holdout`, never the test set."""
+    source = settings.dataset
+    if source.path is not None:  # a record keeps a relative path, but only the end of an absolute one
+        source = source.model_copy(update={"path": path or (source.path if source.path.exists() else None)})
+    if source.kind == "folder" and source.path is None:
+        raise OQCError(f"Cannot find the images of {source.name}. Name their folder with --path DIR.")
+    dataset = load(source, data_dir or settings.data_dir)
+    if dataset.fingerprint != fingerprint:
+        raise OQCError(
+            f"This copy of {dataset.name} is not the one that the run used: their images or labels differ. "
+            f"Name the right one with {'--path' if source.path else '--data-dir'}."
+        )
+    _, evaluated = select(
+        dataset,
+        train_subset=settings.train_subset,
+        test_subset=settings.test_subset,
+        holdout=settings.holdout,
+    )
+    return evaluated
+
+
+def _check_accuracy(top1: float, result: Result) -> None:
+    """Weights still load after their layer's code has been edited, but they then compute something else."""
+    assert result.top1 is not None  # a run with weights has finished
+    rounding = max(0.2, 250 / result.data.evaluated)  # another device may tip two images, or 1 in 500
+    if abs(top1 - result.top1) > rounding:
+        raise OQCError(
+            f"The weights now reach {top1:.2f}% where the record has {result.top1:.2f}%, so they or the "
+            "model's code have changed. Go back to that code, or train again with rerun=true."
+        )

@@ -1,0 +1,98 @@
+"""Redo the analyses of finished runs from their weights, and draw the dynamic gate over sample images."""
+
+import argparse
+import logging
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from oqc.errors import OQCError
+
+if TYPE_CHECKING:
+    from oqc.records.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", nargs="+", type=_path, metavar="RUN", help="a run's folder, or a folder of runs"
+    )
+    parser.add_argument(
+        "--data-dir", type=_path, metavar="DIR", help="default: $OQC_DATA_DIR, else the cache"
+    )
+    parser.add_argument("--path", type=_path, metavar="DIR", help="the images of a run with dataset=folder")
+    parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
+    parser.add_argument(
+        "--gate-maps", type=_path, metavar="FILE.png", help="draw one run's token gate, as PNG and PDF"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    runs = _find(args.runs)
+    if args.gate_maps is not None:
+        if args.gate_maps.suffix not in (".png", ".pdf"):
+            raise OQCError(f"--gate-maps needs a name that ends in .png or .pdf, not {args.gate_maps}.")
+        if len(runs) > 1:
+            raise OQCError(f"--gate-maps draws one run, and {len(runs)} were named.")
+
+    from oqc.analysis.redo import redo
+    from oqc.training.runtime import choose_device
+
+    device, failed = choose_device(args.device), 0
+    for folder in runs:
+        try:
+            analyses = redo(folder, device, data_dir=args.data_dir, path=args.path, gate_maps=args.gate_maps)
+        except OQCError as error:
+            if len(runs) == 1:
+                raise
+            log.error("%s: %s", folder.path.name, error)
+            failed += 1
+            continue
+        print(_summary(folder.path.name, analyses), flush=True)
+        for name, message in analyses.get("errors", {}).items():
+            log.warning("%s: %s failed: %s", folder.path.name, name, message)
+    if failed:
+        raise OQCError(f"{failed} of {len(runs)} runs could not be analysed. Their records are as they were.")
+    if args.gate_maps is not None:
+        log.info("Wrote %s and %s", args.gate_maps.with_suffix(".png"), args.gate_maps.with_suffix(".pdf"))
+    return 0
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _find(paths: list[Path]) -> list["RunFolder"]:
+    """A folder without runs is passed over, since `runs/*` also names the studies and tables."""
+    from oqc.records.folder import find_runs
+
+    for path in paths:
+        if not path.is_dir():
+            raise OQCError(f"{path} is not a folder. Name a run's folder, or a folder of runs.")
+    runs = {run.path: run for path in paths for run in find_runs(path.resolve())}
+    if not runs:
+        raise OQCError(f"No runs in {', '.join(map(str, paths))}. Make one with `oqc train`.")
+    return list(runs.values())
+
+
+def _summary(name: str, analyses: dict[str, Any]) -> str:
+    """The main figures, with lists as their means over layers."""
+    figures = {
+        "images": analyses.get("images"),
+        "effective rank": analyses.get("effective_rank"),
+        "participation ratio": analyses.get("participation_ratio"),
+        "separation": analyses.get("separation"),
+        "overlap before": analyses.get("overlap", {}).get("before"),
+        "overlap after": analyses.get("overlap", {}).get("after"),
+        "delivered overlap": analyses.get("delivered_overlap", {}).get("hidden"),
+        "gate mean": analyses.get("gate", {}).get("mean"),
+        "redundancy": analyses.get("redundancy"),
+        "top-1 with g=0": analyses.get("knockout", {}).get("all"),
+    }
+    lines = [
+        f"  {label:<21}{fmean(value) if isinstance(value, list) else value:.5g}"
+        for label, value in figures.items()
+        if value is not None
+    ]
+    return "\n".join([name, *lines])
