@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser, folder: str = "tables") -> No
     parser.add_argument(
         "--study", nargs="+", action="extend", default=[], metavar="NAME", help="only these, run or not"
     )
-    parser.add_argument(
-        "--check", action="store_true", help="write nothing; fail if DIR is not what the records give"
-    )
+    parser.add_argument("--check", action="store_true", help="write nothing; fail if DIR is not what the records give")
     parser.set_defaults(default_folder=folder)
 
 
@@ -54,19 +53,19 @@ def read(args: argparse.Namespace) -> "Collection":
     return collection
 
 
-def deliver(output: "Output", args: argparse.Namespace) -> int:
-    from dataclasses import replace
+def out_dir(args: argparse.Namespace) -> Path:
+    return Path(args.out or args.runs_dir / args.default_folder).expanduser()
 
-    out = (args.out or args.runs_dir / args.default_folder).expanduser()
+
+def deliver(output: "Output", args: argparse.Namespace) -> int:
+    out = out_dir(args)
     if args.study:  # the files of the other studies are not out of date
         output = replace(output, patterns=())
     if not args.check:
         output.write(out)
         log.info("Wrote %d files to %s", len(output.files), out)
     elif differences := list(output.differences(out)):
-        raise OQCError(
-            f"{'; '.join(differences)}. Run the command without --check to bring {out} up to date."
-        )
+        raise OQCError(f"{'; '.join(differences)}. Run the command without --check to bring {out} up to date.")
     else:
         log.info("%s is what the records give.", out)
     return 0

@@ -64,8 +64,7 @@ def _studies(plans: Sequence[Plan], runs: dict[str, dict[int, Run]]) -> list[Stu
     claimed = {(row.hash, seed) for plan in plans for row in plan.rows for seed in row.seeds}
     ordered = sorted(plans, key=lambda plan: (not plan.paper_protocol, plan.key))
     studies = [study for plan in ordered for study in planned_studies(plan, runs, claimed)]
-    planned = {hash for hash, _ in claimed}
-    studies += loose_studies({hash: seeds for hash, seeds in runs.items() if hash not in planned})
+    studies += loose_studies(runs, planned={hash for hash, _ in claimed})
 
     # Merged folders can hold two plans under one key. Each needs a file of its own, whatever the case.
     taken = {"claims", "benchmarks"}

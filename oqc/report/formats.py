@@ -1,6 +1,6 @@
 """Numbers as text, the same on every platform."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from oqc.report.stats import Estimate, sample_std
@@ -34,13 +34,17 @@ def mean_and_std(values: Sequence[float], digits: int = 2) -> str:
     return mean if std is None else f"{mean} ± {fixed(std, digits)}"
 
 
-def with_interval(estimate: Estimate | None, digits: int = 2) -> str:
+def with_interval(estimate: Estimate | None, digits: int = 2, unit: str = "") -> str:
     if estimate is None:
         return ""
-    mean = signed(estimate.mean, digits)
+    mean = signed(estimate.mean, digits) + unit
     if (interval := estimate.interval) is None:
         return mean
     return f"{mean} [{signed(interval[0], digits)}, {signed(interval[1], digits)}]"
+
+
+def per_seed(values: Mapping[int, float], digits: int = 2) -> str:
+    return ", ".join(f"{seed}: {signed(value, digits)}" for seed, value in values.items())
 
 
 def level(estimate: Estimate) -> str:

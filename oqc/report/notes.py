@@ -30,8 +30,7 @@ def protocol_notes(study: Study) -> Iterator[str]:
     split = study.rows[0].split
     counts = {(result.data.train, result.data.evaluated) for result in results}
     images = "; {:,} training and {:,} {} images".format(*counts.pop(), split) if len(counts) == 1 else ""
-    size = "At the paper's size" if study.at_paper_size else "Not the paper's protocol"
-    yield f"{size}: {study.protocol or 'see the rows'}{images}."
+    yield f"{study.standing.capitalize()}: {study.protocol or 'see the rows'}{images}."
     if split == "holdout":
         yield "Accuracy is on a held-out part of the training set, not on the test set."
     if study.partial:
@@ -62,9 +61,7 @@ def gap_notes(study: Study) -> Iterator[str]:
                     groups[_CONDITIONS[name](result)].append(row.name)
             sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
             yield f"The rows differ in {name}: {sides}."
-    if study.plan and any(
-        row.seeds(state) for row in study.rows for state in ("failed", "unfinished", "missing")
-    ):
+    if study.plan and any(row.seeds(state) for row in study.rows for state in ("failed", "unfinished", "missing")):
         yield f"To complete the study: {study.plan.command}"
 
 

@@ -43,9 +43,7 @@ class Output:
         for name, content in self.files.items():
             if (found := _read(out / name)) is None:
                 yield f"{out / name} is missing"
-            elif (
-                isinstance(content, str) and found.replace(b"\r\n", b"\n") != _signed(name, content).encode()
-            ):
+            elif isinstance(content, str) and found.replace(b"\r\n", b"\n") != _signed(name, content).encode():
                 yield f"{out / name} differs"
         yield from (f"{path} is left over" for path in self._leftovers(out))
 

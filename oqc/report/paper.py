@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from oqc.files import bundled
 
-RANK, WIDTH = 56, 256
+DEPTH, WIDTH, RANK = 8, 256, 56
 
 # A variant's name alone is not enough: `ffn=oqc_lr ffn.project=false` keeps the name and is another model.
 _AFBO = {"ffn.host": "afbo", "ffn.spatial": True}

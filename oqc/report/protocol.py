@@ -22,9 +22,7 @@ _AUGMENTATIONS = {
 
 def protocol_of(identity: Identity) -> dict[str, Any]:
     # The backbone is to adapters what the model is to feed-forward layers.
-    return {
-        k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith("adapter.backbone")
-    }
+    return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith("adapter.backbone")}
 
 
 def as_key(value: Any) -> str:

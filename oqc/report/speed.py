@@ -25,11 +25,7 @@ class Benchmarked:
 
 
 def machine(hardware: Hardware) -> str:
-    name = (
-        f"{hardware.name}, {counted(hardware.threads, 'thread')}"
-        if hardware.device == "cpu"
-        else hardware.name
-    )
+    name = f"{hardware.name}, {counted(hardware.threads, 'thread')}" if hardware.device == "cpu" else hardware.name
     return name if hardware.world_size == 1 else f"{hardware.world_size} × {name}"
 
 
@@ -38,27 +34,28 @@ def run_speed(row: Row) -> float | None:
     return median(speeds) if speeds else None
 
 
-def benchmarked(
-    rows: Sequence[Row], benchmarks: Sequence[Benchmark], direct: bool = False
-) -> Benchmarked | None:
+def conditions(benchmark: Benchmark, entry: BenchmarkEntry) -> str:
+    mode = "compiled" if entry.compiled else "eager"
+    return f"{machine(benchmark.hardware)}, {entry.precision}, {mode}, batch {benchmark.batch_size}"
+
+
+def benchmarked(rows: Sequence[Row], benchmarks: Sequence[Benchmark]) -> Benchmarked:
     """The measurement that covers most of `rows`; among equals one on a GPU, then a compiled one."""
-    candidates = []
+    candidates = [((0, True, True), Benchmarked("", {}))]
     for benchmark in benchmarks:
-        ours = [e for e in benchmark.entries if e.kind == "ours" and (e.factored is False) == direct]
-        for precision, compiled in dict.fromkeys((entry.precision, entry.compiled) for entry in ours):
+        # Where a row was measured in both forms, the default one comes last and so counts.
+        ours = sorted((e for e in benchmark.entries if e.kind == "ours"), key=lambda e: bool(e.factored))
+        for source, compiled in dict.fromkeys((conditions(benchmark, e), e.compiled) for e in ours):
             speeds = {
                 row: entry.train
                 for entry in ours
-                if entry.train and (entry.precision, entry.compiled) == (precision, compiled)
+                if entry.train and conditions(benchmark, entry) == source
                 for row in rows
                 if _measures(benchmark, entry, row)
             }
-            mode = "compiled" if compiled else "eager"
-            source = f"{machine(benchmark.hardware)}, {precision}, {mode}, batch {benchmark.batch_size}"
-            if speeds:
-                rank = (len(speeds), benchmark.hardware.device != "cpu", compiled)
-                candidates.append((rank, Benchmarked(source, speeds)))
-    return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+            rank = (len(speeds), benchmark.hardware.device != "cpu", compiled)
+            candidates.append((rank, Benchmarked(source, speeds)))
+    return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
 def _measures(benchmark: Benchmark, entry: BenchmarkEntry, row: Row) -> bool:
@@ -87,9 +84,7 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
             scaled(entry.params),
             scaled(entry.macs),
             fixed(entry.train.median, 0) if entry.train else "",
-            f"{fixed(min(entry.train.rounds), 0)} to {fixed(max(entry.train.rounds), 0)}"
-            if entry.train
-            else "",
+            f"{fixed(min(entry.train.rounds), 0)} to {fixed(max(entry.train.rounds), 0)}" if entry.train else "",
             fixed(entry.inference.median, 0) if entry.inference else "",
             f"{fixed(entry.peak_memory_bytes / 1e6, 0)} MB" if entry.peak_memory_bytes else "",
             f"{fixed(100 * entry.peak_share, 0)}%" if entry.peak_share else "",
@@ -97,9 +92,7 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
         for entry in benchmark.entries
     ]
     peaks = ", ".join(f"{fixed(peak, 0)} GFLOP/s in {name}" for name, peak in benchmark.matmul_gflops.items())
-    versions = [
-        f"{name} {benchmark.versions[name]}" for name in ("torch", "timm") if name in benchmark.versions
-    ]
+    versions = [f"{name} {benchmark.versions[name]}" for name in ("torch", "timm") if name in benchmark.versions]
     facts = [f"batch {benchmark.batch_size}", benchmark.optimizer, *versions]
     notes = [f"Medians over interleaved rounds; {', '.join(facts)}."]
     notes += [f"Matrix products peak at {peaks}."] if peaks else []
@@ -109,13 +102,11 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
 
     ratios = [
         [f"{a.name} / {b.name}", _ratio(a.train, b.train), _ratio(a.inference, b.inference)]
-        for a, b in _compared(benchmark.entries)
+        for a, b in compared(benchmark.entries)
         if (a.train and b.train) or (a.inference and b.inference)
     ]
     if ratios:
-        tables.append(
-            Table("Ratios of images/s", ["Ratio", "Training", "Inference"], ratios).without_empty_columns()
-        )
+        tables.append(Table("Ratios of images/s", ["Ratio", "Training", "Inference"], ratios).without_empty_columns())
     return tables
 
 
@@ -123,7 +114,7 @@ def _ratio(a: Speed | None, b: Speed | None) -> str:
     return fixed(a.median / b.median) if a and b else ""
 
 
-def _compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry, BenchmarkEntry]]:
+def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry, BenchmarkEntry]]:
     """Ours to the peer, each variant to what it builds on, and the whole loop to bare steps."""
     ours = [entry for entry in entries if entry.kind == "ours"]
     yield from ((a, b) for a in ours if a.variant == "mlp" for b in entries if b.kind == "timm")

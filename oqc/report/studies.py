@@ -40,6 +40,12 @@ class Study:
         return not self.partial and all(row.split == "test" for row in self.rows)
 
     @property
+    def standing(self) -> str:
+        if self.at_paper_size:
+            return "at the paper's size"
+        return "not the paper's protocol" if self.plan else "outside any study"
+
+    @property
     def protocol(self) -> str:
         return describe(shared([row.identity for row in self.rows]))
 
@@ -69,9 +75,7 @@ def planned_studies(plan: Plan, runs: RunsByHash, claimed: set[tuple[str, int]])
     rows = []
     for row in plan.rows:
         found = runs.get(row.hash, {})
-        own = {
-            seed: run for seed, run in found.items() if seed in row.seeds or (row.hash, seed) not in claimed
-        }
+        own = {seed: run for seed, run in found.items() if seed in row.seeds or (row.hash, seed) not in claimed}
         rows.append(Row(row.name, row.variant, row.dataset, row.hash, row.identity, own, row.seeds))
 
     studies = []
@@ -79,14 +83,15 @@ def planned_studies(plan: Plan, runs: RunsByHash, claimed: set[tuple[str, int]])
         if part := {row.name: row for row in rows if row.split == split}:
             key = f"{plan.key}-holdout" if studies else plan.key
             contrasts = [(part[a], part[b]) for a, b in plan.contrasts if a in part and b in part]
-            studies.append(
-                Study(file_name(key), key, list(part.values()), part.get(plan.baseline), contrasts, plan)
-            )
+            studies.append(Study(file_name(key), key, list(part.values()), part.get(plan.baseline), contrasts, plan))
     return studies
 
 
-def loose_studies(runs: RunsByHash) -> list[Study]:
-    """A study for each protocol. Rows that are alone in theirs share a table, with no baseline."""
+def loose_studies(runs: RunsByHash, planned: set[str]) -> list[Study]:
+    """A study for each protocol that has runs of no plan, with the planned rows of that protocol beside them.
+
+    Rows that are alone in their protocol share a table, with no baseline.
+    """
     by_protocol = defaultdict(list)
     for hash, seeds in sorted(runs.items()):
         if first := next((run.result for run in seeds.values() if run.result), None):
@@ -94,7 +99,8 @@ def loose_studies(runs: RunsByHash) -> list[Study]:
             by_protocol[row.dataset, row.split, as_key(protocol_of(row.identity))].append(row)
     groups = defaultdict(list)
     for (dataset, split, protocol), rows in by_protocol.items():
-        groups[dataset, split, protocol if len(rows) > 1 else ""] += rows
+        if any(row.hash not in planned for row in rows):
+            groups[dataset, split, protocol if len(rows) > 1 else ""] += rows
 
     protocols = defaultdict(list)
     for (dataset, split, protocol), rows in groups.items():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from oqc.records.benchmark import Benchmark
-from oqc.report.formats import fixed, level, mean_and_std, scaled, signed, with_interval
+from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, with_interval
 from oqc.report.notes import gap_notes, mixed, protocol_notes
 from oqc.report.paper import PaperFigure, paper
 from oqc.report.rows import BySeed, Row, differences, estimate
@@ -25,20 +25,14 @@ def paper_figure(row: Row) -> PaperFigure | None:
 
 
 def study_speeds(study: Study, benchmarks: Sequence[Benchmark]) -> Benchmarked:
-    return benchmarked([row for row in study.rows if row.finished], benchmarks) or Benchmarked("", {})
-
-
-def per_seed(values: BySeed, digits: int = 2) -> str:
-    return ", ".join(f"{seed}: {signed(value, digits)}" for seed, value in values.items())
+    return benchmarked([row for row in study.rows if row.finished], benchmarks)
 
 
 def accuracy_table(study: Study, benchmarks: Sequence[Benchmark]) -> Table:
     split = study.rows[0].split
     title = f"{study.title}: {split} accuracy" + (", partial data" if study.partial else "")
     if not study.started and study.plan:
-        return Table(
-            f"{study.title}: not run", [], [], [*protocol_notes(study), f"To run it: {study.plan.command}"]
-        )
+        return Table(f"{study.title}: not run", [], [], [*protocol_notes(study), f"To run it: {study.plan.command}"])
 
     bench = study_speeds(study, benchmarks)
     frozen = any(result.trainable_params < result.params for row in study.rows for result in row.results)
@@ -51,11 +45,7 @@ def accuracy_table(study: Study, benchmarks: Sequence[Benchmark]) -> Table:
             trainable = scaled(first.trainable_params) if frozen else ""
             size = [scaled(first.params), trainable, fixed(first.hidden, 0), scaled(first.macs)]
         difference = to_baseline(study, row)
-        fewer = (
-            f" (n = {len(difference.values)})"
-            if difference and len(difference.values) < len(row.top1)
-            else ""
-        )
+        fewer = f" (n = {len(difference.values)})" if difference and len(difference.values) < len(row.top1) else ""
         theirs = paper_figure(row)
         rows.append(
             [
@@ -86,9 +76,7 @@ def _label(row: Row) -> str:
 
 def _count(row: Row) -> str:
     done, wanted = len(row.top1), len({*row.planned, *row.runs})
-    lost = [
-        f"{len(seeds)} {state}" for state in ("diverged", "failed", "damaged") if (seeds := row.seeds(state))
-    ]
+    lost = [f"{len(seeds)} {state}" for state in ("diverged", "failed", "damaged") if (seeds := row.seeds(state))]
     return str(done) if done == wanted else ", ".join([f"{done} of {wanted}", *lost])
 
 
@@ -131,9 +119,7 @@ def analysis_table(study: Study) -> Table | None:
             mean_and_std(list(row.measure("participation_ratio").values()), 1),
             mean_and_std(list(row.measure("separation").values()), 3),
             _mean(row.measure("overlap", "before")),
-            f"{fmean(after):.1e}"
-            if after and fmean(after) < 1e-3
-            else _mean(row.measure("overlap", "after")),
+            f"{fmean(after):.1e}" if after and fmean(after) < 1e-3 else _mean(row.measure("overlap", "after")),
             _against_chance(row, "hidden"),
             _against_chance(row, "output"),
             _mean(row.measure("gate", "mean")),
@@ -144,9 +130,7 @@ def analysis_table(study: Study) -> Table | None:
             rows.append([_label(row), *cells])
     if not rows:
         return None
-    notes = [
-        "Means over layers and seeds. Overlaps are absolute cosines, with the chance level in parentheses."
-    ]
+    notes = ["Means over layers and seeds. Overlaps are absolute cosines, with the chance level in parentheses."]
     for row in study.rows:
         errors = (result.analyses.get("errors") for result in row.finished)
         if failed := sorted({name for found in errors if isinstance(found, dict) for name in found}):
@@ -155,9 +139,7 @@ def analysis_table(study: Study) -> Table | None:
 
 
 def _caveats(study: Study) -> str:
-    return (", holdout" if study.rows[0].split == "holdout" else "") + (
-        ", partial data" if study.partial else ""
-    )
+    return (", holdout" if study.rows[0].split == "holdout" else "") + (", partial data" if study.partial else "")
 
 
 def _mean(values: BySeed) -> str:

@@ -38,9 +38,7 @@ class Table:
 
     def markdown(self) -> str:
         """Without the title, which the page sets as it needs."""
-        grid = [
-            [_lines(cell, markdown, "**{}**", "<br>") for cell in row] for row in (self.header, *self.rows)
-        ]
+        grid = [[_lines(cell, markdown, "**{}**", "<br>") for cell in row] for row in (self.header, *self.rows)]
         grid.insert(1, ["---" if i < self.text_columns else "---:" for i in range(len(self.header))])
         body = "".join(f"| {' | '.join(row)} |\n" for row in grid) if self.rows else ""
         notes = "".join(f"- {paragraph(note)}\n" for note in self.notes)
@@ -125,6 +123,4 @@ def _latex_char(char: str) -> str:
 
 def _latex_cell(cell: Cell) -> str:
     content = _lines(cell, latex, r"\textbf{{{}}}", r" \\ ")
-    return (
-        content if isinstance(cell, str) else rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{content}\end{{tabular}}"
-    )
+    return content if isinstance(cell, str) else rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{content}\end{{tabular}}"

@@ -35,9 +35,7 @@ def config(variant, dataset="cifar100", **changes):
 
 
 def adapter_config(name, **changes):
-    base = {
-        key: value for key, value in config(name, **changes).items() if not key.startswith(("model.", "ffn."))
-    }
+    base = {key: value for key, value in config(name, **changes).items() if not key.startswith(("model.", "ffn."))}
     return base | {"adapter.name": name}
 
 
@@ -154,3 +152,32 @@ def command(name, *words):
     parser = argparse.ArgumentParser()
     module.add_arguments(parser)
     return module.run(parser.parse_args([str(word) for word in words]))
+
+
+def analyses(identity, rng, layers=4):
+    found = {
+        "effective_rank": rng.normal(80, 2),
+        "participation_ratio": 30.0,
+        "separation": rng.normal(1, 0.02),
+    }
+    if "ffn.space" in identity:
+        before = rng.uniform(0.05, 0.2, layers).tolist()
+        after = rng.uniform(1e-8, 3e-8, layers).tolist() if identity["ffn.project"] else before
+        spread = rng.uniform(0.02, 0.03, layers).tolist() if identity["ffn.gate"] == "token" else [0.0] * layers
+        found["overlap"] = {"before": before, "after": after, "chance": 0.1}
+        found["gate"] = {"mean": rng.normal(0.12, 0.01, layers).tolist()}
+        found["gate"] |= dict.fromkeys(("std", "std_tokens", "std_images"), spread)
+    return found
+
+
+def write_study(root, name, means, rng, seeds=3, **details):
+    """A plan and its complete runs. `means` maps a row's name to its identity and true accuracy."""
+    plan(name, {row: identity for row, (identity, _) in means.items()}, seeds, **details).write(root)
+    for identity, mean in means.values():
+        top1s = rng.normal(mean, 0.22, seeds).round(2).tolist()
+        speed = rng.uniform(800, 1200)
+        found = [analyses(identity, rng) for _ in top1s]
+        runs = write_runs(root, identity, top1s, analyses=found.__getitem__, images_per_second=speed)
+        for run, top1 in zip(runs, top1s, strict=True):
+            lines = ({"epoch": e, "top1": top1 * (e / 6) ** 0.4, "train_loss": 4 - top1 * e / 150} for e in range(1, 7))
+            run.metrics.write_text("".join(json.dumps(line) + "\n" for line in lines))

@@ -81,9 +81,7 @@ def test_other_settings_are_never_averaged_and_say_how_they_differ(tmp_path, tab
         "afbo epochs=6": 5,
     }
     assert summary.study.nunique() == 2 and summary.delta_mean.isna().all()
-    assert summary.paper_top1_mean.notna().tolist() == [
-        name == "oqc_lr" or "afbo" in name for name in summary.index
-    ]
+    assert summary.paper_top1_mean.notna().tolist() == [name == "oqc_lr" or "afbo" in name for name in summary.index]
 
 
 @pytest.mark.parametrize("planned", [False, True])
@@ -106,10 +104,7 @@ def test_every_seed_that_does_not_count_is_named(tmp_path, tables, caplog):
     write_runs(tmp_path / "merged", LR, [90.0])
     text, summary = tables()
     assert cells(text, "oqc_lr")[1:3] == ["61.00 ± 1.41", "2 of 7, 1 diverged, 1 failed, 1 damaged"]
-    assert (
-        "seed 2 diverged; seed 4 failed; seed 3 damaged; seed 5 unfinished; seed 6 missing; duplicate seed 0"
-        in text
-    )
+    assert "seed 2 diverged; seed 4 failed; seed 3 damaged; seed 5 unfinished; seed 6 missing; duplicate seed 0" in text
     assert "-s3/result.json is damaged" in caplog.text and "oqc sweep study" in text
     assert cells(text, "oqc_full") == ["oqc_full", "0 of 7", "65.59 ± 0.22"]
     assert summary.loc["oqc_full", ["top1_mean", "params"]].isna().all()
@@ -238,11 +233,7 @@ def awkward(tmp_path, tables):
 
 
 def test_awkward_names_stay_text_in_markdown_and_csv(awkward):
-    page = (
-        MarkdownIt("commonmark")
-        .enable(["table", "strikethrough"])
-        .render((awkward / "odd_names.md").read_text())
-    )
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render((awkward / "odd_names.md").read_text())
     first_cells = [html.unescape(cell) for cell in re.findall(r"<tr>\n<td>([^<]*)</td>", page)]
     assert first_cells[: len(AWKWARD)] == AWKWARD
     notes = [html.unescape(note) for note in re.findall(r"<li>([^<]*)</li>", page)]
@@ -273,3 +264,10 @@ def test_the_work_grows_linearly_with_the_runs(tmp_path, tables):
             command("tables", tmp_path)
         calls.append(pstats.Stats(profile).total_calls)
     assert calls[2] < 4.2 * calls[1]
+
+
+def test_a_run_outside_a_study_meets_the_studys_rows_of_its_protocol(tmp_path, tables):
+    sim.plan("study", {"baseline": AFBO}).write(tmp_path)
+    write_runs(tmp_path, AFBO, [60.0])
+    write_runs(tmp_path, config("mine"), [62.0])
+    assert tables()[1].loc["mine", "delta_mean"] == 2

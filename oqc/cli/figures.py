@@ -1,0 +1,20 @@
+"""Draw the figures of a folder of runs, as PDF and PNG."""
+
+import argparse
+
+from oqc.cli import tables
+from oqc.errors import OQCError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    tables.add_arguments(parser, folder="figures")
+
+
+def run(args: argparse.Namespace) -> int:
+    from oqc.report.figures.catalog import figure_files
+    from oqc.report.output import Output
+
+    files = figure_files(tables.read(args))
+    if not files:
+        raise OQCError(f"Nothing to draw in {args.runs_dir} yet. `oqc tables` names the runs that are missing.")
+    return tables.deliver(Output(files, ["*.pdf", "*.png"]), args)

@@ -1,0 +1,161 @@
+"""The claims as tables: all at a glance, and each with its evidence."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+from oqc.report.claims.arms import Source
+from oqc.report.claims.catalog import Claim
+from oqc.report.claims.evidence import Evidence
+from oqc.report.claims.verdicts import Exceeds, Part, Vanishes, diverged, seeds_to_settle
+from oqc.report.formats import counted, fixed, level, per_seed, signed, with_interval
+from oqc.report.notes import mixed
+from oqc.report.stats import ALPHA, MOST_SEEDS, POWER
+from oqc.report.table import Cell, Strong, Table
+
+RULES = (
+    "A comparison is the mean of the differences by seed, with a two-sided t interval. It is supported when "
+    "the interval lies above zero, contradicted when it lies below, and otherwise inconclusive.",
+    "A claim is supported when all its comparisons are, and contradicted when any one is. A comparison that "
+    "was not run keeps a claim from being supported.",
+    f"A study's m primary contrasts share {ALPHA:.0%} (Bonferroni), so each has the level 1 − {ALPHA}/m. Any "
+    "other comparison is exploratory, is marked †, and uses the larger of m and the number of comparisons "
+    "in its claim.",
+    f"In one study, a false claim is supported at most {ALPHA / 2:.1%} of the time, and a true one is "
+    f"contradicted at most {ALPHA:.0%}, if the differences are close to normal and the seeds were fixed "
+    "beforehand.",
+    "One seed, the same difference on every seed, a diverged run or runs on different data make a "
+    "comparison inconclusive.",
+    f"The seeds that a claim needs give {POWER:.0%} power if the observed mean and spread are the true ones. "
+    "From few seeds that is a rough guess.",
+    "Studies are never pooled, and holdout runs are no evidence. The outcome has no say in which study "
+    "leads: it is one that has all the comparisons, then the one with more of them primary, then the larger.",
+)
+_TALLY = {"supported": "for", "contradicted": "against", "inconclusive": "open", "not run": "not run"}
+
+
+def glance_table(claims: Sequence[Claim]) -> Table:
+    rows = []
+    for claim in claims:
+        sides = ([e for e in _run(claim) if e.source.at_paper_size == size] for size in (True, False))
+        ours = (_glance(evidence, with_figure=bool(claim.paper)) for evidence in sides)
+        rows.append([f"{claim.number}. {claim.statement}", claim.paper or "no figure", *ours])
+    notes = [
+        "Accuracy differences are in points of top-1. † marks a verdict that rests on exploratory comparisons.",
+        "The paper's size means its backbone and datasets. The training recipe is ours throughout.",
+        "A verdict under another protocol is about that protocol, not about the paper's.",
+    ]
+    header = ["Claim", "Paper", "Ours, at the paper's size", "Ours, reduced or other protocols"]
+    return Table("The paper's claims", header, rows, notes, text_columns=4)
+
+
+def claim_table(claim: Claim) -> Table:
+    rows: list[list[Cell]] = []
+    notes = [f"Rule: {claim.rule}"]
+    for each in _run(claim):
+        source = each.source
+        study = (source.title, _size(source), source.gist)
+        lead: list[Cell] = [study, (Strong(each.verdict + " †" * each.exploratory), *_reasons(each))]
+        for part in each.parts:
+            if part.verdict != "not run":
+                rows.append([*lead, *_part_cells(part)])
+                lead = ["", ""]
+        notes += [f"{source.title}: {remark}." for remark in _remarks(each)]
+    waiting = [e.source.command for e in claim.evidence if e.verdict == "not run" and e.source.command]
+    if waiting or not rows:
+        notes.append(f"Not run: {'; '.join(dict.fromkeys(waiting)) or 'no study here bears on it'}.")
+    header = ["Study", "Verdict", "Comparison", "Paper", "Ours", "Level", "By seed"]
+    return Table(f"{claim.number}. {claim.statement}", header, rows, notes, len(header)).without_empty_columns()
+
+
+def protocol_table(claims: Sequence[Claim]) -> Table:
+    sources = {each.source.title: each.source for claim in claims for each in _run(claim)}
+    rows = [[source.title, _size(source), source.protocol] for source in sources.values()]
+    return Table("How verdicts are reached", ["Study", "Size", "Protocol"], rows, RULES, text_columns=3)
+
+
+def _run(claim: Claim) -> list[Evidence]:
+    return [each for each in claim.evidence if each.verdict != "not run"]
+
+
+def _size(source: Source) -> str:
+    return "paper's size" if source.at_paper_size else "not the paper's protocol"
+
+
+def _glance(evidence: Sequence[Evidence], with_figure: bool) -> Cell:
+    if not evidence:
+        return "not run"
+    lead, *others = evidence
+    first = lead.parts[0]
+    if isinstance(first, Vanishes):
+        ours = [f"at most {max(value for part in lead.parts for value in part.values.values()):.0e}"]
+    elif len(lead.parts) == 1:
+        ours = [_ours(first)]
+    else:
+        tally = Counter(part.verdict for part in lead.parts)
+        ours = [f"{_ours(first)} to afbo"] if with_figure and first.values else []
+        ours.append("comparisons: " + ", ".join(f"{tally[v]} {word}" for v, word in _TALLY.items() if tally[v]))
+    also = ", ".join(f"{n} {verdict}" for verdict, n in sorted(Counter(e.verdict for e in others).items()))
+    verdict = Strong(lead.verdict + " †" * lead.exploratory)
+    return (verdict, *ours, f"in {lead.source.title}", f"elsewhere: {also}" if also else "")
+
+
+def _ours(part: Part) -> str:
+    if isinstance(part, Exceeds):
+        return with_interval(part.estimate, part.digits, part.unit)
+    before = f"{fixed(fmean(part.before.values()), 3)} before, " if part.before else ""
+    return f"{before}at most {max(part.values.values()):.0e} after"
+
+
+def _theirs(part: Exceeds) -> str:
+    return "" if part.paper is None else signed(part.paper, part.digits) + part.unit
+
+
+def _part_cells(part: Part) -> list[Cell]:
+    if isinstance(part, Vanishes):
+        return [part.label, "", _ours(part), "", ", ".join(f"{s}: {v:.0e}" for s, v in part.values.items())]
+    return [
+        part.label + " †" * (not part.primary),
+        _theirs(part),
+        _ours(part),
+        level(part.estimate) if part.estimate and part.estimate.interval else "",
+        per_seed(part.values, part.digits),
+    ]
+
+
+def _reasons(each: Evidence) -> Iterator[str]:
+    """Why a verdict is inconclusive, and what would change that."""
+    if each.verdict != "inconclusive":
+        return
+    unit = each.source.unit
+    tested = [part for part in each.parts if isinstance(part, Exceeds) and part.verdict == "inconclusive"]
+    if flaws := sorted({part.flaw for part in tested if part.flaw}):
+        yield from flaws
+    elif any(len(part.values) == 1 for part in tested):
+        yield f"one {unit}; five is a good start"
+    elif any(part.estimate and part.estimate.interval is None for part in tested):
+        yield f"no spread; needs more {unit}s"
+    elif seeds := seeds_to_settle(each.parts):
+        yield (f"needs over {MOST_SEEDS} {unit}s" if math.isinf(seeds) else f"needs about {counted(int(seeds), unit)}")
+    if missing := sum(part.verdict == "not run" for part in each.parts):
+        yield f"{counted(missing, 'comparison')} not run"
+
+
+def _remarks(each: Evidence) -> Iterator[str]:
+    run = [part for part in each.parts if part.verdict != "not run"]
+    if missing := [part.label for part in each.parts if part.verdict == "not run"]:
+        yield f"not run: {', '.join(missing)}"
+    for part in run:
+        interval = part.estimate.interval if isinstance(part, Exceeds) and part.estimate else None
+        if isinstance(part, Exceeds) and part.paper and interval and interval[1] < part.paper:
+            yield f"the interval of {part.label} lies below the paper's {_theirs(part)}"
+    rows = list(dict.fromkeys(row for part in run for row in part.rows if row))
+    if short := [row.name for row in rows if len(row.results) < len(row.planned)]:
+        yield f"interim, since planned seeds of {', '.join(short)} are still to come"
+    if lost := diverged(rows):
+        yield f"runs of {', '.join(lost)} diverged"
+    if differs := mixed([result for row in rows for result in row.results]):
+        yield f"the runs differ in {' and '.join(differs)}"
+    if each.source.unit != "seed":
+        yield f"the values by seed are those of its {each.source.unit}s"

@@ -1,0 +1,1 @@
+"""Figures from the records. Each is named and captioned at once, and drawn only when it is written."""

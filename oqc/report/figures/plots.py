@@ -1,0 +1,158 @@
+"""The drawing itself. Each function fills the figure that it is given."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from oqc.report.figures.series import Curve, Difference, by_layer, history
+from oqc.report.figures.style import legend, look, variant_look
+from oqc.report.formats import level
+from oqc.report.rows import BySeed, Row
+from oqc.report.stats import Estimate, sample_std
+
+_FLOOR = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
+_GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
+
+
+def differences(figure: Figure, found: Sequence[Difference]) -> None:
+    figure.set_figheight(0.9 + 0.3 * len(found))
+    axes = figure.subplots()
+    labels = []
+    for y, each in enumerate(found):
+        colour = variant_look(each.a.variant)["color"]
+        estimate = Estimate(tuple(each.values.values()), each.family)
+        if interval := estimate.interval:
+            axes.plot(interval, [y, y], color=colour, linewidth=2 if each.primary else 1, marker="|")
+        axes.plot(estimate.mean, y, **variant_look(each.a.variant))
+        axes.plot(estimate.values, [y + 0.27] * len(estimate.values), ".", color=colour, alpha=0.5, markersize=4)
+        kind = "primary" if each.primary else "exploratory"
+        labels.append(f"{each.a.name} − {each.b.name}\n{kind}" + (f", {level(estimate)}" if interval else ""))
+    axes.axvline(0, **_GUIDE)
+    axes.set_yticks(range(len(found)), labels, fontsize=7)
+    axes.set(ylim=(len(found) - 0.4, -0.6), xlabel="Difference in top-1 (points)")
+    axes.grid(False, axis="y")
+
+
+def curves(figure: Figure, rows: Sequence[Row]) -> None:
+    accuracy, loss = figure.subplots(1, 2)
+    for row in rows:
+        found = history(row)
+        _band(accuracy, found["top1"], row.name, look(row, rows))
+        _band(loss, found["train_loss"], row.name, look(row, rows))
+    accuracy.set(xlabel="Epoch", ylabel=_top1(rows))
+    loss.set(xlabel="Epoch", ylabel="Training loss")
+    legend(figure, [accuracy, loss])
+
+
+def overlap(figure: Figure, rows: Sequence[Row]) -> None:
+    before, after = figure.subplots(1, 2)
+    for row in rows:
+        for axes, when in ((before, "before"), (after, "after")):
+            curve = {x: [max(y, _FLOOR) for y in ys] for x, ys in by_layer(row, "overlap", when).items()}
+            _band(axes, curve, row.name, look(row, rows))
+            axes.set(xlabel="Layer", title=f"{when.capitalize()} the projection")
+    before.set(ylabel="Overlap (mean absolute cosine)", ylim=(0, 1.1 * max(before.dataLim.y1, _FLOOR)))
+    after.set(yscale="log", ylim=(min(after.dataLim.y0, 1e-7) / 5, 2), ylabel="Overlap, logarithmic")
+    # Plain text, since mathtext is off.
+    after.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:.0e}".replace("e-0", "e-") if y < 1 else "1"))
+    after.yaxis.set_minor_formatter(NullFormatter())
+    legend(figure, [before, after])
+
+
+def gates(figure: Figure, rows: Sequence[Row]) -> None:
+    panels = figure.subplots(1, 3)
+    titles = {
+        "mean": "Mean of the gate",
+        "std_tokens": "Spread across tokens",
+        "std_images": "Spread across images",
+    }
+    for axes, (key, title) in zip(panels, titles.items(), strict=True):
+        for row in rows:
+            _band(axes, by_layer(row, "gate", key), row.name, look(row, rows))
+        axes.set(xlabel="Layer", title=title)
+        if key != "mean" and axes.dataLim.y1 < 1e-6:  # constant gates: do not magnify rounding
+            axes.set_ylim(-0.001, 0.02)
+    legend(figure, panels)
+
+
+def geometry(figure: Figure, rows: Sequence[Row]) -> None:
+    axes = figure.subplots()
+    for row in rows:
+        _point(axes, row.measure("effective_rank"), row.measure("separation"), row.name, look(row, rows))
+    axes.set(xlabel="Effective rank of the features", ylabel="Class separation")
+    legend(figure, [axes])
+
+
+def ranks(figure: Figure, series: Mapping[str, Sequence[Row]], baseline: Row | None) -> None:
+    axes = figure.subplots()
+    firsts = [rows[0] for rows in series.values()]
+    for label, rows in series.items():
+        curve = {row.identity["ffn.rank"]: list(row.top1.values()) for row in rows}
+        _band(axes, curve, label, look(rows[0], firsts))
+    if baseline and baseline.top1 and "ffn.rank" not in baseline.identity:
+        values, colour = baseline.top1.values(), variant_look(baseline.variant)["color"]
+        axes.axhline(fmean(values), color=colour, linestyle="--", label=baseline.name)
+        axes.axhspan(min(values), max(values), color=colour, alpha=0.08, linewidth=0)
+    axes.set_xticks(sorted({row.identity["ffn.rank"] for rows in series.values() for row in rows}))
+    axes.set(xlabel="Rank", ylabel=_top1(firsts))
+    legend(figure, [axes])
+
+
+def frontier(figure: Figure, speeds: Mapping[Row, float], source: str) -> None:
+    axes = figure.subplots()
+    rows = list(speeds)
+    for row, speed in speeds.items():
+        _point(axes, {0: speed}, row.top1, row.name, look(row, rows))
+    best: list[tuple[float, float]] = []
+    for point in sorted(((speed, fmean(row.top1.values())) for row, speed in speeds.items()), reverse=True):
+        if not best or point[1] > best[-1][1]:
+            best.append(point)
+    if len(best) > 1:
+        axes.plot(*zip(*best, strict=True), linestyle=":", zorder=1, label="frontier", **_GUIDE)
+    axes.set(xlabel=f"Training images/s ({source})", ylabel=_top1(rows))
+    legend(figure, [axes])
+
+
+def trainable(figure: Figure, rows: Sequence[Row]) -> None:
+    axes = figure.subplots()
+    for variant in dict.fromkeys(row.variant for row in rows):
+        own = sorted((row for row in rows if row.variant == variant), key=lambda r: r.results[0].trainable_params)
+        sizes = [row.results[0].trainable_params for row in own]
+        for row, size in zip(own, sizes, strict=True):
+            _point(axes, {0: size}, row.top1, variant, variant_look(variant))
+        axes.plot(sizes, [fmean(row.top1.values()) for row in own], color=variant_look(variant)["color"], zorder=1)
+    axes.set(xscale="log", xlabel="Trainable parameters", ylabel=_top1(rows))
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter(EngFormatter())
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    legend(figure, [axes])
+
+
+def _top1(rows: Sequence[Row]) -> str:
+    return f"{rows[0].split.capitalize()} top-1 (%)"
+
+
+def _band(axes: Axes, curve: Curve, label: str, style: dict[str, Any]) -> None:
+    """The mean over seeds, in a band from the lowest seed to the highest."""
+    if xs := sorted(curve):
+        axes.plot(xs, [fmean(curve[x]) for x in xs], label=label, markevery=max(1, len(xs) // 8), **style)
+        low, high = ([pick(curve[x]) for x in xs] for pick in (min, max))
+        axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+
+
+def _point(axes: Axes, xs: BySeed, ys: BySeed, label: str, style: dict[str, Any]) -> None:
+    """The mean over seeds, with bars of one standard deviation."""
+    x, y = list(xs.values()), list(ys.values())
+    bars: dict[str, Any] = {
+        "xerr": sample_std(x),
+        "yerr": sample_std(y),
+        "ecolor": style["color"],
+        "elinewidth": 0.8,
+    }
+    axes.errorbar(fmean(x), fmean(y), fmt="none", capsize=0, **bars)
+    axes.plot(fmean(x), fmean(y), label=label, zorder=3, **style | {"linestyle": "none", "markersize": 6})

@@ -1,0 +1,162 @@
+import io
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+
+from oqc.errors import OQCError
+from oqc.report.collection import collect
+from oqc.report.figures import plots
+from oqc.report.figures.catalog import KINDS, pictures
+from oqc.report.page import report_files
+from tests.report import simulated as sim
+from tests.report.simulated import command, config, write_runs
+
+AFBO, LR, FULL = config("afbo"), config("oqc_lr"), config("oqc_full")
+
+
+@pytest.fixture
+def runs(tmp_path):
+    """A study that has every figure but the adapters'."""
+    means = {"afbo": (AFBO, 60), "lr": (LR, 61), "_$lr$ 8": (config("oqc_lr", ffn__rank=8), 59)}
+    sim.write_study(tmp_path / "runs", "study", means, np.random.default_rng(0), contrasts=[("lr", "afbo")])
+    sim.plan("later", {"full": FULL}).write(tmp_path / "runs")
+    return tmp_path / "runs"
+
+
+@pytest.fixture
+def few(tmp_path):
+    """Two rows with one figure, for the tests that write a report more than once."""
+    write_runs(tmp_path / "few", AFBO, [60.0, 60.5], images_per_second=None)
+    write_runs(tmp_path / "few", LR, [61.0, 62.0], images_per_second=None)
+    return tmp_path / "few"
+
+
+def drawn(root, kind):
+    collection = collect(root)
+    found = (picture for study in collection.studies for picture in pictures(study, collection.benchmarks))
+    figure = Figure(layout="constrained")
+    getattr(plots, kind)(figure, *next(picture for picture in found if picture.kind == kind).arguments)
+    return figure.axes
+
+
+def lines(axes):
+    return {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
+
+
+def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs, capsys):
+    for name, size in (("lora", 1000), ("pfeiffer", 2000)):
+        write_runs(runs, sim.adapter_config(name), [60.0], trainable_params=size, images_per_second=None)
+    assert command("report", runs) == 0
+    out = runs / "report"
+    page = (out / "README.md").read_text()
+    assert all((out / link).exists() for link in re.findall(r"\]\(([^#)]+)\)", page))
+    assert {path.stem.rsplit("-", 1)[1] for path in (out / "figures").iterdir()} == set(KINDS)
+    assert all(path.stat().st_size < 60_000 for path in (out / "figures").iterdir())
+    assert all(Image.open(path).width == 1040 for path in out.glob("figures/*.png"))
+    assert "`oqc sweep later`" in page and str(runs) not in page
+    for line in re.findall(r"`oqc tables (.*?)`", page):
+        assert command("tables", *[runs if word == "RUNS_DIR" else word for word in shlex.split(line)]) == 0
+    assert "study: test accuracy" in capsys.readouterr().out
+
+
+def test_the_same_records_give_the_same_text_anywhere(runs, tmp_path):
+    next(runs.glob("*/result.json")).write_text("damaged")
+    copy = shutil.copytree(runs, tmp_path / "elsewhere" / "copy")
+    texts = [{k: v for k, v in report_files(collect(root)).items() if isinstance(v, str)} for root in (runs, copy)]
+    assert texts[0] == texts[1] and "is damaged" in texts[0]["README.md"]
+
+
+def test_another_process_writes_the_same_bytes_without_torch(few, tmp_path):
+    command("report", few, "--out", tmp_path / "a")
+    script = "import sys; from oqc.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script, "report", few, "--out", tmp_path / "b"], check=True)
+    a, b = ({p.name: p.read_bytes() for p in (tmp_path / name).rglob("*.*")} for name in "ab")
+    assert a == b and sum(name.endswith((".pdf", ".png")) for name in a) == 2
+
+
+def test_check_finds_each_kind_of_difference_and_writes_nothing(few, tmp_path):
+    out = tmp_path / "out"
+
+    def fails(match):
+        with pytest.raises(OQCError, match=match):
+            command("report", few, "--out", out, "--check")
+
+    fails("README.md is missing")
+    assert not out.exists()
+    command("report", few, "--out", out)
+    assert command("report", few, "--out", out, "--check") == 0
+
+    summary = out / "tables/summary.csv"
+    summary.write_text(summary.read_text().replace("61.5", "65.5"))
+    fails("summary.csv differs")
+    assert "65.5," in summary.read_text()
+    write_runs(few, LR, [70.0], first_seed=2)
+    fails("README.md differs")
+    sim.plan("study", {"afbo": AFBO, "lr": LR}).write(few)
+    fails(r"runs-cifar100-\w+\.tex is left over")
+
+
+def test_only_its_own_files_are_replaced_or_removed(few, tmp_path):
+    out = tmp_path / "out"
+    command("report", few, "--out", out)
+    old = [*out.glob("tables/runs-*"), *out.glob("figures/runs-*")]
+    kept = [shutil.copy(path, path.with_stem("mine")) for path in old]
+    sim.plan("study", {"afbo": AFBO, "lr": LR}).write(few)
+    command("report", few, "--out", out)
+    assert len(old) == 4 and not any(path.exists() for path in old) and all(path.exists() for path in kept)
+
+    (out / "README.md").write_text("# My project")
+    with pytest.raises(OQCError, match="was not written by oqc"):
+        command("report", few, "--out", out)
+    assert (out / "README.md").read_text() == "# My project"
+
+
+def test_a_study_that_was_never_started_is_resolved_from_its_file(tmp_path, capsys):
+    assert command("tables", tmp_path, "--study", "demo") == 0
+    assert "demo: not run" in capsys.readouterr().out
+    with pytest.raises(OQCError, match="demo"):
+        command("tables", tmp_path, "--study", "dmeo")
+    with pytest.raises(OQCError, match="Nothing to draw"):
+        command("figures", tmp_path, "--study", "demo")
+
+
+def test_figures_draw_the_records_values(tmp_path):
+    overlap = {"before": [0.25, 0.5], "after": [1e-8, 0.0]}
+    analyses = {"effective_rank": 40.0, "separation": 1.5, "overlap": overlap, "gate": {"mean": [0.1, 0.2]}}
+    write_runs(tmp_path, AFBO, [60.0, 62.0], images_per_second=500.0)
+    write_runs(tmp_path, config("oqc_lr", ffn__rank=8), [58.0, 59.0], images_per_second=400.0)
+    folders = write_runs(tmp_path, LR, [63.0, 64.0, None], analyses=analyses, images_per_second=300.0)
+    for folder, top1 in zip(folders, (30.0, 40.0, 1.0), strict=True):
+        folder.write_metrics([{"epoch": 1, "top1": top1, "train_loss": 2.0}])
+
+    assert lines(drawn(tmp_path, "curves")[0])["oqc_lr"] == [[1, 35]]
+    assert lines(drawn(tmp_path, "ranks")[0])["oqc_lr"] == [[8, 58.5], [56, 63.5]]
+    assert lines(drawn(tmp_path, "geometry")[0])["oqc_lr"] == [[40, 1.5]]
+    assert lines(drawn(tmp_path, "gates")[0])["oqc_lr"] == [[1, 0.1], [2, 0.2]]
+    assert lines(drawn(tmp_path, "overlap")[0])["oqc_lr"] == [[1, 0.25], [2, 0.5]]
+    assert lines(drawn(tmp_path, "frontier")[0])["frontier"] == [[500, 61], [300, 63.5]]
+    interval, mean, seeds = (line.get_xdata() for line in drawn(tmp_path, "differences")[0].lines[:3])
+    assert list(interval) == pytest.approx([2.5 - 12.7062 / 2, 2.5 + 12.7062 / 2], abs=1e-4)
+    assert (list(mean), list(seeds)) == ([2.5], [3, 2])
+
+
+def test_a_variant_keeps_its_colour(runs):
+    found = [line for kind in ("curves", "gates", "geometry") for line in drawn(runs, kind)[0].lines]
+    assert len({line.get_color() for line in found if "lr" in line.get_label()}) == 1
+    assert len({line.get_color() for line in found if line.get_label() in ("lr", "afbo")}) == 2
+
+
+def test_odd_analyses_and_metrics_cost_no_report(tmp_path):
+    odd = {"overlap": {"after": [0.1]}, "gate": "none", "separation": [None], "errors": {"gate": "no layer"}}
+    for folder in write_runs(tmp_path, LR, [60.0, 61.0], analyses=odd):
+        folder.metrics.write_text('{"epoch": 1, "top1": NaN}\n[]\n' if folder.path.name[-1] == "0" else "{")
+    files = report_files(collect(tmp_path))
+    assert "not measured on every seed: gate" in files["README.md"]
+    assert all(Image.open(io.BytesIO(draw())).width for name, draw in files.items() if name.endswith(".png"))
