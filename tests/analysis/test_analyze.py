@@ -137,6 +137,16 @@ def test_geometry_is_that_of_the_heads_input(small_model, split, monkeypatch):
     assert found["separation"] == pytest.approx(separation(features, split.labels[:45]), rel=1e-4)
 
 
+def test_cost_is_two_passes_over_the_split_and_few_over_the_subset(small_model, split, monkeypatch):
+    """At 10,000 images and eight layers, this count is 40,000 forward passes."""
+    monkeypatch.setattr(measure, "SUBSET", 10)
+    model, batches = small_model("oqc_lr"), []
+    model.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+    analyze(model, split, 16)
+    assert max(batches) == 16
+    assert sum(batches) == 2 * 50 + (len(model.blocks) + 2) * 10
+
+
 class Noisy(nn.Module):
     def forward(self, x):
         return x + 0.01 * torch.randn_like(x)

@@ -34,9 +34,7 @@ def finished(small_settings, small_model, data_dir, tmp_path):
         run = RunFolder(tmp_path / "runs" / ffn)
         run.write_config(settings)
         save_weights(model, run.weights)
-        _, split = select(
-            dataset, train_subset=None, test_subset=settings.test_subset, holdout=settings.holdout
-        )
+        _, split = select(dataset, train_subset=None, test_subset=settings.test_subset, holdout=settings.holdout)
         sizes = dict.fromkeys(["params", "trainable_params", "macs", "hidden", "images_per_second"], 1)
         result = Result(
             status="finished",
@@ -50,9 +48,7 @@ def finished(small_settings, small_model, data_dir, tmp_path):
             wall_seconds=1,
             hash=config_hash(settings),
             identity=identity(settings),
-            data=DataFacts(
-                train=1, evaluated=len(split), classes=10, partial=False, fingerprint=dataset.fingerprint
-            ),
+            data=DataFacts(train=1, evaluated=len(split), classes=10, partial=False, fingerprint=dataset.fingerprint),
             code_fingerprint="0",
             commit=None,
             versions={},

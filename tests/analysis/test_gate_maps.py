@@ -10,9 +10,7 @@ def test_each_gate_lands_on_its_patch():
     layer = FeedForward(8, 16, gate="token", gate_init=0.0, grid=(2, 3), prefix_tokens=1)
     nn.init.constant_(layer.complement.gate.weight, 1 / 8)
     tokens = torch.arange(-1.0, 6)[None, :, None].expand(1, 7, 8)
-    torch.testing.assert_close(
-        gate_maps(layer, tokens)[0], torch.tensor([[[0.0, 1, 2], [3, 4, 5]]]).sigmoid()
-    )
+    torch.testing.assert_close(gate_maps(layer, tokens)[0], torch.tensor([[[0.0, 1, 2], [3, 4, 5]]]).sigmoid())
 
 
 def test_a_row_for_each_class_and_a_column_for_each_layer(small_model, split):

@@ -52,9 +52,7 @@ def test_spectra_agree_with_scipy_and_scikit_learn():
     features = normal(300, 12) * torch.logspace(0, -5, 12) @ normal(12, 12, seed=1) + 3
     exact = features.double().numpy()
     assert effective_rank(features) == pytest.approx(math.exp(entropy(svdvals(exact - exact.mean(0)))))
-    assert participation_ratio(features) == pytest.approx(
-        1 / sum(PCA().fit(exact).explained_variance_ratio_ ** 2)
-    )
+    assert participation_ratio(features) == pytest.approx(1 / sum(PCA().fit(exact).explained_variance_ratio_ ** 2))
 
 
 def test_separation_of_two_known_clusters():
