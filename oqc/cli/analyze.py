@@ -15,17 +15,11 @@ log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "runs", nargs="+", type=_path, metavar="RUN", help="a run's folder, or a folder of runs"
-    )
-    parser.add_argument(
-        "--data-dir", type=_path, metavar="DIR", help="default: $OQC_DATA_DIR, else the cache"
-    )
+    parser.add_argument("runs", nargs="+", type=_path, metavar="RUN", help="a run's folder, or a folder of runs")
+    parser.add_argument("--data-dir", type=_path, metavar="DIR", help="default: $OQC_DATA_DIR, else the cache")
     parser.add_argument("--path", type=_path, metavar="DIR", help="the images of a run with dataset=folder")
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
-    parser.add_argument(
-        "--gate-maps", type=_path, metavar="FILE.png", help="draw one run's token gate, as PNG and PDF"
-    )
+    parser.add_argument("--gate-maps", type=_path, metavar="FILE.png", help="draw one run's token gate, as PNG and PDF")
 
 
 def run(args: argparse.Namespace) -> int:
