@@ -22,7 +22,7 @@ from oqc.files import replacing
 log = logging.getLogger(__name__)
 
 CACHE_FOLDER = "oqc-cache"
-# In every file's name. Raise it when the format or the decoding changes: releases then share a folder in peace.
+# In every file's name. Raise it when the format or the decoding changes, so releases can share a folder.
 VERSION = 1
 
 PerChannel = tuple[float, float, float]
@@ -56,9 +56,7 @@ def cache_folders(data_dir: Path) -> list[Path]:
     inside = data_dir / CACHE_FOLDER
     chosen = os.environ.get("OQC_CACHE_DIR")
     # A folder for each data_dir, so that one's data never stands in for another's.
-    outside = (Path(chosen).expanduser() if chosen else user_cache_path("oqc") / CACHE_FOLDER) / path_key(
-        data_dir
-    )
+    outside = (Path(chosen).expanduser() if chosen else user_cache_path("oqc") / CACHE_FOLDER) / path_key(data_dir)
     return [inside, outside, data_dir] if not chosen and is_writable(inside) else [outside, inside, data_dir]
 
 
@@ -68,9 +66,7 @@ def path_key(path: Path) -> str:
 
 def is_writable(folder: Path) -> bool:
     """Whether files can be made in `folder`, which need not exist yet."""
-    nearest = next(
-        path for path in (folder.absolute(), *folder.absolute().parents) if os.access(path, os.F_OK)
-    )
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.access(path, os.F_OK))
     # The mode counts too: root may write anywhere, but should leave a folder marked read-only alone.
     return nearest.is_dir() and os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
 
@@ -94,9 +90,7 @@ def read_cache(path: Path) -> Decoded | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:
-        log.warning(
-            "Ignoring the cache %s: %s", path, getattr(error, "strerror", "it is truncated or damaged")
-        )
+        log.warning("Ignoring the cache %s: %s", path, getattr(error, "strerror", "it is truncated or damaged"))
         return None
 
 

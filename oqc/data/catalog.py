@@ -43,9 +43,7 @@ _CIFAR_NAMES = """
     tank telephone television tiger tractor train trout tulip turtle wardrobe whale willow_tree wolf woman
     worm
 """
-_CIFAR_HUB = (
-    "https://huggingface.co/datasets/uoft-cs/cifar100/resolve/aadb3af77e9048adbea6b47c21a81e47dd092ae5"
-)
+_CIFAR_HUB = "https://huggingface.co/datasets/uoft-cs/cifar100/resolve/aadb3af77e9048adbea6b47c21a81e47dd092ae5"
 
 CIFAR100 = Official(
     kind="cifar100",
@@ -85,6 +83,7 @@ CIFAR100 = Official(
         ),
     ),
     names=tuple(_CIFAR_NAMES.split()),
+    aliases={"cra": "crab"},
 )
 
 TINYIMAGENET = Official(
@@ -106,6 +105,27 @@ TINYIMAGENET = Official(
         )
         for scheme in ("https", "http")
     ),
+    # zh-plus/tiny-imagenet names these classes by another sense of the same word in words.txt.
+    aliases={
+        "n02666347": "n02666196",  # abacus
+        "n03373237": "n02190166",  # fly
+        "n04465666": "n04465501",  # tractor
+        "n04598010": "n04597913",  # wooden spoon
+        "n07056680": "n04067472",  # reel
+        "n07646821": "n01855672",  # goose
+        "n07647870": "n03250847",  # drumstick
+        "n07657664": "n07579787",  # plate
+        "n07975909": "n02206856",  # bee
+        "n08496334": "n02730930",  # apron
+        "n08620881": "n03976657",  # pole
+        "n08742578": "n02085620",  # Chihuahua
+        "n12520864": "n02906734",  # broom
+        "n13001041": "n07734744",  # mushroom
+        "n13652335": "n03804744",  # nail
+        "n13652994": "n02999410",  # chain
+        "n13719102": "n01945685",  # slug
+        "n14991210": "n07747607",  # orange
+    },
 )
 
 OFFICIAL = {official.kind: official for official in (CIFAR100, TINYIMAGENET)}

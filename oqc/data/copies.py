@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from oqc.data.catalog import Official
@@ -11,12 +10,16 @@ from oqc.data.layouts.cifar import read_binary, read_python
 from oqc.data.layouts.folders import read_official
 from oqc.data.layouts.parquet import read_parquet
 from oqc.data.listing import Listing, differences
-from oqc.data.trees import is_archive, is_clutter, open_tree
+from oqc.data.trees import Tree, is_archive, is_clutter
 from oqc.errors import OQCError
 
 log = logging.getLogger(__name__)
 
 _READERS = (read_binary, read_python, read_parquet, read_official)
+# How the top-level names of a copy start. When data_dir is itself a copy, all else in it is none of ours.
+PARTS_OF_A_COPY = ("train", "test", "val", "data", "meta", "fine_label_names")
+
+_DEPTH = 3
 _PARQUET_MARKS = ("train*.parquet", "data/train*.parquet")
 
 
@@ -39,21 +42,26 @@ def _is_named(official: Official, path: Path) -> bool:
     return official.kind in re.sub("[^a-z0-9]", "", path.name.lower())
 
 
-def _named_below(official: Official, folder: Path, depth: int = 3) -> Iterator[Path]:
+def _named_below(official: Official, folder: Path, depth: int = _DEPTH) -> Iterator[Path]:
     for path in sorted(folder.iterdir()) if depth and folder.is_dir() else []:
-        if _is_named(official, path) and not is_clutter(path.name) and (path.is_dir() or is_archive(path)):
+        named = _is_named(official, path)
+        if is_clutter(path.name):
+            continue
+        if named and path.is_dir():
             yield from _named_below(official, path, depth - 1)
+            yield path
+        elif (named or depth < _DEPTH) and is_archive(path):  # as in tiny-imagenet/archive.zip
             yield path
 
 
 def choose_copy(
-    official: Official, copies: list[Path], scratch: Path, stack: ExitStack
+    official: Official, copies: list[Path], open_copy: Callable[[Path], Tree]
 ) -> tuple[Path, Listing] | None:
-    """The first complete copy, else the largest, else None. Archives stay open until `stack` closes."""
+    """The first complete copy, else the largest, else None."""
     readable, errors = [], []
     for path in copies:
         try:
-            tree = stack.enter_context(open_tree(path, scratch))
+            tree = open_copy(path)
             listing = next(filter(None, (read(tree, official) for read in _READERS)), None)
         except OQCError as error:
             errors.append(error)

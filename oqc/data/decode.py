@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+from joblib import Parallel, cpu_count, delayed
 from tqdm import tqdm
 
 from oqc.data.cache import Contents, PerChannel
-from oqc.data.images import decode_image
-from oqc.data.listing import Listing
+from oqc.data.images import decode_images
+from oqc.data.listing import Listing, Sample
 from oqc.data.strata import set_aside
 from oqc.errors import OQCError
 
+WORKERS_FROM = 4000  # fewer images do not repay starting them
+_MAX_WORKERS = 8
 _CHUNK_BYTES = 1 << 22
 
 
@@ -37,19 +40,14 @@ def decoding(
 
     with tempfile.TemporaryFile(dir=scratch) as spool:
         keys = []
-        for sample in tqdm(samples, desc="Decoding", unit=" images", leave=False, delay=1, disable=None):
-            pixels, digest = decode_image(sample.read(), size, sample.origin)
+        for label, (pixels, digest) in zip(labels.tolist(), _decode_all(samples, size), strict=True):
             spool.write(pixels.data)
-            keys.append(digest + numbers[sample.label].to_bytes(4, "big"))
+            keys.append(digest + label.to_bytes(4, "big"))
 
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-        in_test = (
-            order >= len(listing.train) if listing.test else set_aside(labels[order], test_share, at_least=1)
-        )
+        in_test = order >= len(listing.train) if listing.test else set_aside(labels[order], test_share, at_least=1)
         train, test = order[~in_test], order[in_test]
-        splits = b"".join(
-            hashlib.sha256(b"".join(keys[n] for n in split)).digest() for split in (train, test)
-        )
+        splits = b"".join(hashlib.sha256(b"".join(keys[n] for n in split)).digest() for split in (train, test))
         mean, std = _statistics(_chunks(spool, np.sort(train), size))
         contents = Contents(
             layout=listing.layout,
@@ -62,6 +60,28 @@ def decoding(
             test_labels=labels[test].tolist(),
         )
         yield contents, _chunks(spool, np.concatenate([train, test]), size)
+
+
+def _decode_all(samples: list[Sample], size: int) -> Iterator[tuple[np.ndarray, bytes]]:
+    # Processes, because with small images the time goes into Pillow's Python code.
+    workers = min(cpu_count(), _MAX_WORKERS) if len(samples) >= WORKERS_FROM else 1
+    parallel = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
+    with tqdm(desc="Decoding", total=len(samples), unit=" images", leave=False, delay=1, disable=None) as bar:
+        for decoded in parallel(delayed(decode_images)(batch, size) for batch in _batches(samples, size)):
+            yield from decoded
+            bar.update(len(decoded))
+
+
+def _batches(samples: list[Sample], size: int) -> Iterator[list[tuple[bytes | np.ndarray, str]]]:
+    batch, weight = [], 0
+    for sample in samples:
+        content = sample.read()
+        batch.append((content, sample.origin))
+        weight += len(content) + 3 * size * size
+        if weight >= _CHUNK_BYTES:
+            yield batch
+            batch, weight = [], 0
+    yield batch
 
 
 def _check_splittable(listing: Listing) -> None:

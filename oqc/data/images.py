@@ -22,7 +22,7 @@ def decode_image(content: bytes | np.ndarray, size: int, origin: str) -> tuple[n
 
     The shorter side is scaled to `size` and the centre is kept. `origin` names the image in errors.
     """
-    image = _open(content, origin) if isinstance(content, bytes) else Image.fromarray(content)
+    image = _open(content, size, origin) if isinstance(content, bytes) else Image.fromarray(content)
     # JPEG decoders round differently, so a JPEG is known by its file. Any other image is known by its pixels.
     is_jpeg = isinstance(content, bytes) and content.startswith(_JPEG_START)
     known_by = bytes(content) if is_jpeg else b"%dx%d " % image.size + image.tobytes()
@@ -32,12 +32,18 @@ def decode_image(content: bytes | np.ndarray, size: int, origin: str) -> tuple[n
     return pixels.transpose(2, 0, 1).copy(), hashlib.sha256(known_by).digest()[:16]
 
 
-def _open(content: bytes, origin: str) -> Image.Image:
+def decode_images(batch: list[tuple[bytes | np.ndarray, str]], size: int) -> list[tuple[np.ndarray, bytes]]:
+    """A worker's task: `decode_image` for each content and origin."""
+    return [decode_image(content, size, origin) for content, origin in batch]
+
+
+def _open(content: bytes, size: int, origin: str) -> Image.Image:
     try:
         with warnings.catch_warnings(action="ignore"):  # Pillow's are about metadata, or a size refused here
             image = Image.open(io.BytesIO(content), formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            image.draft(None, (4 * size, 4 * size))  # a large JPEG decodes much faster at a fraction of its size
             image.load()
             if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
                 ImageOps.exif_transpose(image, in_place=True)

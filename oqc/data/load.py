@@ -10,7 +10,7 @@ from oqc.data.prepare import prepare
 
 
 def load(settings: DatasetSettings, data_dir: Path) -> Dataset:
-    """The dataset, found or downloaded and decoded if need be. Its images are read from disk as they are used."""
+    """The dataset, downloaded and decoded if need be. Its images are read from disk as they are used."""
     decoded = prepare(settings, data_dir)
     contents, pixels = decoded.contents, decoded.pixels
     count = len(contents.train_labels)

@@ -13,13 +13,13 @@ from oqc.config.settings import DatasetSettings
 from oqc.data import cache
 from oqc.data.cache import Decoded
 from oqc.data.catalog import OFFICIAL
-from oqc.data.copies import choose_copy, find_copies
+from oqc.data.copies import PARTS_OF_A_COPY, choose_copy, find_copies
 from oqc.data.decode import decoding
 from oqc.data.download import download
 from oqc.data.layouts.digits import read_digits
 from oqc.data.layouts.folders import read_own
 from oqc.data.listing import Listing, differences
-from oqc.data.trees import is_archive, open_tree, stamp
+from oqc.data.trees import Tree, is_archive, open_tree, stamp
 from oqc.errors import OQCError
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,7 @@ def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
         with decoding(read_digits(), settings.image_size, DEFAULT_TEST_SHARE, None) as (contents, chunks):
             return Decoded(contents, np.concatenate(list(chunks)), None)
     if settings.kind == "folder" and settings.path is None:
-        raise OQCError(
-            "dataset=folder needs dataset.path=, a folder with a subfolder of images for each class."
-        )
+        raise OQCError("dataset=folder needs dataset.path=, a folder with a subfolder of images for each class.")
     return _Preparation(settings, data_dir).run()
 
 
@@ -75,6 +73,12 @@ class _Preparation:
         downloaded = [] if self.folder.parent == self.data_dir else find_copies(self.official, self.folder)
         return find_copies(self.official, self.data_dir) + downloaded
 
+    def _only(self, copy: Path) -> tuple[str, ...]:
+        return PARTS_OF_A_COPY if copy == self.data_dir and not self.settings.path else ("",)
+
+    def _stamp(self, copy: Path) -> str:
+        return stamp(copy, self._only(copy))
+
     def _key(self, copy: Path) -> str:
         """Relative where it can be, so that data_dir can move. Printable, whatever bytes the name has."""
         path = copy.relative_to(self.data_dir) if copy.is_relative_to(self.data_dir) else copy
@@ -90,7 +94,15 @@ class _Preparation:
             stamps = decoded.contents.stamps
             # A partial copy is in use only as long as no better one has appeared.
             watched = copies if decoded.contents.differences else copies.keys() & stamps.keys()
-            if not copies or stamps == {key: stamp(copies[key]) for key in watched}:
+            if stamps == {key: self._stamp(copies[key]) for key in watched}:
+                return decoded
+        return None if copies else self._orphan()
+
+    def _orphan(self) -> Decoded | None:
+        """A cache whose source is gone. One that would be refused must not stand in the way of a download."""
+        for decoded in self._cached():
+            if self.settings.allow_partial or not decoded.contents.differences:
+                log.info("%s is gone; using what was decoded from it, %s", decoded.contents.source, decoded.path)
                 return decoded
         return None
 
@@ -113,14 +125,14 @@ class _Preparation:
 
     def _build(self) -> Decoded:
         # Stamped before reading: a copy that changes meanwhile is then decoded again the next time.
-        stamps = {copy: stamp(copy) for copy in self._copies()}
+        stamps = {copy: self._stamp(copy) for copy in self._copies()}
         with ExitStack() as stack:
             chosen = self._choose(list(stamps), stack)
             if chosen is None:
-                if orphan := next(self._cached(), None):
+                if orphan := self._orphan():
                     return orphan
                 copy = self._download()
-                stamps = {copy: stamp(copy)}
+                stamps = {copy: self._stamp(copy)}
                 chosen = self._choose([copy], stack)
                 assert chosen, "a verified download has a known layout"
             source, listing = chosen
@@ -136,16 +148,15 @@ class _Preparation:
             cache.write_cache(self.folder / self.file_name, contents, chunks)
         if decoded := cache.read_cache(self.folder / self.file_name):
             return decoded
-        raise OQCError(
-            f"Cannot read back {self.folder / self.file_name}. Set OQC_CACHE_DIR to another folder."
-        )
+        raise OQCError(f"Cannot read back {self.folder / self.file_name}. Set OQC_CACHE_DIR to another folder.")
 
     def _choose(self, copies: list[Path], stack: ExitStack) -> tuple[Path, Listing] | None:
+        def open_copy(copy: Path) -> Tree:
+            return stack.enter_context(open_tree(copy, self.folder, self._only(copy)))
+
         if self.official:
-            return choose_copy(self.official, copies, self.folder, stack)
-        return (
-            (copies[0], read_own(stack.enter_context(open_tree(copies[0], self.folder)))) if copies else None
-        )
+            return choose_copy(self.official, copies, open_copy)
+        return (copies[0], read_own(open_copy(copies[0]))) if copies else None
 
     def _download(self) -> Path:
         if self.settings.path or not self.official:

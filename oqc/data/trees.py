@@ -47,35 +47,38 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def open_tree(path: Path, scratch: Path) -> AbstractContextManager[Tree]:
-    """`scratch` is a folder for a temporary file."""
+def open_tree(path: Path, scratch: Path, only: tuple[str, ...] = ("",)) -> AbstractContextManager[Tree]:
+    """`scratch` takes a temporary file. Of a folder, only top-level names that start with `only` count."""
     if path.is_dir():
-        names = sorted(name for name, _ in _walk(path))
+        names = sorted(name for name, _ in _walk(path, only))
         return nullcontext(Tree(path, names, lambda name: _read_file(f"{path}/{name}")))
     return _open_zip(path) if path.suffix.lower() == ".zip" else _open_tar(path, scratch)
 
 
-def stamp(path: Path) -> str:
+def stamp(path: Path, only: tuple[str, ...] = ("",)) -> str:
     """Changes when a file is added, removed, renamed or rewritten. Reads no file."""
     lines = []
-    for name, file in _walk(path) if path.is_dir() else [("", path)]:
-        with suppress(OSError):  # a broken link is reported when it is read
+    for name, file in _walk(path, only) if path.is_dir() else [("", path)]:
+        try:
             status = file.stat()
             lines.append(f"{name} {status.st_size} {status.st_mtime_ns}")
+        except OSError:  # a broken link is reported when it is read
+            lines.append(name)
     return hashlib.sha256(os.fsencode("\n".join(sorted(lines)))).hexdigest()[:16]
 
 
 def _walk(
-    folder: Path, prefix: str = "", above: tuple[Path, ...] = ()
+    folder: Path, only: tuple[str, ...], prefix: str = "", above: tuple[Path, ...] = ()
 ) -> Iterator[tuple[str, os.DirEntry[str] | Path]]:
     real = folder.resolve()
     if real in above:  # links are followed, but not in circles
         return
     try:
-        entries = [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
-        for entry in entries:
+        for entry in list(os.scandir(folder)):
+            if is_clutter(entry.name) or not (prefix or entry.name.lower().startswith(only)):
+                continue
             if entry.is_dir():
-                yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", (*above, real))
+                yield from _walk(folder / entry.name, only, f"{prefix}{entry.name}/", (*above, real))
             elif entry.is_file() or entry.is_symlink():
                 yield prefix + entry.name, entry
     except OSError as error:
@@ -172,9 +175,7 @@ def _admit(archive: Path, name: str, size: int, total: int) -> str:
 
 def _check_size(origin: str, size: int) -> None:
     if size > MAX_FILE_BYTES:
-        raise OQCError(
-            f"{origin} is larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file. Remove it."
-        )
+        raise OQCError(f"{origin} is larger than {MAX_FILE_BYTES >> 30} GiB, the limit for one file. Remove it.")
 
 
 @contextmanager

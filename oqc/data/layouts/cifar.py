@@ -23,9 +23,7 @@ def read_python(tree: Tree, official: Official) -> Listing | None:
     if f"{root}meta" in tree.names:
         stated = read_pickle(tree.read(f"{root}meta"), tree.where(f"{root}meta")).get("fine_label_names")
         if isinstance(stated, list):
-            names = [
-                name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in stated
-            ]
+            names = [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in stated]
     train, test = (_samples(tree, root + split, _pickled_rows, names) for split in ("train", "test"))
     return Listing("CIFAR pickles", train, test)
 
@@ -83,8 +81,6 @@ def _samples(
     samples = []
     for row, label in enumerate(labels):
         if not isinstance(label, int) or not 0 <= label < len(names):
-            raise OQCError(
-                f"{origin}, row {row}: {label!r} is not one of {len(names)} labels. Replace this copy."
-            )
+            raise OQCError(f"{origin}, row {row}: {label!r} is not one of {len(names)} labels. Replace this copy.")
         samples.append(Sample(names[label], f"{origin}, row {row}", partial(images.__getitem__, row)))
     return samples

@@ -14,7 +14,6 @@ def read_digits() -> Listing:
     gray = np.rint(digits.images * (255 / 16)).astype(np.uint8)  # N×8×8, from 0..16
     images = np.repeat(gray[..., None], 3, axis=-1)
     samples = [
-        Sample(str(label), f"digit {row}", partial(images.__getitem__, row))
-        for row, label in enumerate(digits.target)
+        Sample(str(label), f"digit {row}", partial(images.__getitem__, row)) for row, label in enumerate(digits.target)
     ]
-    return Listing("built in", samples, [])
+    return Listing("scikit-learn", samples, [])

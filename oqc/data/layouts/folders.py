@@ -1,6 +1,7 @@
 """A folder for each class, with or without split folders above them. TinyImageNet's own layout is one."""
 
 import logging
+import os
 import re
 import unicodedata
 from functools import partial
@@ -8,7 +9,7 @@ from posixpath import basename, commonpath, dirname
 
 from oqc.data.catalog import Official
 from oqc.data.images import SUFFIXES
-from oqc.data.layouts.text import numbered_lines
+from oqc.data.layouts.text import read_annotations
 from oqc.data.listing import Listing, Sample, some
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
@@ -26,11 +27,12 @@ def read_official(tree: Tree, official: Official) -> Listing | None:
     if not (found := _train_folder(tree, images)):
         return None
     root, train_folder = found
-    train = _by_folder(tree, images, train_folder)
+    train = _by_folder(tree, images, _unnested(images, train_folder))
     test = _test_split(tree, images, root, train, official.test_names)
     if not test:
         raise OQCError(
-            f"{tree.where(root)} has no labelled {official.test_names[0]} images. Complete or delete this copy."
+            f"{tree.where(root + official.test_names[0])} is missing, or has neither class folders nor "
+            f"{_ANNOTATIONS}. Complete or delete this copy."
         )
     return Listing("class folders", train, test)
 
@@ -45,7 +47,7 @@ def read_own(tree: Tree) -> Listing:
 
     if found := _train_folder(tree, images):
         root, train_folder = found
-        train = _by_folder(tree, images, train_folder)
+        train = _by_folder(tree, images, _unnested(images, train_folder))
         test = _test_split(tree, images, root, train, _TEST_NAMES)
         beside = [name for name in _subfolders(images, root) if f"{root}{name}/" != train_folder]
         if not test and (unknown := [name for name in beside if name.lower() not in _TEST_NAMES]):
@@ -55,7 +57,8 @@ def read_own(tree: Tree) -> Listing:
             )
     else:
         shared = commonpath({dirname(name) for name in images})
-        train, test = _by_folder(tree, images, f"{shared}/" if shared else "", skip_loose=True), []
+        in_classes = [name for name in images if dirname(name) != shared]
+        train, test = _by_folder(tree, in_classes, f"{shared}/" if shared else ""), []
 
     classes = {sample.label for sample in train}
     if len(classes) < 2:
@@ -66,6 +69,9 @@ def read_own(tree: Tree) -> Listing:
             f"The test split of {tree.path} has no images of {some(missing)}, while train has "
             f"{example.origin}. Give every class images in both splits."
         )
+    used = {sample.origin for sample in train + test}
+    if unused := [name for name in images if tree.where(name) not in used]:
+        log.warning("In neither the train nor the test split, and left out of %s: %s", tree.path, some(unused))
     return Listing("class folders", train, test)
 
 
@@ -83,52 +89,47 @@ def _train_folder(tree: Tree, images: list[str]) -> tuple[str, str] | None:
     matches = (_TRAIN_FOLDER.match(f"{folder}/") for folder in {dirname(name) for name in images})
     found = sorted({(match[1].count("/"), match[1], match[1] + match[2]) for match in matches if match})
     if len(found) > 1 and found[0][0] == found[1][0]:
-        raise OQCError(
-            f"{tree.path} holds two datasets, with {found[0][2]} and {found[1][2]}. Point at one of them."
-        )
+        raise OQCError(f"{tree.path} holds two datasets, with {found[0][2]} and {found[1][2]}. Point at one of them.")
     return found[0][1:] if found else None
+
+
+def _unnested(images: list[str], folder: str) -> str:
+    """`train/train/` for `train/`, where unpacking has doubled the folder."""
+    inner = f"{folder}{basename(folder[:-1])}/"
+    return inner if all(name.startswith(inner) for name in images if name.startswith(folder)) else folder
 
 
 def _sample(tree: Tree, name: str, label: str) -> Sample:
     # macOS stores "é" as two characters, which would sort elsewhere and match nothing.
-    return Sample(unicodedata.normalize("NFC", label), tree.where(name), partial(tree.read, name))
+    label = unicodedata.normalize("NFC", os.fsencode(label).decode(errors="backslashreplace"))
+    return Sample(label, tree.where(name), partial(tree.read, name))
 
 
-def _by_folder(tree: Tree, images: list[str], folder: str, *, skip_loose: bool = False) -> list[Sample]:
-    samples, loose = [], []
+def _by_folder(tree: Tree, images: list[str], folder: str) -> list[Sample]:
+    samples = []
     for name in images:
         if name.startswith(folder):
             label, slash, _ = name.removeprefix(folder).partition("/")
-            if slash:
-                samples.append(_sample(tree, name, label))
-            else:
-                loose.append(name)
-    if loose and not skip_loose:
-        raise OQCError(f"{tree.where(loose[0])} is in no class folder. Move it into one, or remove it.")
-    if loose and samples:
-        log.warning("In no class folder, and left out of %s: %s", tree.path, some(loose))
+            if not slash:
+                raise OQCError(f"{tree.where(name)} is in no class folder. Move it into one, or remove it.")
+            samples.append(_sample(tree, name, label))
     return samples
 
 
-def _test_split(
-    tree: Tree, images: list[str], root: str, train: list[Sample], wanted: tuple[str, ...]
-) -> list[Sample]:
+def _test_split(tree: Tree, images: list[str], root: str, train: list[Sample], wanted: tuple[str, ...]) -> list[Sample]:
     """The images of the first wanted folder that has labels."""
     classes = {sample.label for sample in train}
     folders = {name.lower(): f"{root}{name}/" for name in _subfolders(images, root)}
-    for folder in (folders[name] for name in wanted if name in folders):
+    for folder in (_unnested(images, folders[name]) for name in wanted if name in folders):
         inside = [name for name in images if name.startswith(folder)]
         if not (samples := _labelled(tree, inside, folder, classes)):
-            log.warning(
-                "%s has neither class folders nor %s, and is left out", tree.where(folder), _ANNOTATIONS
-            )
+            log.warning("%s has neither class folders nor %s, and is left out", tree.where(folder), _ANNOTATIONS)
             continue
         if stray := next((sample for sample in samples if sample.label not in classes), None):
             raise OQCError(
                 f"{stray.origin} is of class {stray.label}, which has no train images. "
                 "Give every class images in both splits, under the same name."
             )
-        log.info("The test split is %s", tree.where(folder))
         return samples
     return []
 
@@ -146,7 +147,7 @@ def _labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> 
 
     annotations = folder + _ANNOTATIONS
     if flat and annotations in tree.names:
-        labels = _read_annotations(tree, annotations, classes)
+        labels = read_annotations(tree, annotations, classes)
         if unlisted := [name for name in flat if basename(name).lower() not in labels]:
             raise OQCError(
                 f"{tree.where(annotations)} has no line for {some([basename(name) for name in unlisted])}. "
@@ -162,21 +163,3 @@ def _labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> 
     if flat:
         raise OQCError(f"{tree.where(flat[0])} is in no class folder. Move it into one, or remove it.")
     return in_folders
-
-
-def _read_annotations(tree: Tree, name: str, classes: set[str]) -> dict[str, str]:
-    """Lower-case file name -> class. The columns after those two hold a box."""
-    labels: dict[str, str] = {}
-    for number, line in numbered_lines(tree.read(name)):
-        fields = re.findall(r'[^\s,;"]+', line)
-        if not fields or not fields[0].lower().endswith(SUFFIXES):
-            continue  # a heading or comment; a garbled line shows as an image without one
-        file, label = fields[0], "".join(fields[1:2])
-        where = f"{tree.where(name)}, line {number}"
-        if label not in classes:
-            raise OQCError(
-                f"{where}: {file} has class {label!r}, which has no train images. Restore the copy."
-            )
-        if labels.setdefault(file.lower(), label) != label:
-            raise OQCError(f"{where}: {file} is given a second class. Restore the file.")
-    return labels

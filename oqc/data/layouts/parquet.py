@@ -13,17 +13,17 @@ from oqc.errors import OQCError
 
 
 def read_parquet(tree: Tree, official: Official) -> Listing | None:
-    if not (train := _shards(tree, "train")):
+    def read(split: str) -> list[Sample]:
+        return [sample for name in _shards(tree, split) for sample in _samples(tree, name, official)]
+
+    if not (train := read("train")):
         return None
-    if not (test := next(filter(None, (_shards(tree, split) for split in official.test_names)), None)):
+    if not (test := next(filter(None, map(read, official.test_names)), None)):
         raise OQCError(
-            f"{tree.where(train[0])} has no {official.test_names[0]} file beside it. Add that file."
+            f"{tree.path} has parquet files of train, but none of {official.test_names[0]}. "
+            "Complete or delete this copy."
         )
-    return Listing(
-        "parquet",
-        [sample for name in train for sample in _samples(tree, name, official)],
-        [sample for name in test for sample in _samples(tree, name, official)],
-    )
+    return Listing("parquet", train, test)
 
 
 def _shards(tree: Tree, split: str) -> list[str]:
@@ -45,14 +45,9 @@ def _samples(tree: Tree, name: str, official: Official) -> list[Sample]:
     origin, (image_column, label_column) = tree.where(name), official.columns
     try:
         file = pq.ParquetFile(pa.BufferReader(tree.read(name)))
-        if missing := [column for column in official.columns if column not in file.schema_arrow.names]:
-            raise OQCError(
-                f"{origin} is not {official.title}: it has no column {missing[0]}. Use another copy."
-            )
-        if (
-            sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups))
-            > MAX_FILE_BYTES
-        ):
+        if not set(official.columns) <= set(file.schema_arrow.names):
+            return []  # of another dataset
+        if sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)) > MAX_FILE_BYTES:
             raise OQCError(f"{origin} unpacks to more than {MAX_FILE_BYTES >> 30} GiB. Use smaller shards.")
         table = file.read(columns=list(official.columns))
         images, labels = table[image_column].to_pylist(), table[label_column].to_pylist()
@@ -69,9 +64,7 @@ def _samples(tree: Tree, name: str, official: Official) -> list[Sample]:
             label = str(label) if not names else names[label] if label < len(names) else None
         if not isinstance(content, bytes) or not isinstance(label, str):
             raise OQCError(f"{origin}, row {row} lacks an image or a valid label. Replace this copy.")
-        samples.append(
-            Sample(official.aliases.get(label, label), f"{origin}, row {row}", partial(bytes, content))
-        )
+        samples.append(Sample(official.aliases.get(label, label), f"{origin}, row {row}", partial(bytes, content)))
     return samples
 
 

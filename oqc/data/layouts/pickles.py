@@ -68,8 +68,6 @@ class _Unpickler(pickle.Unpickler):
 def read_pickle(content: bytes, origin: str) -> dict[str, Any]:
     try:
         loaded = _Unpickler(io.BytesIO(content), encoding="bytes").load()
-        return {
-            _text(key): value.array if isinstance(value, _Array) else value for key, value in loaded.items()
-        }
+        return {_text(key): value.array if isinstance(value, _Array) else value for key, value in loaded.items()}
     except Exception as error:  # a damaged pickle can raise anything
         raise OQCError(f"{origin} is not a whole CIFAR-100 pickle: {error}. Replace this copy.") from error

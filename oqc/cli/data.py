@@ -1,0 +1,51 @@
+"""Find or download a dataset, decode it ahead of training, and show what it holds."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("dataset", metavar="DATASET", help="cifar100, tinyimagenet, digits or folder")
+    overrides = parser.add_argument(
+        "overrides", nargs="+", default=[], metavar="KEY=VALUE", help="such as dataset.allow_partial=true"
+    )
+    overrides.required = False  # with nargs="*", argparse refuses overrides that follow an option
+    parser.add_argument(
+        "--data-dir", type=Path, metavar="DIR", help="default: $OQC_DATA_DIR, else the user's cache folder"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from oqc.config.compose import compose_dataset
+    from oqc.data.listing import some
+    from oqc.data.prepare import prepare
+
+    settings, data_dir = compose_dataset(args.dataset.removeprefix("dataset="), args.overrides)
+    data_dir = args.data_dir or data_dir
+    decoded = prepare(settings, data_dir)
+    contents = decoded.contents
+
+    facts = {
+        "dataset": settings.name + (" (partial)" if contents.differences else ""),
+        "source": f"{data_dir / contents.source} ({contents.layout})" if contents.source else contents.layout,
+        "classes": f"{len(contents.classes)}: {some(contents.classes)}",
+        "train": _counts(contents.train_labels, len(contents.classes)),
+        "test": _counts(contents.test_labels, len(contents.classes)),
+        "size": f"{contents.image_size} px",
+        "mean": ", ".join(f"{value:.4f}" for value in contents.mean),
+        "std": ", ".join(f"{value:.4f}" for value in contents.std),
+        "fingerprint": contents.fingerprint,
+    }
+    if decoded.path:
+        facts["cache"] = f"{decoded.path} ({decoded.pixels.nbytes / 1e6:,.0f} MB)"
+    for key, value in facts.items():
+        print(f"{key:<12} {value}")
+    return 0
+
+
+def _counts(labels: list[int], classes: int) -> str:
+    counts = Counter(labels)
+    fewest, most = min(counts[label] for label in range(classes)), max(counts.values())
+    each = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    return f"{len(labels):,} images, {each} a class"

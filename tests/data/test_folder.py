@@ -1,0 +1,134 @@
+"""`dataset=folder`, and digits, which is split the same way."""
+
+import unicodedata
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import load_digits
+
+from oqc.data import decode
+from oqc.data.catalog import class_count
+from oqc.errors import OQCError
+
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+@pytest.fixture
+def own(make, tmp_path):
+    def load(files, name="set", **values):
+        return make.load("folder", tmp_path / "data", path=make.write(tmp_path / name, files), **values)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [("train/", "val/"), ("Train/", "TEST/"), ("x/training/", "x/valid/"), ("train/train/", "test/test/")],
+)
+def test_given_splits_are_kept(make, own, folders):
+    splits = make.pixels(("Crème brûlée", "hot dog", "train"))
+    dataset = own(make.class_folders(make.encoded(splits), "", folders, " (é).PNG"))
+    assert dataset.classes == ["Crème brûlée", "hot dog", "train"]
+    assert make.held(dataset) == make.expected(splits)
+
+
+def test_test_wins_over_val_unless_it_has_no_labels(make, own, caplog):
+    train, val, test = make.encoded(make.pixels(counts=(2, 1, 1)))
+    files = make.class_folders([train, val], folders=("train/", "val/"))
+    assert make.held(own(files | make.class_folders([test], folders=["test/"]))) == make.expected([train, test])
+    assert "val/apple/0.png" in caplog.text
+    assert make.held(own(files | {"test/unknown/0.png": test[0][1]}, "other")) == make.expected([train, val])
+
+
+def test_a_split_is_made_per_class_and_ignores_file_names(make, own):
+    (images,) = make.encoded(make.pixels(counts=[8]))
+    images = images[6:]  # two apples
+    dataset = own(make.class_folders([images], folders=[""]), test_share=0.25)
+    renamed = own(make.class_folders([images[::-1]], folders=["train/"]), "other", test_share=0.25)
+    train, test = make.held(dataset)
+    assert Counter(name for name, _ in test) == {"apple": 1, "crab": 2, "train": 2}
+    assert [sorted(train + test)] == make.expected([images])
+    assert make.everything(renamed) == make.everything(dataset)
+    assert len(own({}, test_share=0.5).test) == 9
+
+
+def test_accents_match_however_they_are_stored(make, own):
+    files = make.class_folders(make.encoded(make.pixels(("é", "f"))))
+    dataset = own({unicodedata.normalize("NFD" if "test" in k else "NFC", k): v for k, v in files.items()})
+    assert dataset.classes == ["f", "é"]
+
+
+def test_numbered_classes_keep_their_numbers(make, own):
+    assert own(make.class_folders(make.encoded(make.pixels(("10", "2", "1"))))).classes == ["1", "2", "10"]
+
+
+def test_mixed_sizes_and_a_constant_channel(make, own):
+    shapes = [(5, 9), (40, 33), (100, 100)]
+    files = {
+        f"{name}/{n}.png": make.encode(np.full((*shape, 3), (red, 0, 0), np.uint8))
+        for name, red in (("dark", 0), ("light", 255))
+        for n, shape in enumerate(shapes)
+    }
+    dataset = own(files, image_size=12)
+    assert dataset.train.images.shape == (4, 3, 12, 12)
+    assert (dataset.mean, dataset.std) == ((0.5, 0, 0), (0.5, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        ("train/a/1.png train/b/1.png val/a/1.png", r"no images of b, while train has .*train/b/1.png"),
+        (
+            "train/a/1.png train/b/1.png val/a/1.png val/c/1.png",
+            r"val/c/1.png is of class c, which has no train",
+        ),
+        ("train/a/1.png train/b/1.png train/x.png", r"train/x.png is in no class folder"),
+        ("a/1.png a/2.png b/1.png", r"b/1.png is the only image of class b"),
+        ("a/1.png a/2.png b/1.png b/bad.png", r"b/bad.png is not a readable image"),
+        ("1.png 2.png", "two classes or more"),
+        ("a/1.heic", "holds no images"),
+        ("train/steam/1.png bus/1.png", "could be a split or a class"),
+        ("x/train/a/1.png y/train/a/1.png", "two datasets"),
+    ],
+)
+def test_faults_are_named(make, own, names, message):
+    image = make.encode(np.zeros((2, 2), np.uint8))
+    with pytest.raises(OQCError, match=message):
+        own({name: b"" if "bad" in name else image for name in names.split()})
+
+
+def test_a_missing_path_is_named(make, tmp_path):
+    with pytest.raises(OQCError, match=r"dataset.path=.*typo is not a folder"):
+        make.load("folder", tmp_path, path=tmp_path / "typo")
+
+
+def test_worker_processes_give_the_same_data_and_errors(make, own, monkeypatch, tmp_path):
+    files = make.class_folders(make.encoded(make.pixels()))
+    expected = make.everything(own(files))
+    monkeypatch.setattr(decode, "WORKERS_FROM", 0)
+    monkeypatch.setattr(decode, "cpu_count", lambda: 2)
+    monkeypatch.setattr(decode, "_CHUNK_BYTES", 10_000)
+    assert make.everything(own(files, "again")) == expected
+    (tmp_path / "again/test/crab/gone.png").symlink_to("nowhere")
+    with pytest.raises(OQCError, match=r"Cannot read .*gone\.png"):
+        own({}, "again")
+    with pytest.raises(OQCError, match=r"bad\.png is not a readable image"):
+        own({"train/crab/bad.png": b""})
+
+
+def test_digits(make, tmp_path):
+    dataset, digits = make.load("digits", tmp_path), load_digits()
+    train, test = make.held(dataset)
+    expected = [
+        (str(label), bytes(round(value * 255 / 16) for value in row for _ in range(3)))
+        for row, label in zip(digits.data.tolist(), digits.target, strict=True)
+    ]
+    assert sorted(train + test) == sorted(expected)
+    assert dataset.test.labels.bincount().tolist() == [round(n / 5) for n in np.bincount(digits.target)]
+    assert (dataset.train.images.dtype, dataset.train.labels.dtype) == (torch.uint8, torch.int64)
+    assert len(dataset.classes) == class_count("digits")
+    assert dataset.fingerprint == "cd63bd1f0af570ab"  # run records hold it, so it must never change
+    assert not list(tmp_path.iterdir())
+    assert make.load("digits", tmp_path, image_size=16).test.images.shape == (359, 3, 16, 16)
