@@ -1,0 +1,28 @@
+# @package _global_
+# oqc sweep fast_search: recipes of about equal work for cifar100_fast. They never touch the test set.
+defaults:
+  - override /model: small
+  - override /ffn: afbo
+  - override /optimizer: muon
+  - override /augment: light
+
+epochs: 12
+batch_size: 256
+holdout: 0.1
+model:
+  drop_path: 0.0
+optimizer:
+  lr: 8.0e-3
+schedule:
+  decay: linear
+
+study:
+  description: Recipes for an hour on two cores, compared on a tenth of the CIFAR-100 training set.
+  seeds: [0]
+  baseline: small
+  rows:
+    small: []
+    small_oqc_lr: [ffn=oqc_lr]
+    small_more_decay: [optimizer.weight_decay=0.2]
+    wide: [model.width=128, model.depth=4, model.heads=4, optimizer.weight_decay=0.2, epochs=10]
+    tiny: [model=tiny, epochs=30]
