@@ -9,7 +9,7 @@ from importlib import import_module
 
 from oqc.errors import OQCError
 
-COMMANDS = ("train", "sweep", "tables", "figures", "report", "analyze", "data")
+COMMANDS = ("train", "sweep", "tables", "figures", "report", "analyze", "predict", "check", "bench", "data")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,1 @@
+"""`oqc bench`: the variants beside the usual timm set-up, measured in turns within one process."""
