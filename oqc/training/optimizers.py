@@ -1,13 +1,16 @@
 """The optimizers of a run, and their learning rate at each step."""
 
 import math
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.overrides import TorchFunctionMode
 
 from oqc.config.settings import OptimizerSettings, ScheduleSettings
 from oqc.models.classifier import Classifier
+from oqc.training.runtime import has_bfloat16
 
 
 def learning_rate(step: int, steps: int, peak: float, schedule: ScheduleSettings) -> float:
@@ -44,10 +47,24 @@ def build_optimizers(model: Classifier, settings: OptimizerSettings) -> list[Opt
 
     lr, decay, momentum = settings.lr, settings.weight_decay, settings.momentum or 0.0
     groups = [{"params": decayed, "weight_decay": decay}, {"params": plain, "weight_decay": 0.0}]
-    fused = next(model.parameters()).device.type in ("cpu", "cuda")
+    device = next(model.parameters()).device
+    fused = device.type in ("cpu", "cuda")
     if settings.name == "sgd":
         return [torch.optim.SGD(groups, lr, momentum, nesterov=momentum > 0)]
     optimizers: list[Optimizer] = [torch.optim.AdamW(groups, lr, settings.betas or (0.9, 0.999), fused=fused)]
     if matrices:
-        optimizers.append(torch.optim.Muon(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw"))
+        muon = _Float32Muon if device.type == "cpu" and not has_bfloat16(device) else torch.optim.Muon
+        optimizers.append(muon(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw"))
     return optimizers
+
+
+class _Float32Muon(torch.optim.Muon):
+    """torch's Muon always orthogonalises in bfloat16, which is ten times slower on a CPU that emulates it."""
+
+    class _Widened(TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return args[0].clone() if function is Tensor.bfloat16 else function(*args, **(kwargs or {}))
+
+    def step(self, closure: Any = None) -> Any:
+        with self._Widened():
+            return super().step(closure)

@@ -1,0 +1,97 @@
+import pytest
+import torch
+from hydra import compose, initialize_config_dir
+
+import oqc
+from oqc.config.compose import compose_settings
+from oqc.config.overrides import choices, expand
+from oqc.config.study import load_study
+from oqc.models.build import build_model
+
+
+@pytest.mark.parametrize("group", ["model", "ffn", "dataset", "optimizer", "augment", "logger"])
+def test_every_choice_composes_under_its_own_name(group):
+    assert choices(group)
+    for choice in choices(group):
+        path = ["dataset.path=some/folder"] if choice == "folder" else []
+        assert getattr(compose_settings([f"{group}={choice}", *path]), group).name == choice
+
+
+@pytest.mark.parametrize("name", choices("experiment"))
+def test_every_row_of_every_study_is_a_different_run_that_builds(name):
+
+    rows = load_study(name).rows
+    assert len({row.settings.model_dump_json() for row in rows}) == len(rows)
+    with torch.device("meta"):
+        for row in rows:
+            if row.settings.adapter is None:
+                assert build_model(row.settings, 100).hidden > 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("sed=3", "Unknown key sed. Did you mean seed?"),
+        ("+sed=3", "Unknown key sed. Did you mean seed?"),
+        ("lr=0.1", "Did you mean optimizer.lr?"),
+        ("ffn.rnak=3", "Did you mean ffn.rank?"),
+        ("+ffn.rnak=3", "Did you mean ffn.rank?"),
+        ("+model.dpeth=3", "Did you mean model.depth?"),
+        ("ffn=oqc_dynamik", "Did you mean oqc_dynamic?"),
+        ("ffn.gate=soft", "'fixed', 'scalar', 'channel' or 'token'"),
+        ("ffn.rank=0", "from 2 to the model's width, 256"),
+        ("ffn.rank=257", "from 2 to the model's width, 256"),
+        ("ffn.reduction_factor=512", "gives rank 0"),
+        ("ffn.rank=8 ffn.reduction_factor=8", "not both"),
+        ("model.patch_size=5", "Choose from: 1, 2, 4, 8, 16, 32"),
+        ("model.heads=3", "must divide model.width=256"),
+        ("epochs=0", "greater than 0"),
+        ("epochs=true", "epochs=True is not valid"),
+        ("seed=-1", "greater than or equal to 0"),
+        ("seed=0,1", "Add -m"),
+        ("optimizer.lr=nan", "finite"),
+        ("optimizer.lr=fast", "optimizer.lr=fast is not valid"),
+        ("device=gpu", "auto, cpu, cuda"),
+        ("dataset=folder", "dataset.path needs a value"),
+        ("~epochs", "no epochs"),
+        ("epochs", "Write key=value"),
+        ("tag=${nothing}", "nothing"),
+    ],
+)
+def test_bad_input_names_its_cause(overrides, message):
+    with pytest.raises(oqc.OQCError) as refusal:
+        compose_settings(overrides.split())
+    assert message in str(refusal.value)
+    assert "\n" not in str(refusal.value)
+
+
+def test_a_plus_before_a_group_still_chooses():
+    assert compose_settings(["+ffn=afbo"]).variant == "afbo"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "rank"), [("", 56), ("model=tiny", 14), ("model=small", 21), ("ffn.reduction_factor=8", 32)]
+)
+def test_rank_is_resolved(overrides, rank):
+    assert compose_settings(overrides.split()).ffn.options["rank"] == rank
+
+
+def test_data_dir_comes_from_the_environment(monkeypatch, tmp_path):
+    monkeypatch.setenv("OQC_DATA_DIR", str(tmp_path))
+    assert compose_settings().data_dir == tmp_path
+
+
+def test_sweeps_expand_as_in_hydra():
+    assert expand(["a=1,2", "b=[1,2]", "c=range(2)"]) == [
+        [f"a={a}", "b=[1,2]", f"c={c}"] for a in (1, 2) for c in (0, 1)
+    ]
+    assert expand(["ffn=glob(oqc_*ic)"]) == [["ffn=oqc_dynamic"], ["ffn=oqc_static"]]
+
+
+def test_the_api_works_inside_a_users_hydra_app(tmp_path):
+    (tmp_path / "theirs.yaml").write_text("answer: 42\n")
+    with initialize_config_dir(str(tmp_path), version_base="1.3"):
+        model = oqc.create_model("oqc_lr", "tiny", "digits", overrides=["ffn.rank=8"])
+        assert compose("theirs").answer == 42
+    assert model.blocks[0].mlp.complement.lift.in_features == 8
+    assert model.head.out_features == 10
