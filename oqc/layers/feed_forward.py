@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from oqc.layers.complement import Complement
 from oqc.layers.factored import can_factor, factored_output
-from oqc.layers.fused.afbo import can_fuse, fused_afbo
+from oqc.layers.fused.afbo import fast_afbo
 from oqc.layers.gates import Gate
 from oqc.layers.grid import TokenGrid, fit_grid
 from oqc.layers.hosts import ACTIVATIONS, AFBO, MLP, SwiGLU
@@ -73,9 +73,7 @@ class FeedForward(nn.Module):
                 self.host = SwiGLU(in_features, hidden, act, bias)
             elif host == "afbo":
                 groups = {"occm_groups": occm_groups, "gccm_groups": gccm_groups}
-                self.host = AFBO(
-                    in_features, hidden, act, bias, **groups, kernel_size=kernel_size if spatial else None
-                )
+                self.host = AFBO(in_features, hidden, act, bias, **groups, kernel_size=kernel_size if spatial else None)
             else:
                 raise ValueError(f"host must be one of mlp, swiglu, afbo, not {host!r}.")
 
@@ -133,9 +131,7 @@ class FeedForward(nn.Module):
     def _fast_main(self, x: Tensor) -> Tensor:
         """b, perhaps followed by channels of zeros."""
         if self.spatial and type(self.host) is AFBO:
-            grid = self._fit_grid(x)
-            if can_fuse(self.host, x, grid):
-                return fused_afbo(self.host, x, grid)
+            return fast_afbo(self.host, x, self._fit_grid(x))
         return self.main(x)
 
     def _can_skip_h(self) -> bool:

@@ -83,7 +83,7 @@ def test_compiled_graphs_use_the_kernel_and_exported_ones_do_not():
     layer, x = FeedForward(8, 20), torch.randn(1, 4, 8)
     assert "oqc.gated_conv" in traced_operators(layer, x)
     for strict in (False, True):
-        assert "gated_conv" not in torch.export.export(layer, (x,), strict=strict).graph_module.code
+        assert "ops.oqc" not in torch.export.export(layer, (x,), strict=strict).graph_module.code
 
 
 def test_operator_is_registered_correctly():

@@ -1,4 +1,4 @@
-"""The afbo host on CUDA, where memory traffic is the cost: one matrix product and one kernel."""
+"""Chooses the fastest way to compute the afbo host."""
 
 import torch
 import torch.nn.functional as F
@@ -6,29 +6,41 @@ from torch import Tensor, nn
 
 from oqc.layers.channel_maps import GCCM, OCCM
 from oqc.layers.fused import gated_conv
+from oqc.layers.fused.depthwise_conv import depthwise_conv
 from oqc.layers.grid import GridConv, TokenGrid
 from oqc.layers.hosts import AFBO
 
 ALIGNMENT = 32  # channels; one warp's share of a row
 
 
-def can_fuse(host: AFBO, x: Tensor, grid: TokenGrid) -> bool:
+def fast_afbo(host: AFBO, x: Tensor, grid: TokenGrid) -> Tensor:
+    """b, perhaps followed by channels of zeros."""
+    # Not is_exporting(), which in torch 2.11 is also true under torch.compile.
+    if grid.prefix or x.dtype == torch.float64 or torch.compiler._is_exporting_flag or not _is_plain(host):
+        return host(x, grid)
+    fits_kernel = host.occm_conv.kernel_size == (3, 3) and grid.width <= gated_conv.MAX_COLUMNS
+    if fits_kernel and type(host.activation) is nn.SiLU and gated_conv.runs_on(x.device):
+        return _with_kernel(host, x, grid)
+    if x.device.type == "cpu" and torch.compiler.is_compiling():
+        gate = _convolve(host.occm_conv, host.occm(x), grid)
+        return host.activation(gate) * _convolve(host.gccm_conv, host.gccm(x), grid)
+    return host(x, grid)
+
+
+def _is_plain(host: AFBO) -> bool:
     """Exact types, since the weights are read directly: a subclass or a wrapper would be skipped."""
-    parts = (host.occm, host.gccm, host.occm_conv, host.gccm_conv, host.activation)
-    return (
-        [type(part) for part in parts] == [OCCM, GCCM, GridConv, GridConv, nn.SiLU]
-        and host.occm_conv.kernel_size == (3, 3)
-        and grid.prefix == 0
-        and grid.width <= gated_conv.MAX_COLUMNS
-        and x.dtype != torch.float64
-        and gated_conv.runs_on(x.device)
-        # Not is_exporting(), which in torch 2.11 is also true under torch.compile.
-        and not torch.compiler._is_exporting_flag
-    )
+    parts = (host.occm, host.gccm, host.occm_conv, host.gccm_conv)
+    return [type(part) for part in parts] == [OCCM, GCCM, GridConv, GridConv]
 
 
-def fused_afbo(host: AFBO, x: Tensor, grid: TokenGrid) -> Tensor:
-    """b, followed by channels of zeros up to a multiple of `ALIGNMENT`."""
+def _convolve(conv: GridConv, z: Tensor, grid: TokenGrid) -> Tensor:
+    images = z.unflatten(1, (grid.height, grid.width))
+    bias = None if conv.bias is None else conv.bias.to(z.dtype)
+    return depthwise_conv(images, conv.weight.to(z.dtype), bias).flatten(1, 2)
+
+
+def _with_kernel(host: AFBO, x: Tensor, grid: TokenGrid) -> Tensor:
+    """On CUDA the cost is memory traffic, not arithmetic: one dense, aligned product and one kernel."""
     padding = -host.occm.out_features % ALIGNMENT
 
     def interleave(gate: Tensor, value: Tensor) -> Tensor:

@@ -70,9 +70,5 @@ def _save_inputs(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> Non
 
 
 gated_conv.register_fake(_empty_output)
-gated_conv_backward.register_fake(
-    lambda z, filters, db: (z.new_empty(z.shape), filters.new_empty(filters.shape))
-)
-gated_conv.register_autograd(
-    lambda ctx, db: gated_conv_backward(*ctx.saved_tensors, db), setup_context=_save_inputs
-)
+gated_conv_backward.register_fake(lambda z, filters, db: (z.new_empty(z.shape), filters.new_empty(filters.shape)))
+gated_conv.register_autograd(lambda ctx, db: gated_conv_backward(*ctx.saved_tensors, db), setup_context=_save_inputs)

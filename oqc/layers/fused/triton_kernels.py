@@ -118,9 +118,7 @@ def backward(
 
             sums = ()
             for k in tl.static_range(3):
-                sums += add_tap_gradients(
-                    d_taps[3 * k], d_taps[3 * k + 1], d_taps[3 * k + 2], grads, window[k]
-                )
+                sums += add_tap_gradients(d_taps[3 * k], d_taps[3 * k + 1], d_taps[3 * k + 2], grads, window[k])
             d_taps, d_after = sums, add_sum(d_after, grads)
             d_before = tl.where(i > 0, add_sum(d_before, above), d_before)
         store(target + (ROWS - 1) * COLUMNS * 2 * H, row, live[:, None], 2 * H)
