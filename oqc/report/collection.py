@@ -13,7 +13,7 @@ from oqc.records.folder import find_runs
 from oqc.records.plan import Plan, find_plans
 from oqc.records.result import S, read_stored
 from oqc.report.rows import Run
-from oqc.report.studies import Study, loose_studies, planned_studies
+from oqc.report.studies import Study, loose_studies, mark_borrowed, planned_studies
 
 _RUN_NAME = re.compile(r".*-([0-9a-f]{10})-s(\d+)")
 
@@ -63,7 +63,7 @@ def _answers_to(study: Study, name: str) -> bool:
 def _studies(plans: Sequence[Plan], runs: dict[str, dict[int, Run]]) -> list[Study]:
     claimed = {(row.hash, seed) for plan in plans for row in plan.rows for seed in row.seeds}
     ordered = sorted(plans, key=lambda plan: (not plan.paper_protocol, plan.key))
-    studies = [study for plan in ordered for study in planned_studies(plan, runs, claimed)]
+    studies = mark_borrowed([study for plan in ordered for study in planned_studies(plan, runs, claimed)])
     studies += loose_studies(runs, planned={hash for hash, _ in claimed})
 
     # Merged folders can hold two plans under one key. Each needs a file of its own, whatever the case.

@@ -25,6 +25,15 @@ def mixed(results: Sequence[Result]) -> list[str]:
     return [name for name, read in _CONDITIONS.items() if len(set(map(read, results))) > 1]
 
 
+def mixed_across(rows: Sequence[Row]) -> list[str]:
+    """What differs between rows that are each of one piece.
+
+    Never the code: its fingerprint covers the shapes of the parameters, which differ by design.
+    """
+    within = {name for row in rows for name in mixed(row.results)}
+    return [name for name in mixed([r for row in rows for r in row.results]) if name not in {*within, "code"}]
+
+
 def protocol_notes(study: Study) -> Iterator[str]:
     results = [result for row in study.rows for result in row.results]
     split = study.rows[0].split
@@ -50,24 +59,15 @@ def gap_notes(study: Study) -> Iterator[str]:
         if row.runs and (remarks := list(_remarks(row))):
             yield f"{row.name}: {'; '.join(remarks)}."
 
-    # Rows may each be of one piece, and still not match the rows that they are compared with.
-    within = {name for row in study.rows for name in mixed(row.results)}
-    results = [result for row in study.rows for result in row.results]
-    for name in mixed(results):
-        if name not in within and not (name == "code" and _own_code(study)):
-            groups = defaultdict(list)
-            for row in study.rows:
-                for result in row.results[:1]:
-                    groups[_CONDITIONS[name](result)].append(row.name)
-            sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
-            yield f"The rows differ in {name}: {sides}."
+    for name in mixed_across(study.rows):
+        groups = defaultdict(list)
+        for row in study.rows:
+            for result in row.results[:1]:
+                groups[_CONDITIONS[name](result)].append(row.name)
+        sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
+        yield f"The rows differ in {name}: {sides}."
     if study.plan and any(row.seeds(state) for row in study.rows for state in ("failed", "unfinished", "missing")):
         yield f"To complete the study: {study.plan.command}"
-
-
-def _own_code(study: Study) -> bool:
-    """Rows of different classes have different source, as they should."""
-    return len({row.identity.get("ffn._target_") for row in study.rows}) > 1
 
 
 def _remarks(row: Row) -> Iterator[str]:

@@ -29,9 +29,12 @@ def machine(hardware: Hardware) -> str:
     return name if hardware.world_size == 1 else f"{hardware.world_size} × {name}"
 
 
+def run_speeds(row: Row) -> list[float]:
+    return [result.images_per_second for result in row.finished if result.images_per_second]
+
+
 def run_speed(row: Row) -> float | None:
-    speeds = [result.images_per_second for result in row.finished if result.images_per_second]
-    return median(speeds) if speeds else None
+    return median(speeds) if (speeds := run_speeds(row)) else None
 
 
 def conditions(benchmark: Benchmark, entry: BenchmarkEntry) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean, stdev
 
 import numpy as np
@@ -32,13 +33,13 @@ class Estimate:
     def level(self) -> float:
         return 1 - ALPHA / self.family
 
-    @property
+    @cached_property
     def spread(self) -> float | None:
         """None for one value, and for equal ones: accuracy moves in steps, so a tie is not certainty."""
         std = sample_std(self.values)
         return std if std is not None and std > 1e-9 * max(map(abs, self.values)) + 1e-12 else None
 
-    @property
+    @cached_property
     def interval(self) -> tuple[float, float] | None:
         if (spread := self.spread) is None:
             return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from oqc.records.plan import Plan
 from oqc.report.paper import AXES
-from oqc.report.protocol import as_key, describe, protocol_of, shared, spell, telling_apart
+from oqc.report.protocol import Identity, as_key, describe, protocol_of, shared, spell, telling_apart
 from oqc.report.rows import Row, Run
 
 RunsByHash = Mapping[str, Mapping[int, Run]]
@@ -24,10 +24,11 @@ class Study:
     baseline: Row | None
     contrasts: Sequence[tuple[Row, Row]] = ()  # the primary ones
     plan: Plan | None = None
+    borrowed: bool = False  # its only runs are those of another study that is further along
 
     @property
     def started(self) -> bool:
-        return any(row.runs for row in self.rows)
+        return not self.borrowed and any(row.runs for row in self.rows)
 
     @property
     def partial(self) -> bool:
@@ -78,13 +79,23 @@ def planned_studies(plan: Plan, runs: RunsByHash, claimed: set[tuple[str, int]])
         own = {seed: run for seed, run in found.items() if seed in row.seeds or (row.hash, seed) not in claimed}
         rows.append(Row(row.name, row.variant, row.dataset, row.hash, row.identity, own, row.seeds))
 
-    studies = []
+    studies: list[Study] = []
     for split in ("test", "holdout"):
         if part := {row.name: row for row in rows if row.split == split}:
             key = f"{plan.key}-holdout" if studies else plan.key
             contrasts = [(part[a], part[b]) for a, b in plan.contrasts if a in part and b in part]
             studies.append(Study(file_name(key), key, list(part.values()), part.get(plan.baseline), contrasts, plan))
     return studies
+
+
+def mark_borrowed(studies: Sequence[Study]) -> list[Study]:
+    """Studies share runs, so running one would otherwise make the others look half done."""
+    runs = {study: {run.place for row in study.rows for run in row.runs.values()} for study in studies}
+    done = {s: min(1, len(runs[s]) / max(1, sum(len(row.planned) for row in s.rows))) for s in studies}
+    return [
+        replace(study, borrowed=any(runs[study] <= runs[other] and done[study] < done[other] for other in studies))
+        for study in studies
+    ]
 
 
 def loose_studies(runs: RunsByHash, planned: set[str]) -> list[Study]:
@@ -97,12 +108,12 @@ def loose_studies(runs: RunsByHash, planned: set[str]) -> list[Study]:
         if first := next((run.result for run in seeds.values() if run.result), None):
             row = Row(first.variant, first.variant, first.dataset, hash, first.identity, seeds)
             by_protocol[row.dataset, row.split, as_key(protocol_of(row.identity))].append(row)
-    groups = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
     for (dataset, split, protocol), rows in by_protocol.items():
         if any(row.hash not in planned for row in rows):
             groups[dataset, split, protocol if len(rows) > 1 else ""] += rows
 
-    protocols = defaultdict(list)
+    protocols: dict[tuple[str, str], list[Identity]] = defaultdict(list)
     for (dataset, split, protocol), rows in groups.items():
         protocols[dataset, split] += [protocol_of(rows[0].identity)] if protocol else []
     apart = {place: telling_apart(found) for place, found in protocols.items()}

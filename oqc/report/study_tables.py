@@ -21,7 +21,8 @@ def to_baseline(study: Study, row: Row) -> Estimate | None:
 
 
 def paper_figure(row: Row) -> PaperFigure | None:
-    return paper().figure(row.dataset, row.variant) if row.is_plain() and row.split == "test" else None
+    same = row.is_plain() and row.split == "test" and row.identity.get("model.readout") != "last"
+    return paper().figure(row.dataset, row.variant) if same else None
 
 
 def study_speeds(study: Study, benchmarks: Sequence[Benchmark]) -> Benchmarked:
@@ -32,7 +33,9 @@ def accuracy_table(study: Study, benchmarks: Sequence[Benchmark]) -> Table:
     split = study.rows[0].split
     title = f"{study.title}: {split} accuracy" + (", partial data" if study.partial else "")
     if not study.started and study.plan:
-        return Table(f"{study.title}: not run", [], [], [*protocol_notes(study), f"To run it: {study.plan.command}"])
+        shared = ", ".join(row.name for row in study.rows if row.runs)
+        notes = [*protocol_notes(study), *[f"Another study has runs of {shared}."] * bool(shared)]
+        return Table(f"{study.title}: not run", [], [], [*notes, f"To run it: {study.plan.command}"])
 
     bench = study_speeds(study, benchmarks)
     frozen = any(result.trainable_params < result.params for row in study.rows for result in row.results)
@@ -101,7 +104,7 @@ def contrast_table(study: Study) -> Table | None:
     for a, b in study.contrasts:
         values = differences(a.top1, b.top1)
         rows.append([f"{a.name} − {b.name}", with_interval(estimate(values, study.family)), per_seed(values)])
-    if not any(row[1] for row in rows):
+    if not (study.started and any(row[1] for row in rows)):
         return None
     header = ["Primary contrast", f"Δ top-1 [{level(Estimate((), study.family))}]", "By seed"]
     note = "Named before the runs. The intervals hold together at 95%; all other differences are exploratory."
@@ -128,7 +131,7 @@ def analysis_table(study: Study) -> Table | None:
         ]
         if any(cells):
             rows.append([_label(row), *cells])
-    if not rows:
+    if not (study.started and rows):
         return None
     notes = ["Means over layers and seeds. Overlaps are absolute cosines, with the chance level in parentheses."]
     for row in study.rows:

@@ -102,7 +102,7 @@ _LATEX = {char: f"\\{char}" for char in "_&%$#{}"} | {
     "Δ": r"$\Delta$",
     "¾": r"$\frac{3}{4}$",
     "²": "$^2$",
-    "†": r"\dag{}",
+    "†": r"$\dagger$",
     "ß": r"\ss{}",
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
@@ -115,7 +115,7 @@ def latex(text: str) -> str:
 def _latex_char(char: str) -> str:
     if char in _LATEX or char.isascii():
         return _LATEX.get(char, char)
-    base, *marks = unicodedata.normalize("NFD", char)
+    base, *marks = list(unicodedata.normalize("NFD", char))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"
     return f"(U+{ord(char):04X})"  # pdflatex stops at a character that its fonts lack

@@ -237,3 +237,11 @@ def test_speeds_on_different_hardware_are_not_compared(tmp_path):
     write_runs(tmp_path, LR, around(60), images_per_second=lambda s: 9000.0 + s, hardware=sim.CPU | {"name": "Big"})
     write_runs(tmp_path, FULL, around(60))
     assert verdicts_in(tmp_path)["2b"] == "not run"
+
+
+def test_the_studies_that_ship_bear_on_every_claim_at_the_papers_size(tmp_path):
+    """Holds the variants' definitions here against the real configs."""
+    claims = judge(collect(tmp_path, only=["cifar100", "tinyimagenet", "rank_sweep"]))
+    for claim in claims:
+        complete = [e for e in claim.evidence if all(row for part in e.parts for row in part.rows)]
+        assert any(evidence.source.at_paper_size for evidence in complete), claim.statement

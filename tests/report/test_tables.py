@@ -271,3 +271,24 @@ def test_a_run_outside_a_study_meets_the_studys_rows_of_its_protocol(tmp_path, t
     write_runs(tmp_path, AFBO, [60.0])
     write_runs(tmp_path, config("mine"), [62.0])
     assert tables()[1].loc["mine", "delta_mean"] == 2
+
+
+def test_rows_of_different_shapes_are_not_flagged_for_their_code(tmp_path, tables):
+    write_runs(tmp_path, AFBO, [60.0, 61.0], code_fingerprint="one")
+    write_runs(tmp_path, LR, [60.0, 61.0], code_fingerprint="other")
+    assert "code" not in tables()[0]
+
+
+def test_a_study_is_not_run_until_it_has_a_run_of_its_own(tmp_path, tables):
+    sim.plan("main", {"afbo": AFBO}, seeds=1).write(tmp_path)
+    sim.plan("same", {"same": AFBO}, seeds=1).write(tmp_path)
+    sim.plan("wider", {"shared": AFBO, "lr": LR, "full": FULL}, seeds=1).write(tmp_path)
+    write_runs(tmp_path, AFBO, [60.0])
+    assert re.findall(r"(\w+): not run", tables()[0]) == ["wider"]
+    write_runs(tmp_path, LR, [61.0])
+    assert "wider: test accuracy" in tables()[0]
+
+
+def test_an_ablation_of_the_readout_has_no_figure_in_the_paper(tmp_path, tables):
+    write_runs(tmp_path, config("afbo", model__readout="last"), [60.0])
+    assert "64.25" not in tables()[0]

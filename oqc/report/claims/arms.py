@@ -47,9 +47,11 @@ class Arm:
         return [rows[rank] for rank in sorted(rows)]
 
     def unprojected(self, row: Row) -> Row | None:
-        twins = (other for other in self.rows if other.identity.get("ffn.project") is False)
-        wanted = _apart_from(row, "ffn.project")
-        return next((twin for twin in twins if _apart_from(twin, "ffn.project") == wanted), None)
+        """Without the projection the two spaces are the same function, so a twin from either serves."""
+        free = ("ffn.project", "ffn.space", "ffn.name")
+        rows = (other for other in self.rows if other.identity.get("ffn.project") is False)
+        twins = [twin for twin in rows if _apart_from(twin, *free) == _apart_from(row, *free)]
+        return min(twins, key=lambda twin: twin.variant != row.variant, default=None)
 
 
 def arms_of(study: Study) -> Iterator[Arm]:
@@ -68,6 +70,7 @@ def arms_of(study: Study) -> Iterator[Arm]:
         main = study.plan is not None and any(row.name == study.plan.baseline for row in group)
         results = [result for row in group for result in row.results]
         epochs = protocol.get("epochs", 1)
+        size = protocol.get("model.depth", 1) * protocol.get("model.width", 1) ** 2
         gist = [group[0].dataset, str(protocol.get("model.name", "")), counted(epochs, "epoch")]
         gist += ["partial data"] if any(row.partial for row in group) else []
         gist += ["subset"] if protocol.get("train_subset") or protocol.get("test_subset") else []
@@ -76,7 +79,7 @@ def arms_of(study: Study) -> Iterator[Arm]:
             at_paper_size=study.at_paper_size and main,
             gist=", ".join(gist),
             protocol=describe(protocol),
-            work=max((result.macs * result.data.train * epochs for result in results), default=0),
+            work=size * epochs * max((result.data.train for result in results), default=0),
             command=study.plan.command if study.plan else None,
         )
         yield Arm(study, group, source)

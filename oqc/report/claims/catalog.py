@@ -24,7 +24,9 @@ class Claim:
 
 
 def judge(collection: Collection) -> list[Claim]:
-    arms = [arm for study in collection.studies for arm in arms_of(study)]
+    # Where studies share their runs, the evidence goes by the name of the narrowest one that was started.
+    studies = sorted(collection.studies, key=lambda study: (not study.started, len(study.rows)))
+    arms = [arm for study in studies for arm in arms_of(study)]
 
     def on(find: Callable[[Arm], Iterable[Evidence]], dataset: str | None = None) -> list[Evidence]:
         return _ranked(found for arm in arms if dataset in (None, arm.dataset) for found in find(arm))
@@ -154,10 +156,13 @@ def _ranked(found: Iterable[Evidence]) -> list[Evidence]:
             -len(run),
         )
 
-    kept: list[Evidence] = []
+    kept = []
+    seen: list[set[tuple[str, int]]] = []
     for each in sorted(found, key=order):
-        if not any(_runs(each) and _runs(each) <= _runs(earlier) for earlier in kept):
+        runs = _runs(each)
+        if not (runs and any(runs <= earlier for earlier in seen)):
             kept.append(each)
+            seen.append(runs)
     return kept
 
 

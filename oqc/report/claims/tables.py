@@ -8,9 +8,9 @@ from statistics import fmean
 from oqc.report.claims.arms import Source
 from oqc.report.claims.catalog import Claim
 from oqc.report.claims.evidence import Evidence
-from oqc.report.claims.verdicts import Exceeds, Part, Vanishes, diverged, seeds_to_settle
+from oqc.report.claims.verdicts import Exceeds, Part, Vanishes, Verdict, diverged, seeds_to_settle
 from oqc.report.formats import counted, fixed, level, per_seed, signed, with_interval
-from oqc.report.notes import mixed
+from oqc.report.notes import mixed, mixed_across
 from oqc.report.stats import ALPHA, MOST_SEEDS, POWER
 from oqc.report.table import Cell, Strong, Table
 
@@ -32,7 +32,12 @@ RULES = (
     "Studies are never pooled, and holdout runs are no evidence. The outcome has no say in which study "
     "leads: it is one that has all the comparisons, then the one with more of them primary, then the larger.",
 )
-_TALLY = {"supported": "for", "contradicted": "against", "inconclusive": "open", "not run": "not run"}
+_TALLY: dict[Verdict, str] = {
+    "supported": "for",
+    "contradicted": "against",
+    "inconclusive": "open",
+    "not run": "not run",
+}
 
 
 def glance_table(claims: Sequence[Claim]) -> Table:
@@ -155,7 +160,7 @@ def _remarks(each: Evidence) -> Iterator[str]:
         yield f"interim, since planned seeds of {', '.join(short)} are still to come"
     if lost := diverged(rows):
         yield f"runs of {', '.join(lost)} diverged"
-    if differs := mixed([result for row in rows for result in row.results]):
+    if differs := sorted({name for row in rows for name in mixed(row.results)} | set(mixed_across(rows))):
         yield f"the runs differ in {' and '.join(differs)}"
     if each.source.unit != "seed":
         yield f"the values by seed are those of its {each.source.unit}s"

@@ -10,7 +10,7 @@ from oqc.report.collection import Collection
 from oqc.report.figures.series import paired, rank_series
 from oqc.report.output import Content, signature
 from oqc.report.rows import Row
-from oqc.report.speed import machine, run_speed
+from oqc.report.speed import machine, run_speeds
 from oqc.report.studies import Study
 from oqc.report.study_tables import study_speeds
 
@@ -23,7 +23,7 @@ KINDS = {
     "curves": ("Learning curves", _BANDS),
     "ranks": ("Accuracy against rank", _BANDS),
     "trainable": ("Accuracy against trainable parameters", _BARS),
-    "frontier": ("Accuracy against speed", _BARS),
+    "frontier": ("Accuracy against speed", "Bars are one standard deviation of top-1, and the range of the speeds."),
     "overlap": ("Overlap before and after the projection", _BANDS),
     "geometry": ("Effective rank against class separation", _BARS),
     "gates": ("Gate use", _BANDS),
@@ -76,7 +76,7 @@ def pictures(study: Study, benchmarks: Sequence[Benchmark]) -> Iterator[Picture]
         "geometry": [[row for row in rows if row.measure("effective_rank") and row.measure("separation")]],
         "gates": [[row for row in rows if row.layers("gate", "mean")]],
     }
-    return (Picture(study, kind, arguments) for kind, arguments in content.items() if arguments[0])
+    return (Picture(study, kind, arguments) for kind, arguments in content.items() if study.started and arguments[0])
 
 
 def figure_files(collection: Collection) -> dict[str, Content]:
@@ -90,12 +90,12 @@ def figure_files(collection: Collection) -> dict[str, Content]:
 
 def _comparable_speeds(
     study: Study, rows: Sequence[Row], benchmarks: Sequence[Benchmark]
-) -> tuple[dict[Row, float], str]:
+) -> tuple[dict[Row, list[float]], str]:
     """One axis takes speeds from one source: a benchmark, or runs that all had the same hardware."""
     bench = study_speeds(study, benchmarks)
     if len(bench.speeds) > 1:
-        return {row: bench.speeds[row].median for row in rows if row in bench.speeds}, bench.source
+        return {row: bench.speeds[row].rounds for row in rows if row in bench.speeds}, bench.source
     machines = {machine(result.hardware) for row in rows for result in row.finished}
     if len(machines) != 1:
         return {}, ""
-    return {row: speed for row in rows if (speed := run_speed(row))}, machines.pop()
+    return {row: speeds for row in rows if (speeds := run_speeds(row))}, machines.pop()

@@ -1,7 +1,7 @@
 """The drawing itself. Each function fills the figure that it is given."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -102,13 +102,16 @@ def ranks(figure: Figure, series: Mapping[str, Sequence[Row]], baseline: Row | N
     legend(figure, [axes])
 
 
-def frontier(figure: Figure, speeds: Mapping[Row, float], source: str) -> None:
+def frontier(figure: Figure, speeds: Mapping[Row, Sequence[float]], source: str) -> None:
     axes = figure.subplots()
     rows = list(speeds)
-    for row, speed in speeds.items():
-        _point(axes, {0: speed}, row.top1, row.name, look(row, rows))
+    points = [(median(speeds[row]), fmean(row.top1.values())) for row in rows]
+    for row, (speed, top1) in zip(rows, points, strict=True):
+        style = look(row, rows)
+        _point(axes, {0: speed}, row.top1, row.name, style)
+        axes.hlines(top1, min(speeds[row]), max(speeds[row]), color=style["color"], linewidth=0.8)
     best: list[tuple[float, float]] = []
-    for point in sorted(((speed, fmean(row.top1.values())) for row, speed in speeds.items()), reverse=True):
+    for point in sorted(points, reverse=True):
         if not best or point[1] > best[-1][1]:
             best.append(point)
     if len(best) > 1:
@@ -155,4 +158,5 @@ def _point(axes: Axes, xs: BySeed, ys: BySeed, label: str, style: dict[str, Any]
         "elinewidth": 0.8,
     }
     axes.errorbar(fmean(x), fmean(y), fmt="none", capsize=0, **bars)
-    axes.plot(fmean(x), fmean(y), label=label, zorder=3, **style | {"linestyle": "none", "markersize": 6})
+    dot: dict[str, Any] = {**style, "linestyle": "none", "markersize": 6}
+    axes.plot(fmean(x), fmean(y), label=label, zorder=3, **dot)

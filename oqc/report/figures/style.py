@@ -100,6 +100,6 @@ def render(draw: Callable[[Figure], None], title: str, marks: dict[str, str]) ->
     # A palette takes the file to a third of its size.
     info = PngImagePlugin.PngInfo()
     info.add_text("Software", marks["png"])
-    picture = Image.open(raw).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    picture = Image.open(raw).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
     picture.save(png, "png", pnginfo=info, optimize=True, dpi=(160, 160))
     return {"pdf": pdf.getvalue(), "png": png.getvalue()}
