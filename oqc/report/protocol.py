@@ -10,6 +10,7 @@ Identity = Mapping[str, Any]
 
 # What a comparison is about. All other keys are its protocol.
 _METHOD = ("ffn.", "adapter.")
+_BACKBONE = ("adapter.backbone", "adapter.image_size")  # to adapters what `model` is to feed-forward layers
 _AUGMENTATIONS = {
     "crop_padding": "crop",
     "flip": "flip",
@@ -21,8 +22,7 @@ _AUGMENTATIONS = {
 
 
 def protocol_of(identity: Identity) -> dict[str, Any]:
-    # The backbone is to adapters what the model is to feed-forward layers.
-    return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith("adapter.backbone")}
+    return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith(_BACKBONE)}
 
 
 def as_key(value: Any) -> str:
@@ -60,9 +60,11 @@ def spell(identity: Identity, keys: Sequence[str]) -> str:
 def describe(identity: Identity) -> str:
     """The main facts of a protocol, as far as `identity` has them."""
     get = identity.get
-    model = get("model.name") or get("backbone.name") or get("adapter.backbone")
+    model = get("model.name") or get("adapter.backbone")
     if model and get("model.depth") and get("model.width"):
         model = f"{model} ({get('model.depth')}×{get('model.width')})"
+    if model and get("adapter.image_size"):
+        model = f"{model} at {get('adapter.image_size')} px"
     optimizer = get("optimizer.name")
     if optimizer and get("optimizer.lr"):
         optimizer = f"{optimizer} at {get('optimizer.lr')}"

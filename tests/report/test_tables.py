@@ -292,3 +292,10 @@ def test_a_study_is_not_run_until_it_has_a_run_of_its_own(tmp_path, tables):
 def test_an_ablation_of_the_readout_has_no_figure_in_the_paper(tmp_path, tables):
     write_runs(tmp_path, config("afbo", model__readout="last"), [60.0])
     assert "64.25" not in tables()[0]
+
+
+def test_an_adapters_backbone_and_image_size_are_its_protocol(tmp_path, tables):
+    for name, size in (("linear_probe", 112), ("lora", 112), ("pfeiffer", 224)):
+        write_runs(tmp_path, sim.adapter_config(name, adapter__backbone="dino", adapter__image_size=size), [60.0])
+    text, summary = tables()
+    assert "dino at 112 px" in text and summary.delta_mean.dropna().index.tolist() == ["lora"]
