@@ -7,10 +7,9 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help="cifar100, tinyimagenet, digits or folder")
-    overrides = parser.add_argument(
-        "overrides", nargs="+", default=[], metavar="KEY=VALUE", help="such as dataset.allow_partial=true"
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as dataset.allow_partial=true"
     )
-    overrides.required = False  # with nargs="*", argparse refuses overrides that follow an option
     parser.add_argument(
         "--data-dir", type=Path, metavar="DIR", help="default: $OQC_DATA_DIR, else the user's cache folder"
     )

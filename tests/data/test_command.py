@@ -12,7 +12,7 @@ def shown(capsys):
     def run(*arguments):
         parser = argparse.ArgumentParser()
         data.add_arguments(parser)
-        assert data.run(parser.parse_args(map(str, arguments))) == 0
+        assert data.run(parser.parse_intermixed_args(list(map(str, arguments)))) == 0
         return dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
 
     return run
