@@ -6,6 +6,7 @@ defaults:
   - dataset: cifar100
   - optimizer: adamw
   - augment: standard
+  - adapter: null  # a pretrained backbone in place of model and ffn
   - logger: none
   - experiment: null
 

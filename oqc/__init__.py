@@ -10,17 +10,35 @@ if TYPE_CHECKING:
     from oqc.api import create_model, load_dataset
     from oqc.errors import OQCError
     from oqc.layers.feed_forward import FeedForward
+    from oqc.models.adapting import add_complements
+    from oqc.models.lora import merge_lora
+    from oqc.models.timm_registry import register_timm_models
+    from oqc.models.token_grid import follow_grid
     from oqc.models.weights import load_model
 
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
     "OQCError": "oqc.errors",
+    "add_complements": "oqc.models.adapting",
     "create_model": "oqc.api",
+    "follow_grid": "oqc.models.token_grid",
     "load_dataset": "oqc.api",
     "load_model": "oqc.models.weights",
+    "merge_lora": "oqc.models.lora",
+    "register_timm_models": "oqc.models.timm_registry",
 }
 
-__all__ = ["FeedForward", "OQCError", "create_model", "load_dataset", "load_model"]
+__all__ = [
+    "FeedForward",
+    "OQCError",
+    "add_complements",
+    "create_model",
+    "follow_grid",
+    "load_dataset",
+    "load_model",
+    "merge_lora",
+    "register_timm_models",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oqc.config.compose import compose_dataset, compose_settings
+from oqc.config.settings import Settings
 from oqc.data.catalog import class_count
 from oqc.data.dataset import Dataset
 from oqc.data.load import load
@@ -12,10 +13,24 @@ from oqc.models.classifier import Classifier
 
 
 def create_model(
-    ffn: str = "oqc_lr", model: str = "deep_vit", dataset: str = "cifar100", overrides: Sequence[str] = ()
+    ffn: str = "oqc_lr",
+    model: str = "deep_vit",
+    dataset: str = "cifar100",
+    overrides: Sequence[str] = (),
+    *,
+    adapter: str | None = None,
 ) -> Classifier:
-    """A new, parameter-matched model for the dataset's images and classes. Seed it with `torch.manual_seed`."""
-    settings = compose_settings([f"ffn={ffn}", f"model={model}", f"dataset={dataset}", *overrides])
+    """A new, parameter-matched model for the dataset's images and classes. Seed it with `torch.manual_seed`.
+
+    With `adapter`, a pretrained backbone with that adapter instead.
+    """
+    # The defaults are the config's own, and naming them beside an adapter would be refused.
+    chosen = {"ffn": (ffn, "oqc_lr"), "model": (model, "deep_vit"), "adapter": (adapter, None)}
+    groups = [f"{group}={name}" for group, (name, default) in chosen.items() if name != default]
+    return model_for(compose_settings([*groups, f"dataset={dataset}", *overrides]))
+
+
+def model_for(settings: Settings) -> Classifier:
     classes = class_count(settings.dataset.kind) or len(load(settings.dataset, settings.data_dir).classes)
     return build_model(settings, classes)
 

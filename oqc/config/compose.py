@@ -15,6 +15,7 @@ from omegaconf import OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from oqc.config import overrides as grammar
+from oqc.config.adapter import effective_adapter
 from oqc.config.checking import dotted_keys, unknown_key, validated
 from oqc.config.ffn import TARGET, OwnFFN
 from oqc.config.paths import config_dirs, default_data_dir
@@ -42,7 +43,10 @@ def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if refused := re.match(r"Could not override '(.+?)'", str(error)):
             groups = [override.lstrip("+") for override in overrides if grammar.choices(grammar.key_of(override))]
-            known = [*dotted_keys(_compose(groups, resolve=False)), "experiment"]
+            values = _compose(groups, resolve=False)
+            if refused[1].startswith("adapter.") and "adapter" not in values:
+                raise OQCError(f"{refused[1]} needs an adapter. Add one, such as adapter=pfeiffer.") from error
+            known = dict.fromkeys([*dotted_keys(values), "adapter", "experiment"])
             raise unknown_key(refused[1], known) from error
         raise OQCError(f"Cannot compose the config: {' '.join(str(error).splitlines()[:3])}") from error
 
@@ -59,6 +63,12 @@ def compose_settings(overrides: Sequence[str] = ()) -> Settings:
     values.pop("study", None)
     values["data_dir"] = values.get("data_dir") or default_data_dir()
     dataset = values["dataset"] = _dataset(values.get("dataset", {}))
+    if values.get("adapter") is not None:
+        for key in map(grammar.key_of, overrides):
+            if key.partition(".")[0] in ("model", "ffn"):
+                raise OQCError(f"{key} has no effect with an adapter, whose model is adapter.backbone. Leave it out.")
+        adapter = effective_adapter(values["adapter"])
+        return validated(Settings, values | {"model": None, "ffn": None, "adapter": adapter})
     model = dict(values.get("model", {}))
     if model.get("patch_size") is None:
         model["patch_size"] = max(2, dataset["image_size"] // 8)

@@ -68,6 +68,29 @@ class FFNSettings(Section):
         return dict(self.model_extra or {})
 
 
+class AdapterSettings(Section):
+    """A pretrained backbone and what trains on it. Keys that do not apply to the kind are None."""
+
+    name: Name
+    kind: Literal["none", "full", "sequential", "parallel", "oqc", "lora"]
+    backbone: Name  # of a local folder, only its last part
+    backbone_path: UserPath | None = None
+    backbone_digest: str | None = None  # of a local folder's files
+    image_size: PositiveInt | None = None
+
+    reduction_factor: PositiveInt | list[PositiveInt] | None = None
+    size: PositiveInt | list[PositiveInt] | None = None
+    layers: Annotated[list[int], Field(min_length=1)] | None = None
+    at: Annotated[list[str], Field(min_length=1)] | None = None
+
+    activation: Literal["gelu", "silu", "relu"] | None = None
+    scale: PositiveFloat | None = None
+    alpha: PositiveFloat | None = None
+    project: bool | None = None
+    gate: Literal["fixed", "scalar", "channel", "token"] | None = None
+    gate_init: float | None = None
+
+
 class DatasetSettings(Section):
     kind: Literal["cifar100", "tinyimagenet", "digits", "folder"]
     name: Name
@@ -121,8 +144,10 @@ class Settings(Section):
     holdout: Share
     tag: str | None
 
-    model: ModelSettings
-    ffn: SerializeAsAny[FFNSettings]
+    # Either a model and its feed-forward layer, trained from scratch, or an adapter.
+    model: ModelSettings | None
+    ffn: SerializeAsAny[FFNSettings] | None
+    adapter: AdapterSettings | None = None
     dataset: DatasetSettings
     optimizer: OptimizerSettings
     schedule: ScheduleSettings
@@ -142,10 +167,20 @@ class Settings(Section):
 
     @property
     def variant(self) -> str:
-        return self.ffn.name
+        method = self.adapter or self.ffn
+        assert method is not None
+        return method.name
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> Self:
+        if self.adapter is None and (self.model is None or self.ffn is None):
+            raise ValueError("The config needs model and ffn, or an adapter")
+        return self
 
     @model_validator(mode="after")
     def _patches_tile_the_image(self) -> Self:
+        if self.model is None:
+            return self
         size, patch = self.dataset.image_size, self.model.patch_size
         if size % patch:
             fitting = ", ".join(str(n) for n in range(1, size + 1) if size % n == 0)

@@ -1,43 +1,44 @@
 """Deep-ViT: timm's pre-norm ViT with no class token, any feed-forward layer, and the paper's readout."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from oqc.models.classifier import Classifier, Normalize
+from oqc.models.token_grid import follow_grid
 
 
 class MaskedBlock(Block):
     """timm's block, with stochastic depth that can be drawn outside it."""
 
-    def forward(self, x: Tensor, keep: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, keep: Tensor | None = None, **attention: Any) -> Tensor:
         if keep is None:
-            return super().forward(x)
-        x = x + keep[:, 0, None, None] * self.attn(self.norm1(x))  # keep: [batch, 2]
-        return x + keep[:, 1, None, None] * self.mlp(self.norm2(x))
+            return super().forward(x, **attention)
+        x = x + keep[:, 0, None, None] * self.ls1(self.attn(self.norm1(x), **attention))  # keep: [batch, 2]
+        return x + keep[:, 1, None, None] * self.ls2(self.mlp(self.norm2(x)))
 
 
 class DeepViT(VisionTransformer, Classifier):
     """features = mean(LayerNorm(h_L + sigmoid(γ)·h_{L−1})), or of h_L alone with `readout="last"`."""
 
+    if TYPE_CHECKING:  # the attributes that timm defines
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def __init__(self, *, ffn: Callable[[], nn.Module], readout: str, readout_init: float, **vit: Any) -> None:
         # The feed-forward layers come last. For one seed every variant then starts from the same weights
         # outside them, and timm never overwrites a layer's own initialisation.
-        super().__init__(
-            class_token=False,
-            global_pool="avg",
-            fc_norm=False,
-            block_fn=MaskedBlock,
-            mlp_layer=nn.Identity,
-            **vit,
-        )
+        pooling = {"class_token": False, "global_pool": "avg", "fc_norm": False}
+        super().__init__(block_fn=MaskedBlock, mlp_layer=nn.Identity, **(pooling | vit))
         self.normalize = Normalize()
         self.readout_logit = nn.Parameter(torch.tensor([readout_init])) if readout == "penultimate" else None
         for block in self.blocks.children():
             block.mlp = ffn()
+        follow_grid(self)
         self.drop_path_rates = [
             getattr(path, "drop_prob", 0.0)
             for block in self.blocks.children()
@@ -45,10 +46,13 @@ class DeepViT(VisionTransformer, Classifier):
         ]
 
     def forward_features(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        x = self.norm_pre(self.patch_drop(self._pos_embed(self.patch_embed(self.normalize(images)))))
         # Contiguous, so that the first block sees what the others see and one compiled graph serves all.
-        x = previous = self._pos_embed(self.patch_embed(self.normalize(images))).contiguous()
+        x = previous = x.contiguous()
         for index, block in enumerate(self.blocks.children()):
-            previous, x = x, block(x, None if keep is None else keep[:, 2 * index : 2 * index + 2].clone())
+            own = None if keep is None else keep[:, 2 * index : 2 * index + 2].clone()
+            previous = x
+            x = checkpoint(block, x, own, use_reentrant=False) if self.grad_checkpointing else block(x, own)
         if self.readout_logit is not None:
             x = x + torch.sigmoid(self.readout_logit) * previous
         return self.norm(x)

@@ -14,6 +14,7 @@ UNHASHED = (
     "data_dir",
     "output_dir",
     "dataset.path",
+    "adapter.backbone_path",  # adapter.backbone_digest says what is there
     "device",
     "precision",
     "compile",
@@ -65,9 +66,7 @@ def config_hash(settings: Settings) -> str:
 
 def run_name(settings: Settings) -> str:
     """For example `cifar100-oqc_lr-3fa94c01d2-s0`."""
-    labels = [
-        re.sub(r"[^A-Za-z0-9_]+", "_", label)[:40] for label in (settings.dataset.name, settings.variant)
-    ]
+    labels = [re.sub(r"[^A-Za-z0-9_]+", "_", label)[:40] for label in (settings.dataset.name, settings.variant)]
     return "-".join([*labels, config_hash(settings), f"s{settings.seed}"])
 
 

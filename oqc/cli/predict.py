@@ -1,0 +1,71 @@
+"""Classify images with a finished run: a line for each, with class names and probabilities."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from oqc.errors import OQCError
+
+log = logging.getLogger(__name__)
+
+_BATCH_SIZE = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN", help="a finished run's folder")
+    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
+    parser.add_argument("--top", type=int, default=5, metavar="K", help="classes to show (default: 5)")
+    parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
+    parser.add_argument("--device", default="cpu", choices=["auto", "cpu", "cuda", "mps"], help="(default: cpu)")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.top < 1:
+        raise OQCError(f"--top must be 1 or more, not {args.top}.")
+
+    import torch
+
+    from oqc.config.compose import stored_settings
+    from oqc.data.images import decode_image
+    from oqc.models.weights import load_model
+    from oqc.records.folder import RunFolder
+    from oqc.training.runtime import choose_device
+
+    files = [file for path in args.images for file in _image_files(path)]
+    device = choose_device(args.device)
+    model = load_model(args.folder, args.backbone).to(device)
+    # Also where a backbone takes more pixels: its adapter has only seen images that came through this size.
+    size = stored_settings(RunFolder(args.folder.expanduser()).read_config()).dataset.image_size
+
+    shown = 0
+    for start in range(0, len(files), _BATCH_SIZE):
+        readable, pixels = [], []
+        for file in files[start : start + _BATCH_SIZE]:
+            try:
+                pixels.append(torch.from_numpy(decode_image(file.read_bytes(), size, str(file))[0]))
+                readable.append(file)
+            except OSError as error:
+                log.error("Cannot read %s: %s.", file, error.strerror)
+            except OQCError as error:
+                log.error("%s", error)
+        if not readable:
+            continue
+        with torch.no_grad():
+            best = model(torch.stack(pixels).to(device)).softmax(-1).topk(min(args.top, len(model.classes)))
+        for file, probabilities, labels in zip(readable, best.values.tolist(), best.indices.tolist(), strict=True):
+            guesses = (f"{model.classes[label]}\t{p:.4f}" for label, p in zip(labels, probabilities, strict=True))
+            print(file, *guesses, sep="\t")
+        shown += len(readable)
+    return int(shown < len(files))
+
+
+def _image_files(path: Path) -> list[Path]:
+    from oqc.data.images import SUFFIXES
+
+    if not path.is_dir():
+        return [path]
+    found = (file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
+    files = sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts))
+    if not files:
+        raise OQCError(f"{path} holds no images. They end in {', '.join(SUFFIXES)}.")
+    return files
