@@ -11,7 +11,7 @@ optimizer:
   lr: 3.0e-3
 
 study:
-  description: A quick look on 8×8 digits. It shows the tools, and is no evidence on the paper's claims.
+  description: A quick look on 8×8 digits. It shows the tools. Its verdicts hold for this toy protocol only.
   seeds: [0, 1, 2]
   baseline: afbo
   rows:

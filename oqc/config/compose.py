@@ -9,6 +9,7 @@ import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import OmegaConf, open_dict
@@ -30,7 +31,7 @@ def config_loader() -> ConfigLoaderImpl:
     ours, *theirs = config_dirs()
     search_path = create_config_search_path(str(ours))
     for folder in theirs:
-        search_path.append("user", f"file://{folder}")
+        search_path.append("user", f"file://{folder}", anchor=SearchPathQuery(provider="main"))
     return ConfigLoaderImpl(search_path)
 
 

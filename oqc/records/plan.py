@@ -20,6 +20,8 @@ class PlannedRow(Stored):
     hash: str
     identity: dict[str, Any]
     seeds: list[int]
+    setting: str | None = None  # in a search: the override that it tries, or that was chosen for it
+    trial_of: str | None = None  # the row that it is a holdout trial for
 
 
 class Plan(Stored):

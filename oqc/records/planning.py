@@ -19,10 +19,14 @@ def plan_of(study: Study) -> Plan:
             hash=config_hash(row.settings),
             identity=identity(row.settings),
             seeds=row.seeds,
+            setting=row.setting,
+            trial_of=row.trial_of,
         )
         for row in study.rows
     ]
-    digest = hashlib.sha256("".join(row.hash for row in rows).encode()).hexdigest()[:6]
+    # Not the rows that a search decides: the plan must keep its key as they arrive.
+    fixed = [row.hash for row in rows if row.trial_of or not row.setting]
+    digest = hashlib.sha256("".join(fixed).encode()).hexdigest()[:6]
     return Plan(
         name=study.name,
         overrides=changes,

@@ -1,6 +1,6 @@
 """What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from oqc.records.result import Result
@@ -44,12 +44,23 @@ def protocol_notes(study: Study) -> Iterator[str]:
         yield "Accuracy is on a held-out part of the training set, not on the test set."
     if study.partial:
         yield "Partial data: a copy with other counts than the official dataset."
+    yield from _search_notes(study)
 
-    keys = differing([protocol_of(row.identity) for row in study.rows])
+    searched = {row.setting.partition("=")[0] for row in (study.plan.rows if study.plan else []) if row.setting}
+    keys = [key for key in differing([protocol_of(row.identity) for row in study.rows]) if key not in searched]
     groups = defaultdict(list)
     for row in study.rows:
         groups[spell(row.identity, [key for key in keys if key in row.identity])].append(row.name)
     yield from (f"{', '.join(names)}: {settings}." for settings, names in groups.items() if settings)
+
+
+def _search_notes(study: Study) -> Iterator[str]:
+    planned = study.plan.rows if study.plan else []
+    trials = Counter(row.trial_of for row in planned if row.trial_of)
+    chosen = {row.name: row.setting for row in planned if not row.trial_of}
+    if trials:
+        picks = "; ".join(f"{name}: {chosen.get(name) or 'not chosen yet'}" for name in trials)
+        yield f"Chosen on holdout, from {max(trials.values())} trials for each row. {picks}."
 
 
 def gap_notes(study: Study) -> Iterator[str]:

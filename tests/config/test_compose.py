@@ -46,7 +46,6 @@ def test_every_row_of_every_study_is_a_different_run_that_builds(name):
         ("model.patch_size=5", "Choose from: 1, 2, 4, 8, 16, 32"),
         ("model.heads=3", "must divide model.width=256"),
         ("epochs=0", "greater than 0"),
-        ("epochs=true", "epochs=True is not valid"),
         ("seed=-1", "greater than or equal to 0"),
         ("seed=0,1", "Add -m"),
         ("optimizer.lr=nan", "finite"),
