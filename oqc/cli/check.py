@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import math
+import traceback
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oqc.errors import OQCError
@@ -45,9 +47,12 @@ def run(args: argparse.Namespace) -> int:
             parameters += f" ({count_parameters(model) / budget - 1:+.2%} against the MLP's {budget:,})"
         _show("parameters", parameters)
         _show("trainable", f"{count_parameters(model, trainable=True):,}")
-        _show("multiply-adds", f"{count_macs(model, settings.dataset.image_size):,}")
-        _show("logged scalars", _some(list(model.scalars())))
-        losses, idle = _overfit(model, settings, args.steps)
+        try:
+            _show("multiply-adds", f"{count_macs(model, settings.dataset.image_size):,}")
+            _show("logged scalars", _some(list(model.scalars())))
+            losses, idle = _overfit(model, settings, args.steps)
+        except Exception as error:  # the user's code may raise anything
+            raise OQCError(_describe(error, settings)) from error
     fitted = losses[-1] < _FITTED_LOSS
     _show("without gradient", _some(idle))
     _show(
@@ -88,6 +93,16 @@ def _overfit(model: Classifier, settings: Settings, steps: int) -> tuple[list[fl
                 group["lr"] = settings.optimizer.lr * min(step / _WARMUP_STEPS, 1)
             optimizer.step()
     return losses, list(idle)
+
+
+def _describe(error: Exception, settings: Settings) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next((frame for frame in reversed(frames) if "torch" not in Path(frame.filename).parts), frames[-1])
+    return (
+        f"{'adapter' if settings.adapter else 'ffn'}={settings.variant} fails on a batch, at "
+        f"{Path(frame.filename).name}:{frame.lineno}: {type(error).__name__}: {error}. "
+        "A layer must map [batch, tokens, width] to the same shape."
+    )
 
 
 def _show(label: str, value: str) -> None:

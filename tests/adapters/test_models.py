@@ -100,6 +100,7 @@ def test_merged_lora_equals_unmerged(adapted, backbone):
         oqc.merge_lora(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adapter", ["linear_probe", "full", *ADAPTERS])
 def test_export(adapted, adapter):
     one_layer = ["adapter.layers=[0]", "adapter.size=4"] if adapter in ADAPTERS else []

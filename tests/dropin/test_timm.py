@@ -14,7 +14,7 @@ from oqc.layers.grid import GridConv
 from oqc.models.counting import count_parameters
 
 SMALL = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2, "num_classes": 5}
-VARIANTS = ["mlp", "swiglu", "afbo", "oqc_full", "oqc_lr", "oqc_static", "oqc_dynamic"]
+OTHER_VARIANTS = ["mlp", "swiglu", "afbo", "oqc_full", "oqc_static", "oqc_dynamic"]
 
 
 def deep_vit(**arguments):
@@ -119,7 +119,7 @@ def test_gradient_checkpointing_recomputes_and_changes_nothing():
     assert len(calls) == 3
 
 
-@pytest.mark.parametrize("ffn", VARIANTS)
+@pytest.mark.parametrize("ffn", ["oqc_lr", *(pytest.param(name, marks=pytest.mark.slow) for name in OTHER_VARIANTS)])
 def test_export(ffn):
     model = deep_vit(ffn=ffn, depth=1).eval()
     images = torch.randint(256, (3, 3, 32, 32), dtype=torch.uint8)
