@@ -1,15 +1,14 @@
 """The optimizers of a run, and their learning rate at each step."""
 
 import math
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.optim import Optimizer
-from torch.overrides import TorchFunctionMode
 
 from oqc.config.settings import OptimizerSettings, ScheduleSettings
 from oqc.models.classifier import Classifier
+from oqc.training.muon import Float32Muon, GraphedMuon
 from oqc.training.runtime import has_bfloat16
 
 
@@ -31,7 +30,7 @@ def undecayed_names(model: nn.Module) -> set[str]:
     return names
 
 
-def build_optimizers(model: Classifier, settings: OptimizerSettings) -> list[Optimizer]:
+def build_optimizers(model: Classifier, settings: OptimizerSettings, graphed: bool = False) -> list[Optimizer]:
     """One optimizer, or for Muon two: it takes the blocks' matrices, and AdamW takes the rest."""
     undecayed, in_blocks = undecayed_names(model), set(model.blocks.parameters())
     matrices, decayed, plain = [], [], []
@@ -53,18 +52,6 @@ def build_optimizers(model: Classifier, settings: OptimizerSettings) -> list[Opt
         return [torch.optim.SGD(groups, lr, momentum, nesterov=momentum > 0)]
     optimizers: list[Optimizer] = [torch.optim.AdamW(groups, lr, settings.betas or (0.9, 0.999), fused=fused)]
     if matrices:
-        muon = _Float32Muon if device.type == "cpu" and not has_bfloat16(device) else torch.optim.Muon
-        optimizers.append(muon(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw"))
+        muon = Float32Muon if device.type == "cpu" and not has_bfloat16(device) else torch.optim.Muon
+        optimizers.append((GraphedMuon if graphed else muon)(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw"))
     return optimizers
-
-
-class _Float32Muon(torch.optim.Muon):
-    """torch's Muon always orthogonalises in bfloat16, which is ten times slower on a CPU that emulates it."""
-
-    class _Widened(TorchFunctionMode):
-        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            return args[0].clone() if function is Tensor.bfloat16 else function(*args, **(kwargs or {}))
-
-    def step(self, closure: Any = None) -> Any:
-        with self._Widened():
-            return super().step(closure)

@@ -6,7 +6,8 @@ import torch
 import oqc
 from oqc.config.compose import compose_settings
 from oqc.training import runtime
-from oqc.training.optimizers import _Float32Muon, build_optimizers, learning_rate
+from oqc.training.muon import Float32Muon
+from oqc.training.optimizers import build_optimizers, learning_rate
 from oqc.training.randomness import drop_path_factors
 
 CPU = torch.device("cpu")
@@ -82,10 +83,10 @@ def test_only_long_runs_compile_and_only_with_a_compiler(monkeypatch, caplog):
 
 def test_muon_in_float32_takes_the_same_step_with_no_bfloat16_product():
     gradient, updates = torch.randn(8, 12, generator=torch.Generator().manual_seed(0)), {}
-    for muon in (torch.optim.Muon, _Float32Muon):
+    for muon in (torch.optim.Muon, Float32Muon):
         weight = torch.zeros(8, 12, requires_grad=True)
         weight.grad = gradient.clone()
         muon([weight], lr=1.0).step()
         updates[muon] = weight.detach()
-    torch.testing.assert_close(updates[_Float32Muon], updates[torch.optim.Muon], atol=0.05, rtol=0)
-    assert not torch.equal(updates[_Float32Muon], updates[_Float32Muon].bfloat16().float())
+    torch.testing.assert_close(updates[Float32Muon], updates[torch.optim.Muon], atol=0.05, rtol=0)
+    assert not torch.equal(updates[Float32Muon], updates[Float32Muon].bfloat16().float())
