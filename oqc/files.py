@@ -1,8 +1,9 @@
 """Files that ship with the package, and writing a file so that it is whole or absent."""
 
 import os
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from oqc.errors import OQCError
@@ -18,7 +19,8 @@ def bundled(name: str) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` once the block has ended well."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    # Not the process id, which repeats among the machines and containers that share a folder.
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
@@ -31,7 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
             "then run the same command again."
         ) from error
     finally:
-        if scratch.exists():
+        with suppress(OSError):
             scratch.unlink()
 
 

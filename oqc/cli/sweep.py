@@ -1,12 +1,20 @@
 """Run a study of configs/experiment/ seed by seed, or show how far it is."""
 
 import argparse
+from time import time
 
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/configuration.md")
     parser.add_argument("--status", action="store_true", help="show what is done, running, failed and missing")
     parser.add_argument("--rows", type=lambda text: text.split(","), default=[], metavar="A,B", help="only these rows")
+    parser.add_argument("--max-minutes", type=minutes, metavar="N", help="start only runs that can finish in N minutes")
+
+
+def minutes(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return float(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def run_sweep(overrides: list[str], args: argparse.Namespace, *, multirun: bool) -> int:
-    from oqc.sweep.execute import run_in_turn
+    began = time()
     from oqc.sweep.jobs import read_sweep
     from oqc.sweep.status import describe
 
@@ -27,9 +35,19 @@ def run_sweep(overrides: list[str], args: argparse.Namespace, *, multirun: bool)
     if args.status:
         print(describe(sweep.jobs))
         return 0
-    for plan, output_dir in sweep.plans:
-        plan.write(output_dir)
-    outcomes = run_in_turn(sweep.jobs)
-    if len(sweep.jobs) > 1:
-        print(describe(sweep.jobs))
-    return int(bool({"failed", "diverged"} & set(outcomes)))
+
+    # From here on it takes torch.
+    from oqc.cli import show_messages
+    from oqc.sweep import run
+    from oqc.training.deadline import Deadline
+    from oqc.training.ranks import is_speaker
+
+    deadline = Deadline(began + 60 * args.max_minutes) if args.max_minutes else None
+    outcomes = run.run_sweep(sweep, deadline, show_messages)
+    if is_speaker():
+        if len(sweep.jobs) > 1 or sweep.launcher:
+            print(describe(sweep.jobs))
+        if left := [f"  {job}" for job, outcome in zip(sweep.jobs, outcomes, strict=True) if outcome == "left"]:
+            print("Left for lack of time; the same command takes them up:", *left, sep="\n")
+    # A sweep may be shared with another process on purpose. A single run that is busy did not do what was asked.
+    return int(bool({"failed", "diverged"} & set(outcomes)) or outcomes == ["running"])

@@ -33,6 +33,8 @@ class RunFolder:
         self.result = path / "result.json"
         self.weights = path / "model.safetensors"
         self.failure = path / "failure.txt"
+        # There from when `rerun=true` begins the run until that command has come to its end.
+        self.rerun_mark = path / ".rerun"
         # Outside the folder, so that the folder can be archived under the lock.
         self._lock_file = path.parent / ".locks" / f"{path.name}.lock"
 
@@ -110,9 +112,21 @@ class RunFolder:
     def archive(self) -> Path:
         """Move the run to where tables do not look."""
         shelf = self.path.parent / ARCHIVE
-        shelf.mkdir(exist_ok=True)
         places = (shelf / f"{self.path.name}.{n}" for n in count(1))
-        return self.path.rename(next(place for place in places if not place.exists()))
+        try:
+            shelf.mkdir(exist_ok=True)
+            return self.path.rename(next(place for place in places if not place.exists()))
+        except OSError as error:
+            raise OQCError(f"Cannot move {self.path} to {shelf}: {error.strerror}.") from error
+
+    def checkpoints(self) -> list[Path]:
+        """The newest first."""
+        return sorted(self.path.glob("checkpoint-*.pt"), reverse=True)
+
+    def remove_scraps(self) -> None:
+        """Delete what a killed process was writing. Only for the holder of the lock."""
+        for path in self.path.glob(".*.part"):
+            path.unlink()
 
 
 def find_runs(root: Path) -> list[RunFolder]:

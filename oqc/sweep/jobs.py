@@ -13,6 +13,7 @@ from oqc.records.folder import RunFolder
 from oqc.records.identity import run_path
 from oqc.records.plan import Plan
 from oqc.records.planning import plan_of
+from oqc.sweep.launcher import Launcher, is_hydras, read_launcher
 
 
 @dataclass(frozen=True)
@@ -24,15 +25,23 @@ class Job:
     def folder(self) -> RunFolder:
         return RunFolder(run_path(self.settings))
 
+    def __str__(self) -> str:
+        return f"{self.row} on {self.settings.dataset.name}, seed {self.settings.seed}"
+
 
 @dataclass
 class Sweep:
     jobs: list[Job] = field(default_factory=list)
     plans: list[tuple[Plan, Path]] = field(default_factory=list)  # each with its output_dir
+    launcher: Launcher | None = None  # without one, the jobs run in turn in this process
 
 
 def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] = ()) -> Sweep:
     """`experiment=` expands to the study's runs with or without `multirun`; `rows` picks some of its rows."""
+    hydras = [override for override in overrides if is_hydras(override)]
+    overrides = [override for override in overrides if not is_hydras(override)]
+    if rows and "experiment" not in map(key_of, overrides):
+        raise OQCError("--rows picks rows of a study. Name one with experiment=NAME.")
     seed_overrides = [override for override in overrides if key_of(override) == "seed"]
     others = [override for override in overrides if key_of(override) != "seed"]
     if not multirun:
@@ -64,4 +73,5 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
         job = Job(name, settings.model_copy(update={"seed": seed}))
         jobs.setdefault(job.folder.path, job)
     sweep.jobs = list(jobs.values())
+    sweep.launcher = read_launcher(hydras, [plan.name for plan, _ in sweep.plans], multirun=multirun)
     return sweep

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
+from oqc.errors import OQCError
 from oqc.sweep.jobs import Job
 
 
@@ -17,8 +19,14 @@ def describe(jobs: Sequence[Job]) -> str:
         stem = folder.path.name.rpartition("-")[0]
         rows.setdefault((job.row, stem), []).append(f"seed {job.settings.seed} {state:<11}")
         if state == "failed":
-            causes.append(f"{folder.path.name}: {folder.failure.read_text().strip()}")
+            with suppress(OSError):  # gone when the run has just been taken up again
+                causes.append(f"{folder.path.name}: {folder.failure.read_text('utf-8', 'replace').strip()}")
+        elif state == "damaged":
+            try:
+                folder.read_result()
+            except OQCError as error:
+                causes.append(str(error))
     width = max(len(row) for row, _ in rows)
     lines = [f"{row:<{width}}  {' '.join(cells)} {stem}" for (row, stem), cells in rows.items()]
     total = ", ".join(f"{count} {state}" for state, count in totals.items())
-    return "\n".join([*lines, *causes, f"{len(jobs)} runs: {total}."])
+    return "\n".join([*lines, *causes, f"{len(jobs)} run{'s' * (len(jobs) != 1)}: {total}."])

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -10,49 +9,53 @@ from typing import Any
 import torch
 
 from oqc.files import write_atomically
-from oqc.records.result import FORMAT_VERSION, check_format
+from oqc.records.folder import RunFolder
+from oqc.records.result import FORMAT_VERSION, Hardware, check_format
 
 log = logging.getLogger(__name__)
 
+_DAMAGED = ".damaged"
+
 
 class Checkpoints:
-    """`origin` says which config, data and code the run belongs to, and is stored with each checkpoint."""
+    """Each is stored with its `origin`, the fingerprints of config, data and code, and the hardware it came from."""
 
-    def __init__(self, folder: Path, origin: dict[str, str]) -> None:
-        self.folder, self.origin = folder, origin
-
-    def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("checkpoint-*.pt"), reverse=True)
+    def __init__(self, folder: RunFolder, origin: dict[str, str], hardware: Hardware) -> None:
+        self.folder, self.origin, self.hardware = folder, origin, hardware
 
     def save(self, step: int, state: dict[str, Any]) -> None:
+        facts = {"format_version": FORMAT_VERSION, "origin": self.origin, "hardware": self.hardware.model_dump()}
         # Through memory, because torch.save reports a full disk as an internal error.
         buffer = io.BytesIO()
-        torch.save({"format_version": FORMAT_VERSION, "origin": self.origin, **state}, buffer)
-        path = self.folder / f"checkpoint-{step:09d}.pt"
+        torch.save(facts | state, buffer)
+        path = self.folder.path / f"checkpoint-{step:09d}.pt"
         write_atomically(path, buffer.getvalue())
-        for old in [other for other in self._newest_first() if other < path][1:]:
+        for old in [other for other in self.folder.checkpoints() if other < path][1:]:
             old.unlink()
 
     def latest(self) -> dict[str, Any] | None:
         """The newest checkpoint that is whole."""
-        for path in self._newest_first():
+        for path in self.folder.checkpoints():
             try:
-                # torch.load does not check the checksums that torch.save writes.
-                with zipfile.ZipFile(path) as archive:
-                    if archive.testzip() is not None:
-                        raise zipfile.BadZipFile
-                state = torch.load(path, map_location="cpu", weights_only=True)
-            except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError):
+                state = _read(path)
+            except Exception:  # damage surfaces as nearly any kind
                 log.warning("%s is damaged. Going back to the one before, or to the start.", path)
+                # Left in place, it would count as one of the two that are kept.
+                path.replace(path.with_suffix(_DAMAGED))
                 continue
             check_format(state.get("format_version"), path)
             return state
         return None
 
-    def changes(self, state: dict[str, Any]) -> list[str]:
-        """What is no longer as it was when `state` was saved."""
-        return [what for what, fingerprint in self.origin.items() if state["origin"].get(what) != fingerprint]
-
     def clear(self) -> None:
-        for path in [*self._newest_first(), *self.folder.glob(".*.part")]:
+        for path in [*self.folder.path.glob(f"checkpoint-*{_DAMAGED}"), *self.folder.checkpoints()]:
             path.unlink()
+
+
+def _read(path: Path) -> dict[str, Any]:
+    # torch.load does not check the checksums that torch.save writes, and leaves a tensor
+    # unfilled where a flipped bit makes its entry a folder.
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None or any(entry.external_attr & 0x10 for entry in archive.infolist()):
+            raise zipfile.BadZipFile
+    return dict(torch.load(path, map_location="cpu", weights_only=True))

@@ -1,8 +1,6 @@
 """The training loop: epochs of steps, an evaluation after each, and checkpoints in between."""
 
-import logging
 import math
-import signal
 from dataclasses import asdict, dataclass, field
 from time import perf_counter
 from typing import Any
@@ -14,7 +12,6 @@ from oqc.analysis.accuracy import Accuracy, tally
 from oqc.analysis.measure import overlap
 from oqc.data.batches import Batch, TrainBatches
 from oqc.data.dataset import Split
-from oqc.records.folder import RunFolder
 from oqc.records.result import Divergence
 from oqc.training.checkpoints import Checkpoints
 from oqc.training.divergence import first_nonfinite
@@ -23,16 +20,13 @@ from oqc.training.optimizers import learning_rate
 from oqc.training.progress import Progress
 from oqc.training.randomness import drop_path_factors, seed_step
 from oqc.training.runtime import full_float32
+from oqc.training.saving import Saving
 from oqc.training.signals import HeldSignals
 from oqc.training.step import TrainStep
-
-log = logging.getLogger(__name__)
 
 # Reading a figure makes the host wait for a GPU, so it looks only every so many steps.
 _GPU_STEPS_BETWEEN_LOOKS = 25
 _OVERLAP_IMAGES = 32
-# Where epochs are so short that saving after each would take more than this share of the time, some are skipped.
-_SAVING_SHARE = 0.02
 
 
 @dataclass
@@ -47,22 +41,9 @@ class Position:
 
 
 class Loop:
-    def __init__(
-        self,
-        step: TrainStep,
-        batches: TrainBatches,
-        evaluated: Split,
-        folder: RunFolder,
-        checkpoints: Checkpoints,
-    ) -> None:
-        self.step, self.batches, self.evaluated = step, batches, evaluated
-        self.folder, self.checkpoints = folder, checkpoints
-        self.settings, self.runtime, self.ranks, self.model = (
-            step.settings,
-            step.runtime,
-            step.ranks,
-            step.model,
-        )
+    def __init__(self, step: TrainStep, batches: TrainBatches, evaluated: Split, checkpoints: Checkpoints) -> None:
+        self.step, self.batches, self.evaluated, self.checkpoints = step, batches, evaluated, checkpoints
+        self.settings, self.runtime, self.ranks, self.model = step.settings, step.runtime, step.ranks, step.model
         self.steps = self.settings.epochs * batches.steps_per_epoch
         self.position = Position()
 
@@ -72,17 +53,16 @@ class Loop:
 
     def run(self, send: EpochLogger) -> Divergence | None:
         self._began = perf_counter() - self.position.seconds
-        self._saved_at, self._saving_took = perf_counter(), 0.0
         self._first_step = self.position.step
         self._progress = Progress(self.steps, self.position.step, shown=self.ranks.leads)
         try:
-            with HeldSignals() as self._signals:
+            with HeldSignals() as signals:
+                self._saving = Saving(self._save, self.settings.checkpoint_minutes, self.ranks, signals)
                 for epoch in range(len(self.position.epochs), self.settings.epochs):
                     if divergence := self._train_epoch(epoch) or self._close_epoch(epoch):
                         return divergence
                     send(self.position.epochs[-1])
-                    due = self._saving_took <= _SAVING_SHARE * (perf_counter() - self._saved_at)
-                    self._save_if(due and epoch + 1 < self.settings.epochs)
+                    self._saving.after_epoch(self.position.step, last=epoch + 1 == self.settings.epochs)
             return None
         finally:
             self._progress.close()
@@ -117,7 +97,7 @@ class Loop:
                 self._timed_images += len(unseen) * batches.batch_size
                 self._timed_seconds += perf_counter() - looked_at
             self._show(epoch)
-            self._save_if(perf_counter() - self._saved_at >= 60 * self.settings.checkpoint_minutes)
+            self._saving.after_step(position.step)
             looked_at = perf_counter()
         return None
 
@@ -149,7 +129,7 @@ class Loop:
         position.epochs.append(_rounded(line) | {"scalars": _rounded(model.scalars())})
         position.losses, position.norms = [], []
         if self.ranks.leads:
-            self.folder.write_metrics(position.epochs)
+            self.checkpoints.folder.write_metrics(position.epochs)
         return None
 
     def _speed(self) -> float | None:
@@ -164,24 +144,10 @@ class Loop:
             figures.append(f"top-1 {self.position.epochs[-1]['top1']:.2f}%")
         self._progress.show(self.position.step, f"epoch {epoch + 1}/{self.settings.epochs}", ", ".join(figures))
 
-    def _save_if(self, due: bool) -> None:
-        """Also saves when any rank has been asked to stop, and then lets that signal act."""
-        stop = self.ranks.max(self._signals.pending)
-        if (due or stop) and self.ranks.leads:
-            started = perf_counter()
-            self.position.seconds = started - self._began
-            state = {"training": self.step.state_dict(), "position": asdict(self.position)}
-            self.checkpoints.save(self.position.step, state)
-            self._saved_at = perf_counter()
-            self._saving_took = self._saved_at - started
-        if stop:
-            self.ranks.from_leader(None)  # nobody stops before the leader has saved
-            log.info(
-                "%s: saved at step %d. The same command resumes.",
-                signal.Signals(stop).name,
-                self.position.step,
-            )
-            self._signals.deliver(stop)
+    def _save(self) -> None:
+        self.position.seconds = perf_counter() - self._began
+        state = {"training": self.step.state_dict(), "position": asdict(self.position)}
+        self.checkpoints.save(self.position.step, state)
 
     def _diverged(self, epoch: int, step: int, batch: Batch, keep: Tensor) -> Divergence:
         def loss() -> Tensor:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from multiprocessing import current_process
 from typing import Any
 
 from tqdm import tqdm
@@ -14,13 +15,15 @@ _SECONDS_BETWEEN_LINES = 30
 
 class Progress:
     def __init__(self, steps: int, done: int, shown: bool) -> None:
+        # Workers share a terminal, where their bars would draw over each other.
+        drawn = sys.stderr.isatty() and current_process().name == "MainProcess"
         self._bar: tqdm[Any] = tqdm(
             total=steps,
             initial=done,
-            bar_format=_FORMAT if sys.stderr.isatty() else _FORMAT.replace("{bar}", ""),
-            file=sys.stderr if sys.stderr.isatty() else _Lines(),
-            delay=0 if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES,
-            mininterval=0.2 if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES,
+            bar_format=_FORMAT if drawn else _FORMAT.replace("{bar}", ""),
+            file=sys.stderr if drawn else _Lines(),
+            delay=0 if drawn else _SECONDS_BETWEEN_LINES,
+            mininterval=0.2 if drawn else _SECONDS_BETWEEN_LINES,
             miniters=1,
             leave=False,
             disable=not shown,

@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from platform import python_version
 from types import ModuleType
+from weakref import WeakKeyDictionary
 
 from torch import nn
 
@@ -15,12 +16,15 @@ import oqc.files
 
 # Recorded by version, and too large to read.
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers", "peft", "numpy")
+# An edit during a sweep does not reach the modules that are loaded, so it must not reach their fingerprint.
+_trees: WeakKeyDictionary[ModuleType, tuple[object, ast.Module]] = WeakKeyDictionary()
 
 
 def code_fingerprint(model: nn.Module) -> str:
     """A hash of the source of the model's classes, and of what that imports from the same project.
 
-    It is the source on disk, committed or not. Comments, docstrings and layout do not count.
+    It is the source that this process first found on disk, committed or not.
+    Comments, docstrings and layout do not count.
     """
     queue = [sys.modules[cls.__module__] for module in model.modules() for cls in type(module).__mro__]
     sources: dict[str, str] = {}
@@ -30,12 +34,18 @@ def code_fingerprint(model: nn.Module) -> str:
         file = getattr(module, "__file__", None) or ""
         if module.__name__ in sources or package in _LIBRARIES or not file.endswith(".py"):
             continue
-        tree = ast.parse(Path(file).read_bytes())
+        tree = _tree(module)
         sources[module.__name__] = _meaning(tree)
         queue += [other for other in _imported(module, tree) if _same_project(module, other)]
     # The shapes stand for the code that chose them, such as parameter matching.
     shapes = [(name, tuple(parameter.shape)) for name, parameter in model.named_parameters()]
     return hashlib.sha256(repr((sorted(sources.values()), shapes)).encode()).hexdigest()[:16]
+
+
+def _tree(module: ModuleType) -> ast.Module:
+    if module not in _trees or _trees[module][0] is not module.__spec__:  # a reload makes a new spec
+        _trees[module] = module.__spec__, ast.parse(Path(str(module.__file__)).read_bytes())
+    return _trees[module][1]
 
 
 def _imported(module: ModuleType, tree: ast.Module) -> list[ModuleType]:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -9,7 +10,19 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from oqc.errors import OQCError
+
 T = TypeVar("T")
+
+
+def is_shared() -> bool:
+    """Whether this process is one of several that train each run together."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
+
+
+def is_speaker() -> bool:
+    """Whether this process is the one that writes and reports. Known before the ranks have met."""
+    return not is_shared() or os.environ["RANK"] == "0"
 
 
 @dataclass(frozen=True)
@@ -19,7 +32,7 @@ class Ranks:
 
     @classmethod
     def join(cls, device: torch.device) -> "Ranks":
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1 or "RANK" not in os.environ:
+        if not is_shared():
             return cls()
         if not dist.is_initialized():
             dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
@@ -51,3 +64,17 @@ class Ranks:
         if self.size > 1:
             dist.broadcast_object_list(box, device=torch.device("cpu"))
         return box[0]
+
+    def agree(self, decide: Callable[[], T]) -> T:
+        """The leader decides for all, so that no rank trains while another skips or refuses."""
+        decision: Any = None
+        if self.leads:
+            try:
+                decision = decide()
+            except OQCError as error:
+                self.from_leader(error)
+                raise
+        decision = self.from_leader(decision)
+        if isinstance(decision, OQCError):
+            raise decision
+        return decision

@@ -4,7 +4,6 @@ import gc
 import logging
 from contextlib import ExitStack, nullcontext
 from statistics import median
-from typing import Any
 
 import torch
 
@@ -14,6 +13,7 @@ from oqc.data.batches import TrainBatches
 from oqc.data.load import load
 from oqc.data.subsets import select
 from oqc.errors import OQCError
+from oqc.files import write_atomically
 from oqc.models.build import build_model, seeded
 from oqc.models.counting import count_macs, count_parameters
 from oqc.models.weights import load_model, save_weights
@@ -22,6 +22,8 @@ from oqc.records.identity import config_hash, identity, run_path
 from oqc.records.result import DataFacts, Divergence, Result
 from oqc.training import provenance
 from oqc.training.checkpoints import Checkpoints
+from oqc.training.deadline import Deadline
+from oqc.training.earlier import Earlier, changes, find_earlier, origin_of, warn_of_changes
 from oqc.training.loggers import check_logger, epoch_logger
 from oqc.training.loop import Loop, Position
 from oqc.training.ranks import Ranks
@@ -31,15 +33,19 @@ from oqc.training.step import TrainStep
 log = logging.getLogger(__name__)
 
 
-def train(settings: Settings) -> Result:
+def train(settings: Settings, deadline: Deadline | None = None) -> Result:
     try:
-        return Run(settings).complete()
+        return Run(settings).complete(deadline)
     except torch.OutOfMemoryError as error:
         raise OQCError("The device is out of memory. Set a smaller micro_batch; the result stays the same.") from error
     finally:
-        # A sweep's jobs share a process, and must not inherit each other's memory.
-        gc.collect()
-        torch.cuda.empty_cache()
+        free_memory()
+
+
+def free_memory() -> None:
+    """A sweep's jobs share a process, and must not inherit each other's memory."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 class Run:
@@ -72,66 +78,29 @@ class Run:
             "data": self.dataset.fingerprint,
             "model code": provenance.code_fingerprint(self.model),
         }
-        self.checkpoints = Checkpoints(self.folder.path, origin)
+        self.checkpoints = Checkpoints(self.folder, origin, describe_hardware(device, self.ranks.size))
 
-    def complete(self) -> Result:
+    def complete(self, deadline: Deadline | None = None) -> Result:
+        def look() -> Earlier:
+            held.enter_context(self.folder.lock())
+            return find_earlier(self.checkpoints, rerun=self.settings.rerun)
+
         with ExitStack() as held:
-            # The leader decides for all, so that no rank trains while another skips or fails.
-            found: Result | dict[str, Any] | OQCError | None = None
-            if self.ranks.leads:
-                try:
-                    held.enter_context(self.folder.lock())
-                    found = self._earlier_work()
-                except OQCError as error:
-                    found = error
-            found = self.ranks.from_leader(found)
-            if isinstance(found, OQCError):
-                raise found
-            result = found if isinstance(found, Result) else self._train(found)
-            if self.ranks.leads:
-                self.checkpoints.clear()
-                # Also for a run that was killed between its result and its analyses.
-                if self.settings.analyze and not result.analyses and self.folder.weights.exists():
-                    result = self._analyzed(result)
+            earlier = self.ranks.agree(look)
+            result = earlier.result or self._train(earlier, deadline)
+            if not self.ranks.leads:
+                return result
+            self.checkpoints.clear()
+            if changed := changes(origin_of(result), self.checkpoints.origin):
+                warn_of_changes(self.folder, changed)
+            # Also for a run that was killed between its result and its analyses.
+            elif self.settings.analyze and not result.analyses and self.folder.weights.exists():
+                result = self._analyzed(result)
+            elif earlier.result:
+                log.info("Skipped: it has already run.")
         return result
 
-    def _changes(self, result: Result) -> list[str]:
-        recorded = {
-            "config": self.folder.path.name,
-            "data": result.data.fingerprint,
-            "model code": result.code_fingerprint,
-        }
-        return self.checkpoints.changes({"origin": recorded})
-
-    def _earlier_work(self) -> Result | dict[str, Any] | None:
-        """The finished run's result, else the checkpoint to resume from."""
-        folder = self.folder
-        if self.settings.rerun and folder.path.exists():
-            log.info("The earlier run is now in %s.", folder.archive())
-        if folder.result.exists():
-            try:
-                result = folder.read_result()
-            except OQCError as error:
-                raise OQCError(f"{error} rerun=true archives the run and trains it again.") from error
-            if changes := self._changes(result):
-                log.warning(
-                    "Skipped, but its %s changed since it ran. rerun=true archives it and trains it again.",
-                    " and ".join(changes),
-                )
-            else:
-                log.info("Skipped: it has already run.")
-            return result
-        checkpoint = self.checkpoints.latest()
-        if checkpoint and (changes := self.checkpoints.changes(checkpoint)):
-            log.warning(
-                "Its %s changed since the checkpoint, so it starts again. The earlier part is now in %s.",
-                " and ".join(changes),
-                folder.archive(),
-            )
-            return None
-        return checkpoint
-
-    def _train(self, checkpoint: dict[str, Any] | None) -> Result:
+    def _train(self, earlier: Earlier, deadline: Deadline | None) -> Result:
         settings, model, runtime, leads = self.settings, self.model, self.runtime, self.ranks.leads
         batches = TrainBatches(
             self.trained,
@@ -143,17 +112,18 @@ class Run:
             seed=settings.seed,
             device=runtime.device,
         )
-        step = TrainStep(model, settings, runtime, self.ranks)
-        loop = Loop(step, batches, self.evaluated, self.folder, self.checkpoints)
+        if deadline:
+            deadline.admit(settings, model, batches, self.evaluated, runtime, self.ranks, earlier.checkpoint)
+            free_memory()  # of the copy that was measured, and its CUDA graph
+        loop = Loop(TrainStep(model, settings, runtime, self.ranks), batches, self.evaluated, self.checkpoints)
         how = f"{runtime.device} in {runtime.precision}{', compiled' if runtime.compiled else ''}"
         log.info("%s parameters, %s images, on %s.", f"{count_parameters(model):,}", f"{len(self.trained):,}", how)
-        if checkpoint:
-            loop.resume(checkpoint)
+        if earlier.checkpoint:
+            loop.resume(earlier.checkpoint)
             log.info("Resuming at step %d of %d.", loop.position.step, loop.steps)
         if leads:
-            self.folder.write_config(settings)
-            self.folder.failure.unlink(missing_ok=True)
-        with epoch_logger(settings) if leads else nullcontext(lambda epoch: None) as send:
+            self._begin(earlier)
+        with epoch_logger(settings, loop.position.epochs) if leads else nullcontext(lambda epoch: None) as send:
             result = self._result(loop.run(send), loop.position)
             if leads:
                 self.folder.write_metrics(loop.position.epochs)
@@ -161,6 +131,15 @@ class Run:
                     save_weights(model, self.folder.weights)
                 self.folder.write_result(result)
         return result
+
+    def _begin(self, earlier: Earlier) -> None:
+        folder = self.folder
+        if earlier.outdated:
+            log.warning("%s The earlier run is now in %s.", earlier.outdated, folder.archive())
+        if self.settings.rerun:
+            write_atomically(folder.rerun_mark, "")
+        folder.write_config(self.settings)
+        folder.failure.unlink(missing_ok=True)
 
     def _result(self, divergence: Divergence | None, position: Position) -> Result:
         settings = self.settings
@@ -193,15 +172,13 @@ class Run:
             code_fingerprint=self.checkpoints.origin["model code"],
             commit=provenance.commit(),
             versions=provenance.versions(),
-            hardware=describe_hardware(self.runtime.device, self.ranks.size),
+            hardware=self.checkpoints.hardware,
             precision=self.runtime.precision,
             compiled=self.runtime.compiled,
         )
 
     def _analyzed(self, result: Result) -> Result:
         """From the saved weights: a model that was never compiled, and proof that they load."""
-        if self._changes(result):
-            return result
         model = load_model(self.folder.path).to(self.runtime.device)
         result = result.model_copy(update={"analyses": analyze(model, self.evaluated, self.runtime.eval_batch)})
         self.folder.write_result(result)

@@ -4,37 +4,51 @@ import signal
 import threading
 from typing import Any, Self
 
-# Ctrl-C, a scheduler's or the system's stop, and Slurm's warning as submitit asks for it.
-_HELD = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+# Ctrl-C, a scheduler's or the system's stop, a closed terminal, and Slurm's warnings.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def stop_signals() -> list[signal.Signals]:
+    """Those that this system has and this process heeds. Under nohup, for one, it ignores SIGHUP."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+    return [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
 
 
 class HeldSignals:
-    """Inside the block a signal only sets `pending`. `deliver` then lets it do what it would have done."""
+    """Inside the block a signal is only noted. `deliver` then lets it do what it would have done."""
 
     def __init__(self) -> None:
-        self.pending = 0
+        # All of them: Slurm follows its warning with a SIGTERM, and submitit requeues on the first alone.
+        self._held: list[int] = []
         self._handlers: dict[int, Any] = {}
 
+    @property
+    def pending(self) -> int:
+        """The first signal that waits, or 0."""
+        return self._held[0] if self._held else 0
+
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._hold) for number in _HELD}
+        self._handlers = {number: signal.signal(number, self._hold) for number in stop_signals()}
         return self
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        if self.pending:
-            number, self.pending = self.pending, 0
+        self._handlers = {}
+        held, self._held = self._held, []
+        for number in dict.fromkeys(held):
             signal.raise_signal(number)
 
     def _hold(self, number: int, frame: object) -> None:
-        impatient = number == self.pending == signal.SIGINT
-        self.pending = 0 if impatient else number
-        if impatient:
+        if number == signal.SIGINT and number in self._held:  # a second Ctrl-C does not wait
+            self._held = []
             raise KeyboardInterrupt
+        self._held.append(number)
 
     def deliver(self, number: int) -> None:
-        """Returns where the signal's own handler does, as submitit's does for SIGTERM."""
-        self.pending = number
+        """`number` may be another rank's. Returns where the signals' handlers do, as submitit's does for SIGTERM."""
+        self._held.append(number)
         self.__exit__()
         self.__enter__()
