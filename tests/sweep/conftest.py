@@ -1,0 +1,1 @@
+from tests.resilience.conftest import expected, quick_collections, undisturbed  # noqa: F401

@@ -1,0 +1,165 @@
+"""Hydra's joblib launcher and submitit's local one. test_slurm.py has the real cluster."""
+
+import os
+import signal
+
+import pytest
+import torch
+
+from oqc.cli import main
+from oqc.errors import OQCError
+from oqc.records.folder import find_runs
+from oqc.sweep import pool
+from oqc.sweep.jobs import Job
+from oqc.sweep.launcher import read_launcher
+from oqc.sweep.queue import Queue
+from tests.resilience.harness import Process, command, computed, only_run, small, steps_saved, wait_until
+from tests.sweep.layers import MOODY, REPOSITORY, visits
+
+JOBLIB = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+ENV = {"PYTHONPATH": str(REPOSITORY)}
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("hydra/launcher=submitit_slurm", "A launcher needs -m"),
+        ("experiment=demo hydra/launcher=joblib", "A launcher needs -m"),
+        ("-m hydra/launcher=joblip", "Did you mean joblib?"),
+        ("-m hydra/launcher=joblib hydra.launcher.njobs=2", "Did you mean hydra.launcher.n_jobs?"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=many", "could not be converted to Integer"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=1,2", "a sweep has one launcher"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=0", "would run nothing"),
+        ("-m hydra.launcher.n_jobs=2", "needs a launcher"),
+        ("-m hydra/launcher=submitit_local hydra.launcher.tasks_per_node=2", "torchrun"),
+        ("-m hydra/launcher=submitit_slurm", "no sbatch here"),
+        ("-m hydra/launcher=submitit_slurm --max-minutes 5", "timeout_min"),
+        ("hydra.run.dir=out", "output_dir=DIR"),
+        ("hydra.job.chdir=true", "never changes"),
+        ("-m hydra/sweeper=optuna", "a grid (-m) or a study"),
+        ("+hydra.verbose=true", "only hydra/launcher="),
+    ],
+)
+def test_what_cannot_work_is_refused(tmp_path, monkeypatch, capsys, words, said):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    assert main(["train", "dataset=digits", *words.split()]) == 1
+    assert said in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_a_launcher_can_come_from_the_users_own_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("OQC_CONFIG_DIR", str(tmp_path))
+    for name, text in {
+        "hydra/launcher/lab.yaml": "defaults: [submitit_slurm]\npartition: gpu\n",
+        "experiment/big.yaml": "# @package _global_\ndefaults:\n  - override /hydra/launcher: lab\n",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    launcher = read_launcher(["hydra.launcher.qos=low"], ["big"], multirun=True)
+    assert (launcher.kind, launcher.options["partition"], launcher.options["qos"]) == ("SlurmLauncher", "gpu", "low")
+    assert read_launcher(["hydra/launcher=basic"], ["big"], multirun=False) is None
+    with pytest.raises(OQCError, match="needs -m"):
+        read_launcher([], ["big"], multirun=False)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "n_jobs", "total", "threads", "devices"),
+    [
+        (0, "auto", -1, 30, 4, ["auto"] * 8),
+        (0, "auto", -1, 2, 16, ["auto"] * 2),
+        (4, "cpu", 3, 30, 10, ["cpu"] * 3),
+        (4, "auto", -1, 30, 8, ["cuda:0", "cuda:1", "cuda:2", "cuda:3"]),
+        (1, "cuda", -1, 30, 32, ["cuda:0"]),
+        (1, "auto", 8, 30, 4, ["cuda:0"] * 8),
+        (2, "auto", 3, 30, 10, ["cuda:0", "cuda:1", "cuda:0"]),
+        (4, "cuda:2", -1, 30, 32, ["cuda:2"]),
+    ],
+)
+def test_workers_divide_the_machine(monkeypatch, gpus, device, n_jobs, total, threads, devices):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(pool, "cpu_count", lambda: 32)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    launcher = read_launcher(["hydra/launcher=joblib", f"hydra.launcher.n_jobs={n_jobs}"], [], multirun=True)
+    job = Job("row", small("runs", device=device))
+    shares = pool.divide_machine(launcher, [job], total)
+    assert shares.threads == threads
+    assert [shares.placed(job, worker).settings.device for worker in range(shares.workers)] == devices
+
+
+def test_a_job_goes_to_one_worker_while_the_queue_is_open(tmp_path):
+    queue = Queue(tmp_path)
+    with queue.opener():
+        assert [queue.take(0, worker) for worker in (0, 1, 0)] == [True, False, True]
+        queue.settle(0, "failed")
+        assert not queue.take(0, 0)
+    assert not queue.take(1, 0) and not queue.is_taken(1)
+
+
+@pytest.mark.slow
+def test_joblib_keeps_its_workers_and_computes_the_same(tmp_path):
+    sweep = [*MOODY, "+ffn.mood=raises,calm", "seed=0,1,2"]
+    process = Process(tmp_path, command("runs", *JOBLIB, *sweep), env=ENV)
+    assert process.wait() == 1 and "6 runs: 3 failed, 3 done." in process.output, process.output
+    workers = {pid for _, pid, _ in visits(tmp_path)}
+    assert len(visits(tmp_path)) == 6 and len(workers) <= 2 and process.pid not in workers
+    assert {path.name for path in tmp_path.iterdir() if path.suffix != ".log"} == {"runs", "visits"}
+    assert Process(tmp_path, command("alone", *MOODY, "+ffn.mood=calm")).wait() == 0
+    alone = only_run(tmp_path / "alone")
+    assert computed(alone) == computed(only_run(tmp_path / "runs" / alone.path.name))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)])
+def test_a_signal_saves_the_running_jobs_and_starts_no_other(tmp_path, send, number):
+    sweep = [*MOODY, "+ffn.mood=crawls", "seed=0,1,2", "epochs=300", "checkpoint_minutes=60"]
+    process = Process(tmp_path, command("runs", *JOBLIB, *sweep), env=ENV)
+    try:
+        wait_until(lambda: len(visits(tmp_path)) == 2)
+    finally:
+        send(process.pid, number)
+    assert process.wait() == 128 + number and "Traceback" not in process.output, process.output
+    runs = find_runs(tmp_path / "runs")
+    assert [run.state() for run in runs] == ["interrupted"] * 2 and process.output.count("saved at step") == 2
+    assert all(f"saved at step {steps_saved(run)[0]}." in process.output for run in runs)
+
+
+@pytest.mark.slow
+def test_a_job_that_kills_its_process_fails_alone(tmp_path):
+    sweep = [*MOODY, "+ffn.mood=dies,calm", "hydra.launcher.n_jobs=1"]
+    process = Process(tmp_path, command("runs", *JOBLIB, *sweep), env=ENV)
+    assert process.wait() == 1 and "2 runs: 1 failed, 1 done." in process.output, process.output
+    assert "Its process died" in process.output
+
+
+def test_the_jobs_that_died_with_the_culprit_resume(tmp_path, monkeypatch):
+    def launch(launcher, task, workers, queue, options):
+        """As joblib behaves: when the worker of seed 2 dies, so do the others."""
+        seeds = [job.settings.seed for job in task.args[0]]
+        with queue.opener():
+            for first in range(0, len(seeds), workers):
+                taken = [place for place in range(first, min(first + workers, len(seeds))) if queue.take(place, 0)]
+                if 2 in [seeds[place] for place in taken]:
+                    return RuntimeError("a worker died")
+                for place in taken:
+                    queue.settle(place, "done")
+
+    monkeypatch.setattr(pool, "_launch", launch)
+    launcher = read_launcher(["hydra/launcher=joblib", "hydra.launcher.n_jobs=4"], [], multirun=True)
+    jobs = [Job("row", small(tmp_path, seed=seed)) for seed in range(6)]
+    assert pool.run_side_by_side(launcher, jobs, 6, None, None) == ["done", "done", "failed", "done", "done", "done"]
+
+
+@pytest.mark.slow
+def test_submitit_requeues_on_its_signal_and_the_run_resumes(tmp_path):
+    run = [*MOODY, "+ffn.mood=crawls", "epochs=20", "checkpoint_minutes=60"]
+    process = Process(tmp_path, command("runs", "-m", "hydra/launcher=submitit_local", *run, "rerun=true"), env=ENV)
+    wait_until(lambda: visits(tmp_path))
+    os.kill(visits(tmp_path)[0][1], signal.SIGUSR2)
+    (tmp_path / "go").touch()
+    assert process.wait() == 0, process.output
+    (log,) = (tmp_path / "runs/.submitit").glob("*/*.err")
+    assert "SIGUSR2: saved at step" in log.read_text() and "Resuming at step" in log.read_text()
+    assert Process(tmp_path, command("alone", *run)).wait() == 0
+    assert computed(only_run(tmp_path / "runs")) == computed(only_run(tmp_path / "alone"))
