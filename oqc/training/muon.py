@@ -22,10 +22,7 @@ class Float32Muon(torch.optim.Muon):
 
 
 class GraphedMuon(torch.optim.Muon):
-    """A step launches some thirty tiny kernels for each matrix, so it is replayed as a CUDA graph.
-
-    The gradients must stay where they are from step to step, as they do when they come from a graph too.
-    """
+    """A step launches some thirty tiny kernels for each matrix, so it is replayed as a CUDA graph."""
 
     class _RateOnDevice(TorchFunctionMode):
         """`add_(update, alpha=rate)` would read the rate on the host."""
@@ -35,11 +32,14 @@ class GraphedMuon(torch.optim.Muon):
                 return args[0].addcmul_(args[1], kwargs["alpha"])
             return function(*args, **(kwargs or {}))
 
-    _replay: Graphed | None = None
+    _addresses: list[int | None] | None = None
 
     def step(self, closure: Any = None) -> Any:
         [group] = self.param_groups
-        self._replay = self._replay or Graphed(self._update)
+        # A graph holds the gradients' addresses. They stay the same once the backward pass is a graph too.
+        addresses = [None if matrix.grad is None else matrix.grad.data_ptr() for matrix in group["params"]]
+        if addresses != self._addresses:
+            self._addresses, self._replay = addresses, Graphed(self._update)
         self._replay(group["params"][0].new_full((), group["lr"]))
 
     def _update(self, lr: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _WORTH_COMPILING = {"cpu": 3e12, "cuda": 2e13}
 # On a CPU, the most multiply-adds in one forward pass: small passes keep the activations in the cache.
 _CPU_PASS_MACS = 4e9
-_CPU_PASS_IMAGES = range(16, 129)
+_CPU_PASS_IMAGES = range(32, 129)
 
 
 @dataclass(frozen=True)

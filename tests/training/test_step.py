@@ -105,8 +105,9 @@ def test_cuda_graphs_change_nothing(optimizer):
         make_step(f"optimizer={optimizer}", runtime=replace(CUDA, precision="bfloat16", cuda_graphs=flag))
         for flag in (False, True)
     )
-    assert_close(trained(graphed)[0], trained(plain)[0], rtol=0.02, atol=0.02)
+    assert_close(trained(graphed, 12)[0], trained(plain, 12)[0], rtol=0.02, atol=0.02)
     assert graphed._gradients._graph is not None
+    assert optimizer != "muon" or graphed.optimizers[1]._replay._graph is not None
 
 
 @needs_cuda
