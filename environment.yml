@@ -10,6 +10,7 @@ dependencies:
   - timm>=1.0.22,<2
   - hydra-core>=1.3.2,<1.4
   - omegaconf>=2.3,<2.4
+  - submitit>=1.5
   - pydantic>=2.10,<3
   - pyyaml>=6
   - numpy>=2

@@ -1,6 +1,8 @@
 """Run a study of configs/experiment/ seed by seed, or show how far it is."""
 
 import argparse
+from dataclasses import replace
+from pathlib import Path
 from time import time
 
 
@@ -43,11 +45,18 @@ def run_sweep(overrides: list[str], args: argparse.Namespace, *, multirun: bool)
     from oqc.training.ranks import is_speaker
 
     deadline = Deadline(began + 60 * args.max_minutes) if args.max_minutes else None
-    outcomes = run.run_sweep(sweep, deadline, show_messages)
+    outcomes: dict[Path, str] = {}
+    while new := [job for job in sweep.jobs if job.folder.path not in outcomes]:
+        ended = run.run_sweep(replace(sweep, jobs=new), deadline, show_messages)
+        outcomes |= {job.folder.path: outcome for job, outcome in zip(new, ended, strict=True)}
+        if sweep.searching:
+            sweep = read_sweep(overrides, multirun=multirun, rows=args.rows)
     if is_speaker():
         if len(sweep.jobs) > 1 or sweep.launcher:
             print(describe(sweep.jobs))
-        if left := [f"  {job}" for job, outcome in zip(sweep.jobs, outcomes, strict=True) if outcome == "left"]:
+        if left := [f"  {job}" for job in sweep.jobs if outcomes[job.folder.path] == "left"]:
             print("Left for lack of time; the same command takes them up:", *left, sep="\n")
+    ends = [(outcomes[job.folder.path], job.is_trial) for job in sweep.jobs]
+    went_wrong = any(outcome == "failed" or (outcome == "diverged" and not is_trial) for outcome, is_trial in ends)
     # A sweep may be shared with another process on purpose. A single run that is busy did not do what was asked.
-    return int(bool({"failed", "diverged"} & set(outcomes)) or outcomes == ["running"])
+    return int(went_wrong or [*outcomes.values()] == ["running"])
