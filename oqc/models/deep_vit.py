@@ -8,6 +8,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from oqc.layers.init import init_by_fan_in
 from oqc.models.classifier import Classifier, Normalize
 from oqc.models.token_grid import follow_grid
 
@@ -34,6 +35,8 @@ class DeepViT(VisionTransformer, Classifier):
         # outside them, and timm never overwrites a layer's own initialisation.
         pooling = {"class_token": False, "global_pool": "avg", "fc_norm": False}
         super().__init__(block_fn=MaskedBlock, mlp_layer=nn.Identity, **(pooling | vit))
+        # timm's std of 0.02 suits a width near 768. On narrower features the logits take epochs to grow.
+        init_by_fan_in(self.head)
         self.normalize = Normalize()
         self.readout_logit = nn.Parameter(torch.tensor([readout_init])) if readout == "penultimate" else None
         for block in self.blocks.children():
