@@ -1,4 +1,4 @@
-"""Files that ship with the package, and writing a file so that it is whole or absent."""
+"""Files that ship with the package, finding files, and writing a file so that it is whole or absent."""
 
 import os
 import secrets
@@ -14,6 +14,21 @@ def bundled(name: str) -> Path:
     package = Path(__file__).parent
     installed = package / "_bundled"
     return (installed if installed.is_dir() else package.parent) / name
+
+
+def visible_folders(root: Path) -> Iterator[tuple[Path, list[str]]]:
+    """`root` and the folders below it, each once and with its files. Links are followed, and hidden names left out."""
+    seen = set()
+    tops = [root]
+    for top in tops:  # grows: links come last, so that a folder with a place of its own goes by that
+        for folder, children, files in os.walk(top):
+            if (real := os.path.realpath(folder)) in seen:
+                children.clear()
+                continue
+            seen.add(real)
+            children[:] = sorted(child for child in children if not child.startswith("."))
+            tops += [link for child in children if (link := Path(folder, child)).is_symlink()]
+            yield Path(folder), [file for file in files if not file.startswith(".")]
 
 
 @contextmanager

@@ -13,7 +13,7 @@ def run(args: argparse.Namespace) -> int:
     from oqc.report.output import Output
     from oqc.report.page import report_files
 
-    files = report_files(tables.read(args))
+    files = report_files(tables.read(args), args.out)
     code = tables.deliver(Output(files, ["tables/*", "figures/*"]), args)
     if not args.check:
         print(tables.out_dir(args) / "README.md")

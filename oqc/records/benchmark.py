@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat
 
 from oqc.files import write_atomically
-from oqc.records.result import FORMAT_VERSION, Hardware, Stored
+from oqc.records.result import FORMAT_VERSION, Hardware, Stored, find_stored
 
 BENCHMARKS = "benchmarks"
 
@@ -73,5 +73,4 @@ class Benchmark(Stored):
 
 def find_benchmarks(root: Path) -> list[Path]:
     """The benchmarks at or below `root`. Read each with `read_stored(path, Benchmark)`."""
-    found = root.glob(f"**/{BENCHMARKS}/*.json")
-    return sorted(p for p in found if not any(part.startswith(".") for part in p.relative_to(root).parts))
+    return find_stored(root, BENCHMARKS)

@@ -1,7 +1,6 @@
 """One run's folder: its files, its lock and its state."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
-from oqc.files import write_atomically
+from oqc.files import visible_folders, write_atomically
 from oqc.records.result import Result, read_stored
 
 State = Literal["done", "diverged", "damaged", "running", "failed", "interrupted", "missing"]
@@ -131,12 +130,8 @@ class RunFolder:
 
 def find_runs(root: Path) -> list[RunFolder]:
     """Every run at or below `root`, finished or not. Hidden folders, the archive among them, are left out."""
-    runs = []
-    for folder, children, files in os.walk(root):
-        children[:] = sorted(child for child in children if not child.startswith("."))
-        if {"result.json", "config.yaml", "failure.txt"} & set(files):
-            runs.append(RunFolder(Path(folder)))
-    return runs
+    marks = {"result.json", "config.yaml", "failure.txt"}
+    return [RunFolder(folder) for folder, files in visible_folders(root) if marks.intersection(files)]
 
 
 def _portable(value: Any) -> Any:

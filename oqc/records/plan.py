@@ -4,11 +4,12 @@ A sweep stores its plan under `studies/` beside the runs. Tables then know what 
 also where the study came from the user's own configs or was changed on the command line.
 """
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 from oqc.files import write_atomically
-from oqc.records.result import FORMAT_VERSION, Stored
+from oqc.records.result import FORMAT_VERSION, Stored, find_stored
 
 PLANS = "studies"
 
@@ -37,7 +38,7 @@ class Plan(Stored):
 
     @property
     def command(self) -> str:
-        return " ".join(["oqc sweep", self.name, *self.overrides])
+        return shlex.join(["oqc", "sweep", self.name, *self.overrides])
 
     def write(self, output_dir: Path) -> None:
         write_atomically(output_dir / PLANS / f"{self.key}.json", self.model_dump_json(indent=1) + "\n")
@@ -45,7 +46,4 @@ class Plan(Stored):
 
 def find_plans(root: Path) -> list[Path]:
     """The stored plans at or below `root`. Read each with `read_stored(path, Plan)`."""
-    found = root.glob(f"**/{PLANS}/*.json")
-    return sorted(
-        path for path in found if not any(part.startswith(".") for part in path.relative_to(root).parts)
-    )
+    return find_stored(root, PLANS)

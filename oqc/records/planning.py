@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from oqc.config.overrides import key_of
-from oqc.config.study import Study, load_study
+from oqc.config.study import Row, Study, load_study
 from oqc.records.identity import config_hash, identity, is_hashed
 from oqc.records.plan import Plan, PlannedRow
 
@@ -18,7 +18,7 @@ def plan_of(study: Study) -> Plan:
             dataset=row.settings.dataset.name,
             hash=config_hash(row.settings),
             identity=identity(row.settings),
-            seeds=row.seeds,
+            seeds=_planned_seeds(study, row),
             setting=row.setting,
             trial_of=row.trial_of,
         )
@@ -37,6 +37,12 @@ def plan_of(study: Study) -> Plan:
         contrasts=study.spec.contrasts,
         rows=rows,
     )
+
+
+def _planned_seeds(study: Study, row: Row) -> list[int]:
+    """`seed=` can add to a plan, but never takes from it: a part of a study must not pass for the whole."""
+    written = [] if row.trial_of else study.spec.rows[row.name].seeds or study.spec.seeds
+    return list(dict.fromkeys([*written, *row.seeds]))
 
 
 def plan_study(name: str, overrides: Sequence[str] = ()) -> Plan:

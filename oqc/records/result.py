@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from oqc.errors import OQCError
+from oqc.files import visible_folders
 
 FORMAT_VERSION = 1
 
@@ -78,12 +79,17 @@ def check_format(version: object, path: Path) -> None:
     if not isinstance(version, int):
         raise OQCError(f"{path} is damaged: it has no format version.")
     if version > FORMAT_VERSION:
-        raise OQCError(
-            f"{path} has format version {version}, and this oqc reads up to {FORMAT_VERSION}. Upgrade oqc."
-        )
+        raise OQCError(f"{path} has format version {version}, and this oqc reads up to {FORMAT_VERSION}. Upgrade oqc.")
 
 
 S = TypeVar("S", bound=Stored)
+
+
+def find_stored(root: Path, folder_name: str) -> list[Path]:
+    """The JSON files in every folder of that name below `root`."""
+    folders = ((folder, files) for folder, files in visible_folders(root) if folder != root)
+    found = (folder / file for folder, files in folders if folder.name == folder_name for file in files)
+    return sorted(path for path in found if path.suffix == ".json")
 
 
 def read_stored(path: Path, kind: type[S]) -> S:

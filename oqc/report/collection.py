@@ -15,6 +15,8 @@ from oqc.records.result import S, read_stored
 from oqc.report.rows import Run
 from oqc.report.studies import Study, loose_studies, mark_borrowed, planned_studies
 
+# Stands for an absolute path, which would tie the text to one machine.
+RUNS_DIR = "RUNS_DIR"
 _RUN_NAME = re.compile(r".*-([0-9a-f]{10})-s(\d+)")
 
 
@@ -24,6 +26,7 @@ class Collection:
     benchmarks: Sequence[Benchmark]
     problems: Sequence[str]  # what was left out, and why
     options: Sequence[str] = ()  # the command-line words that select this view
+    root: str = RUNS_DIR  # the folder of runs, as commands name it
 
 
 def collect(root: Path, baseline: str | None = None, only: Sequence[str] = ()) -> Collection:
@@ -32,14 +35,16 @@ def collect(root: Path, baseline: str | None = None, only: Sequence[str] = ()) -
         raise OQCError(f"{root} is not a folder. Name the folder that holds the runs.")
     problems: list[str] = []
     runs = _read_runs(root, problems)
-    plans = _read_all(find_plans(root), Plan, root, problems)
-    benchmarks = _read_all(find_benchmarks(root), Benchmark, root, problems)
+    named = Path(RUNS_DIR) if root.is_absolute() else root
+    stored = _read_all(find_plans(root), Plan, root, problems)
+    plans = [(plan, (named / place).parents[1]) for place, plan in stored.items()]
+    benchmarks = list(_read_all(find_benchmarks(root), Benchmark, root, problems).values())
 
     studies = _studies(plans, runs)
     if unknown := [name for name in only if not any(_answers_to(study, name) for study in studies)]:
         from oqc.records.planning import plan_study  # loads Hydra
 
-        studies = _studies([*plans, *map(plan_study, dict.fromkeys(unknown))], runs)
+        studies = _studies([*plans, *((plan_study(name), named) for name in dict.fromkeys(unknown))], runs)
     shown = {row.hash for study in studies for row in study.rows}
     for hash, seeds in runs.items():
         if hash not in shown:
@@ -53,17 +58,21 @@ def collect(root: Path, baseline: str | None = None, only: Sequence[str] = ()) -
             raise OQCError(f"No row or variant is named {baseline}. {suggest(baseline, known)}")
         studies = [replace(study, baseline=study.find(baseline) or study.baseline) for study in studies]
     options = ["--baseline", baseline] if baseline else []
-    return Collection(studies, benchmarks, problems, [*options, "--study", *only] if only else options)
+    options += ["--study", *only] if only else []
+    return Collection(studies, benchmarks, problems, options, named.as_posix())
 
 
 def _answers_to(study: Study, name: str) -> bool:
     return name == study.key or (study.plan is not None and name in (study.plan.name, study.plan.key))
 
 
-def _studies(plans: Sequence[Plan], runs: dict[str, dict[int, Run]]) -> list[Study]:
-    claimed = {(row.hash, seed) for plan in plans for row in plan.rows for seed in row.seeds}
-    ordered = sorted(plans, key=lambda plan: (not plan.paper_protocol, plan.key))
-    studies = mark_borrowed([study for plan in ordered for study in planned_studies(plan, runs, claimed)])
+def _studies(plans: Sequence[tuple[Plan, Path]], runs: dict[str, dict[int, Run]]) -> list[Study]:
+    """Each plan comes with its output_dir."""
+    claimed = {(row.hash, seed) for plan, _ in plans for row in plan.rows for seed in row.seeds}
+    studies = []
+    for plan, folder in sorted(plans, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
+        studies += [replace(study, output_dir=folder.as_posix()) for study in planned_studies(plan, runs, claimed)]
+    studies = mark_borrowed(studies)
     studies += loose_studies(runs, planned={hash for hash, _ in claimed})
 
     # Merged folders can hold two plans under one key. Each needs a file of its own, whatever the case.
@@ -105,12 +114,13 @@ def _read_runs(root: Path, problems: list[str]) -> dict[str, dict[int, Run]]:
     return dict(runs)
 
 
-def _read_all(paths: Iterable[Path], kind: type[S], root: Path, problems: list[str]) -> list[S]:
-    found: list[S] = []
+def _read_all(paths: Iterable[Path], kind: type[S], root: Path, problems: list[str]) -> dict[Path, S]:
+    """By place below `root`. Of equal files, the first."""
+    found: dict[Path, S] = {}
     for path in paths:
         try:
-            if (stored := read_stored(path, kind)) not in found:
-                found.append(stored)
+            if (stored := read_stored(path, kind)) not in found.values():
+                found[path.relative_to(root)] = stored
         except OQCError as error:
             problems.append(_without_root(error, path, root))
     return found

@@ -1,5 +1,6 @@
 """What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -78,7 +79,7 @@ def gap_notes(study: Study) -> Iterator[str]:
         sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
         yield f"The rows differ in {name}: {sides}."
     if study.plan and any(row.seeds(state) for row in study.rows for state in ("failed", "unfinished", "missing")):
-        yield f"To complete the study: {study.plan.command}"
+        yield f"To complete the study: {study.plan.command} {shlex.quote(f'output_dir={study.output_dir}')}"
 
 
 def _remarks(row: Row) -> Iterator[str]:

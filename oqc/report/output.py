@@ -67,5 +67,5 @@ def _read(path: Path) -> bytes | None:
 def _is_ours(path: Path) -> bool:
     content = _read(path) or b""
     if path.suffix == ".csv":  # has no place for a comment
-        return content.startswith(b"study,row,")
+        return path.name == "summary.csv" and content.startswith(b"study,row,")
     return signature(path.name).encode() in content

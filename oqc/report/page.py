@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 
 from oqc.report.claims.catalog import judge
 from oqc.report.claims.tables import claim_table, glance_table, protocol_table
@@ -19,24 +20,26 @@ from oqc.report.tables import table_files
 _IN_VIEW = ("differences", "ranks", "trainable")  # the other figures are folded away
 
 
-def report_files(collection: Collection) -> dict[str, Content]:
-    files: dict[str, Content] = {"README.md": page(collection)}
+def report_files(collection: Collection, out: Path | None = None) -> dict[str, Content]:
+    """`out` is the command's --out, which the page repeats unless it is absolute."""
+    files: dict[str, Content] = {"README.md": page(collection, out)}
     files |= {f"tables/{name}": content for name, content in table_files(collection).items()}
     return files | {f"figures/{name}": content for name, content in figure_files(collection).items()}
 
 
-def page(collection: Collection) -> str:
-    return "\n\n".join(block.strip("\n") for block in _blocks(collection)) + "\n"
+def page(collection: Collection, out: Path | None = None) -> str:
+    return "\n\n".join(block.strip("\n") for block in _blocks(collection, out)) + "\n"
 
 
-def _blocks(collection: Collection) -> Iterator[str]:
+def _blocks(collection: Collection, out: Path | None) -> Iterator[str]:
     claims = judge(collection)
     runs = {run.place for s in collection.studies for row in s.rows for run in row.runs.values() if run.result}
-    command = code(shlex.join(["oqc", "report", "RUNS_DIR", *collection.options]))
+    target = ["--out", out.as_posix()] if out and not out.is_absolute() else []
+    command = code(shlex.join(["oqc", "report", collection.root, *target, *collection.options]))
     yield "# Results"
     yield (
         f"What the paper ({paper().source}) claims, and what {counted(len(runs), 'run')} show. "
-        f"{command} writes this page, its [tables](tables) and its figures from the run records in `RUNS_DIR`."
+        f"{command} writes this page, its [tables](tables) and its figures from the records in {code(collection.root)}."
     )
     yield (
         "[Claims](#claims) · [Studies](#studies) · [Speed](#speed) · [Evidence](#evidence) · "
@@ -92,7 +95,7 @@ def _study(study: Study, collection: Collection) -> Iterator[str]:
         yield from ("<details>\n<summary>Analyses and further figures</summary>", *folded, "</details>")
 
     baseline = ["--baseline", study.baseline.name] if study.baseline and "--baseline" in collection.options else []
-    view = shlex.join(["RUNS_DIR", *baseline, "--study", study.key])
+    view = shlex.join([collection.root, *baseline, "--study", study.key])
     yield (
         f"Tables: {code(f'oqc tables {view}')} ([LaTeX](tables/{study.key}.tex), [CSV](tables/summary.csv)). "
         f"Figures: {code(f'oqc figures {view}')}."

@@ -33,8 +33,10 @@ def run_speeds(row: Row) -> list[float]:
     return [result.images_per_second for result in row.finished if result.images_per_second]
 
 
-def run_speed(row: Row) -> float | None:
-    return median(speeds) if (speeds := run_speeds(row)) else None
+def run_speed(row: Row, benchmarks: Sequence[Benchmark]) -> float | None:
+    """None for a dataset that has a benchmark. Runs may have shared their device, and their records cannot tell."""
+    speeds = [] if any(benchmark.dataset == row.dataset for benchmark in benchmarks) else run_speeds(row)
+    return median(speeds) if speeds else None
 
 
 def conditions(benchmark: Benchmark, entry: BenchmarkEntry) -> str:

@@ -25,6 +25,7 @@ class Study:
     contrasts: Sequence[tuple[Row, Row]] = ()  # the primary ones
     plan: Plan | None = None
     borrowed: bool = False  # its only runs are those of another study that is further along
+    output_dir: str = ""  # of its sweep, as commands name it
 
     @property
     def started(self) -> bool:

@@ -57,7 +57,7 @@ def accuracy_table(study: Study, benchmarks: Sequence[Benchmark]) -> Table:
                 _count(row),
                 with_interval(difference) + fewer,
                 *size,
-                _speed(row, bench),
+                _speed(row, bench, benchmarks),
                 f"{fixed(theirs.top1)} ± {fixed(theirs.std)}" if theirs else "",
             ]
         )
@@ -65,7 +65,7 @@ def accuracy_table(study: Study, benchmarks: Sequence[Benchmark]) -> Table:
     notes = list(protocol_notes(study))
     paired = " Δ is paired on common seeds." if any(to_baseline(study, row) for row in study.rows) else ""
     notes.append(f"Last epoch, mean ± sample standard deviation over n seeds.{paired}")
-    notes += _speed_notes(study, bench)
+    notes += _speed_notes(study, bench, benchmarks)
     if any(map(paper_figure, study.rows)):
         apart = "" if study.at_paper_size else ", and are not comparable with this protocol"
         notes.append(f"The paper's figures ({paper().source}) are for a {paper().protocol}{apart}.")
@@ -83,16 +83,16 @@ def _count(row: Row) -> str:
     return str(done) if done == wanted else ", ".join([f"{done} of {wanted}", *lost])
 
 
-def _speed(row: Row, bench: Benchmarked) -> str:
+def _speed(row: Row, bench: Benchmarked, benchmarks: Sequence[Benchmark]) -> str:
     if row in bench.speeds:
         return fixed(bench.speeds[row].median, 0)
-    speed = fixed(run_speed(row), 0)
+    speed = fixed(run_speed(row, benchmarks), 0)
     return f"({speed})" if speed and bench.speeds else speed
 
 
-def _speed_notes(study: Study, bench: Benchmarked) -> list[str]:
+def _speed_notes(study: Study, bench: Benchmarked, benchmarks: Sequence[Benchmark]) -> list[str]:
     notes = [f"Images/s: training steps in oqc bench ({bench.source})."] if bench.speeds else []
-    timed = [row for row in study.rows if row not in bench.speeds and run_speed(row)]
+    timed = [row for row in study.rows if run_speed(row, benchmarks)]
     if machines := sorted({machine(result.hardware) for row in timed for result in row.finished}):
         which = "Images/s in parentheses" if bench.speeds else "Images/s"
         notes.append(f"{which}: the runs' median in training, augmentation included ({'; '.join(machines)}).")

@@ -2,9 +2,11 @@
 
 import csv
 import io
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from oqc.records.benchmark import Benchmark
 from oqc.report.collection import Collection
 from oqc.report.notes import GAPS, mixed
 from oqc.report.rows import Row
@@ -14,28 +16,8 @@ from oqc.report.studies import Study
 from oqc.report.study_tables import paper_figure, study_speeds, to_baseline
 
 COLUMNS = (
-    *(
-        "study",
-        "row",
-        "dataset",
-        "variant",
-        "split",
-        "partial",
-        "paper_protocol",
-        "n",
-        "top1_mean",
-        "top1_std",
-    ),
-    *(
-        "top5_mean",
-        "baseline",
-        "n_paired",
-        "delta_mean",
-        "delta_low",
-        "delta_high",
-        "params",
-        "trainable_params",
-    ),
+    *("study", "row", "dataset", "variant", "split", "partial", "paper_protocol", "n", "top1_mean", "top1_std"),
+    *("top5_mean", "baseline", "n_paired", "delta_mean", "delta_low", "delta_high", "params", "trainable_params"),
     *("hidden", "macs", "images_per_second", "speed_source", "paper_top1_mean", "paper_top1_std", "seeds"),
     *(f"{state}_seeds" for state in (*GAPS, "duplicate")),
     *("mixed", "hash"),
@@ -49,11 +31,12 @@ def summary_csv(collection: Collection) -> str:
     for study in collection.studies:
         bench = study_speeds(study, collection.benchmarks)
         for row in study.rows:
-            writer.writerow({name: _field(value) for name, value in _line(study, row, bench).items()})
+            line = _line(study, row, bench, collection.benchmarks)
+            writer.writerow({name: _field(value) for name, value in line.items()})
     return text.getvalue()
 
 
-def _line(study: Study, row: Row, bench: Benchmarked) -> dict[str, Any]:
+def _line(study: Study, row: Row, bench: Benchmarked, benchmarks: Sequence[Benchmark]) -> dict[str, Any]:
     top1 = list(row.top1.values())
     top5 = [result.top5 for result in row.finished if result.top5 is not None]
     line: dict[str, Any] = {
@@ -82,7 +65,7 @@ def _line(study: Study, row: Row, bench: Benchmarked) -> dict[str, Any]:
         line |= {name: getattr(first, name) for name in ("params", "trainable_params", "hidden", "macs")}
     if row in bench.speeds:
         line |= {"images_per_second": bench.speeds[row].median, "speed_source": "benchmark"}
-    elif speed := run_speed(row):
+    elif speed := run_speed(row, benchmarks):
         line |= {"images_per_second": speed, "speed_source": "runs"}
     if theirs := paper_figure(row):
         line |= {"paper_top1_mean": theirs.top1, "paper_top1_std": theirs.std}

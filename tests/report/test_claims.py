@@ -233,6 +233,14 @@ def test_a_benchmark_decides_the_speed_in_each_form(tmp_path):
     assert direct.parts[0].estimate.mean == pytest.approx(100 * (91 / 60 - 1))
 
 
+def test_any_benchmark_rules_out_the_runs_speeds(tmp_path):
+    write_runs(tmp_path, LR, around(60), images_per_second=lambda seed: 9000.0 + seed)
+    write_runs(tmp_path, FULL, around(60))
+    assert verdicts_in(tmp_path)["2b"] == "supported"
+    sim.benchmark([sim.entry(LR, [100])], "digits").write(tmp_path)
+    assert verdicts_in(tmp_path)["2b"] == "not run"
+
+
 def test_speeds_on_different_hardware_are_not_compared(tmp_path):
     write_runs(tmp_path, LR, around(60), images_per_second=lambda s: 9000.0 + s, hardware=sim.CPU | {"name": "Big"})
     write_runs(tmp_path, FULL, around(60))

@@ -66,6 +66,35 @@ def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs, caps
     assert "study: test accuracy" in capsys.readouterr().out
 
 
+def test_with_relative_paths_the_commands_work_as_printed(few, tmp_path, monkeypatch):
+    sim.plan("study", {"afbo": AFBO, "lr": LR}).model_copy(update={"overrides": ["tag=a b"]}).write(few)
+    pages = []
+    for place in ("here", "there"):
+        shutil.copytree(few, tmp_path / place / "my runs/gpu")
+        monkeypatch.chdir(tmp_path / place)
+        command("report", "./my runs/", "--out", "results")
+        pages.append((tmp_path / place / "results/README.md").read_text())
+    assert pages[0] == pages[1] and "RUNS_DIR" not in pages[0]
+    assert "To complete the study: oqc sweep study 'tag=a b' 'output_dir=my runs/gpu'" in pages[0]
+    report, *others = map(shlex.split, re.findall(r"`oqc ((?:report|tables|figures) .*?)`", pages[0]))
+    assert command(*report, "--check") == 0
+    assert [command(*words) for words in others] == [0, 0]
+
+
+def test_the_speed_figure_never_takes_the_runs_speeds_beside_a_benchmark(runs):
+    def speeds():
+        collection = collect(runs)
+        found = (picture for study in collection.studies for picture in pictures(study, collection.benchmarks))
+        return [list(picture.arguments[0].values()) for picture in found if picture.kind == "frontier"]
+
+    assert len(speeds()[0]) == 3
+    entries = [sim.entry(AFBO, [300]), sim.entry(LR, [290])]
+    sim.benchmark(entries, "digits").write(runs)
+    assert speeds() == []
+    sim.benchmark(entries).write(runs)
+    assert speeds() == [[[300], [290]]]
+
+
 def test_the_same_records_give_the_same_text_anywhere(runs, tmp_path):
     next(runs.glob("*/result.json")).write_text("damaged")
     copy = shutil.copytree(runs, tmp_path / "elsewhere" / "copy")
@@ -107,7 +136,7 @@ def test_only_its_own_files_are_replaced_or_removed(few, tmp_path):
     out = tmp_path / "out"
     command("report", few, "--out", out)
     old = [*out.glob("tables/runs-*"), *out.glob("figures/runs-*")]
-    kept = [shutil.copy(path, path.with_stem("mine")) for path in old]
+    kept = [shutil.copy(path, path.with_stem("mine")) for path in [*old, out / "tables/summary.csv"]]
     sim.plan("study", {"afbo": AFBO, "lr": LR}).write(few)
     command("report", few, "--out", out)
     assert len(old) == 4 and not any(path.exists() for path in old) and all(path.exists() for path in kept)

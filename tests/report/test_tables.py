@@ -13,6 +13,7 @@ from scipy import stats
 
 from oqc.errors import OQCError
 from oqc.records.benchmark import Benchmark, find_benchmarks
+from oqc.records.folder import find_runs
 from oqc.records.result import read_stored
 from oqc.report.speed import benchmark_tables, benchmark_text
 from tests.report import simulated as sim
@@ -186,9 +187,36 @@ def test_speed_comes_from_the_matching_benchmark_entry(tmp_path, tables):
     sim.benchmark(entries).write(tmp_path)
     sim.benchmark([sim.entry(config("oqc_lr", ffn__rank=8), [5]), *entries], "tinyimagenet").write(tmp_path)
     text, summary = tables()
-    assert summary.images_per_second.tolist() == [310, 290, 1000]
-    assert summary.speed_source.tolist() == ["benchmark", "benchmark", "runs"]
-    assert "oqc bench (Bench CPU, 2 threads, bfloat16, compiled" in text and "(1,000)" in text
+    assert summary.images_per_second.fillna(0).tolist() == [310, 290, 0]
+    assert summary.speed_source.fillna("").tolist() == ["benchmark", "benchmark", ""]
+    assert "oqc bench (Bench CPU, 2 threads, bfloat16, compiled" in text
+    assert "1,000" not in text and "the runs' median" not in text
+
+
+def test_the_runs_speed_shows_only_for_a_dataset_without_a_benchmark(tmp_path, tables):
+    other = config("oqc_lr", "digits")
+    write_runs(tmp_path, AFBO, [60.0], images_per_second=777.0)
+    write_runs(tmp_path, other, [60.0], images_per_second=888.0)
+    assert tables()[1].images_per_second.to_dict() == {"afbo": 777, "oqc_lr": 888}
+    sim.benchmark([sim.entry(FULL, [300])]).write(tmp_path)
+    text, summary = tables()
+    assert summary.images_per_second.dropna().to_dict() == {"oqc_lr": 888} and "777" not in text
+
+
+def test_linked_folders_count_once(tmp_path, tmp_path_factory, tables):
+    scratch = tmp_path_factory.mktemp("scratch")
+    sim.plan("study", {"afbo": AFBO, "lr": LR}, seeds=1).write(scratch)
+    sim.benchmark([sim.entry(LR, [300])]).write(scratch)
+    write_runs(scratch, LR, [61.0])
+    (own,) = write_runs(tmp_path, AFBO, [60.0])
+    (scratch / "studies/._study.json").write_text("of macOS")
+    (tmp_path / "gpu").symlink_to(scratch)
+    (tmp_path / "best").symlink_to(own.path)
+    (scratch / "back").symlink_to(tmp_path)
+    text, summary = tables()
+    assert summary.top1_mean.to_dict() == {"afbo": 60, "lr": 61} and summary.images_per_second["lr"] == 300
+    assert "duplicate" not in text
+    assert [run.path.parent.name for run in find_runs(tmp_path)] == [tmp_path.name, "gpu"]
 
 
 def test_a_benchmark_is_stored_and_shows_its_ratios(tmp_path):

@@ -69,6 +69,14 @@ def test_a_study_goes_seed_by_seed_and_shares_runs(tmp_path):
         read_sweep([], multirun=True, rows=["ours"])
 
 
+def test_chosen_seeds_never_shrink_the_plan(tmp_path):
+    (tmp_path / "configs/experiment").mkdir(parents=True)
+    (tmp_path / "configs/experiment/mine.yaml").write_text(STUDY)
+    sweep = read_sweep(["experiment=mine", "seed=2,9"], multirun=True)
+    assert {job.settings.seed for job in sweep.jobs} == {2, 9}
+    assert [row.seeds for row in sweep.plans[0][0].rows] == [[4, 2, 9], [4, 2, 9], [4, 2, 7, 9]]
+
+
 def test_no_job_stops_the_others(tmp_path, capsys):
     assert main(command("runs", "-m", *MOODY, "+ffn.mood=raises,exits,diverges,calm", "epochs=1")) == 1
     out, err = capsys.readouterr()

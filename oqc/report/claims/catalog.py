@@ -35,7 +35,6 @@ def judge(collection: Collection) -> list[Claim]:
         return signed(paper_gain(dataset, variant, "afbo"))
 
     speed = [found for each in collection.benchmarks for found in evidence.faster_in_benchmark(each)]
-    speed += on(lambda arm: evidence.faster_in_runs(arm, collection.benchmarks))
     rivals = ("afbo", *FAMILY)
     return [
         Claim(
@@ -57,9 +56,10 @@ def judge(collection: Collection) -> list[Claim]:
             "2b",
             "OQC-LR is faster than full OQC",
             f"{signed(evidence.paper_speedup(), 0)}%",
-            "Training images/s are higher, paired by the rounds of a benchmark, else by the seeds of runs "
-            "on the same hardware. The factored form is ours, and removes most of the difference in work.",
-            _ranked(speed),
+            "Training images/s are higher, paired by the rounds of a benchmark. Only where there is no benchmark "
+            "at all do runs on the same hardware count, paired by seed. The factored form is ours, and removes "
+            "most of the difference in work.",
+            _ranked(speed) if collection.benchmarks else on(evidence.faster_in_runs),
         ),
         Claim(
             "3",

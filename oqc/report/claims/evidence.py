@@ -10,7 +10,7 @@ from oqc.report.claims.arms import Arm, Source
 from oqc.report.claims.verdicts import Exceeds, Part, Vanishes, Verdict, combine
 from oqc.report.paper import DEPTH, FAMILY, WIDTH, departures, paper
 from oqc.report.rows import BySeed, Row, differences
-from oqc.report.speed import benchmarked, compared, conditions
+from oqc.report.speed import compared, conditions
 
 KEPT = 0.75  # "nearly all" of a gain; the rest is the equivalence margin
 GATE_VARIATION = 1.0  # percent of its mean, below which a gate counts as constant
@@ -126,9 +126,9 @@ def projection_helps(arm: Arm) -> Iterator[Evidence]:
             yield from above(arm, [(row, twin)])
 
 
-def faster_in_runs(arm: Arm, benchmarks: Sequence[Benchmark]) -> Iterator[Evidence]:
+def faster_in_runs(arm: Arm) -> Iterator[Evidence]:
     lr, full = arm.plain("oqc_lr"), arm.plain("oqc_full")
-    if not (lr and full) or len(benchmarked([lr, full], benchmarks).speeds) == 2:
+    if not (lr and full):
         return
     theirs = {result.seed: result for result in full.finished}
     values: BySeed = {}

@@ -91,9 +91,9 @@ def figure_files(collection: Collection) -> dict[str, Content]:
 def _comparable_speeds(
     study: Study, rows: Sequence[Row], benchmarks: Sequence[Benchmark]
 ) -> tuple[dict[Row, list[float]], str]:
-    """One axis takes speeds from one source: a benchmark, or runs that all had the same hardware."""
-    bench = study_speeds(study, benchmarks)
-    if len(bench.speeds) > 1:
+    """One axis takes speeds from one source: a benchmark or, in a folder with none, runs on the same hardware."""
+    if benchmarks:
+        bench = study_speeds(study, benchmarks)
         return {row: bench.speeds[row].rounds for row in rows if row in bench.speeds}, bench.source
     machines = {machine(result.hardware) for row in rows for result in row.finished}
     if len(machines) != 1:
