@@ -83,7 +83,7 @@ CIFAR100 = Official(
         ),
     ),
     names=tuple(_CIFAR_NAMES.split()),
-    aliases={"cra": "crab"},
+    aliases={"cra": "crab"},  # label 26 in Hugging Face's list of names
 )
 
 TINYIMAGENET = Official(
