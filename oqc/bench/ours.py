@@ -30,7 +30,10 @@ def noise(images: int, size: int, classes: int) -> Split:
     return Split(pixels, torch.randint(classes, (images,), generator=generator))
 
 
-def our_contenders(settings: Settings, classes: int, device: torch.device, *, with_loop: bool) -> Iterator[Contender]:
+def our_contenders(
+    name: str, settings: Settings, classes: int, device: torch.device, *, with_loop: bool
+) -> Iterator[Contender]:
+    assert settings.ffn is not None
     with seeded(settings.seed):
         model = build_model(settings, classes)
     size, batch_size = settings.dataset.image_size, settings.batch_size
@@ -71,7 +74,7 @@ def our_contenders(settings: Settings, classes: int, device: torch.device, *, wi
 
     factored = settings.ffn.options.get("factored")
     entry = BenchmarkEntry(
-        name=settings.variant + (", direct form" if factored is False else ""),
+        name=name,
         kind="ours",
         variant=settings.variant,
         factored=factored if settings.ffn.options.get("space") or factored is False else None,
@@ -85,5 +88,5 @@ def our_contenders(settings: Settings, classes: int, device: torch.device, *, wi
     infer(1)
     yield Contender(entry, repeated(bare_step, device), infer)
     if with_loop:
-        name = f"{entry.name} with augment={settings.augment.name}"
-        yield Contender(entry.model_copy(update={"name": name, "kind": "loop", "peak_memory_bytes": None}), epoch)
+        changes = {"name": f"{name} with augment={settings.augment.name}", "kind": "loop", "peak_memory_bytes": None}
+        yield Contender(entry.model_copy(update=changes), epoch)

@@ -67,6 +67,7 @@ def _contender(
     compiled: bool,
 ) -> Contender:
     shape, size = settings.model, settings.dataset.image_size
+    assert shape is not None
     model = VisionTransformer(
         img_size=size,
         patch_size=shape.patch_size,

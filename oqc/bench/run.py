@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from oqc.bench.contender import Contender
 from oqc.bench.meters import matmul_gflops, steps_for
+from oqc.bench.names import entry_name
 from oqc.bench.ours import our_contenders
 from oqc.bench.peer import peer_contenders
 from oqc.config.settings import Settings
@@ -23,15 +24,19 @@ _LOOPED = ("mlp", "oqc_lr")
 def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds: float) -> Benchmark:
     """`variants` differ in their `ffn` alone."""
     shared = variants[0]
+    assert shared.model is not None
     device = choose_device(shared.device)
     prepare_device(device)
     classes = class_count(shared.dataset.kind) or len(load(shared.dataset, shared.data_dir).classes)
 
     contenders: list[Contender] = []
-    for settings in variants:
-        log.info("Preparing %s.", settings.variant)
-        with_loop = settings.variant in _LOOPED or len(variants) == 1
-        contenders += our_contenders(settings, classes, device, with_loop=with_loop)
+    layers = [settings.ffn for settings in variants if settings.ffn]
+    for settings, ffn in zip(variants, layers, strict=True):
+        name = entry_name(ffn, layers)
+        log.info("Preparing %s.", name)
+        # A loop is held against the bare steps of its variant, so there must be no doubt which those are.
+        with_loop = name.partition(",")[0] in _LOOPED or len(variants) == 1
+        contenders += our_contenders(name, settings, classes, device, with_loop=with_loop)
     if peers:
         log.info("Preparing timm.")
         contenders += peer_contenders(shared, classes, device)

@@ -30,7 +30,8 @@ def run(args: argparse.Namespace) -> int:
         combinations = expand([f"ffn={_VARIANTS}", *args.overrides])
         if "ffn.factored" not in map(key_of, args.overrides):  # what the factored form saves
             combinations += expand(["ffn=oqc_full", "ffn.factored=false", *args.overrides])
-    variants = [compose_settings(combination) for combination in combinations]
+    # A key that a layer does not use, such as the MLP's rank, gives that layer more than once.
+    variants = list({settings.model_dump_json(): settings for settings in map(compose_settings, combinations)}.values())
 
     from oqc.bench.run import benchmark
     from oqc.report.speed import benchmark_text
