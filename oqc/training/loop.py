@@ -54,7 +54,7 @@ class Loop:
     def run(self, send: EpochLogger) -> Divergence | None:
         self._began = perf_counter() - self.position.seconds
         self._first_step = self.position.step
-        self._progress = Progress(self.steps, self.position.step, shown=self.ranks.leads)
+        self._progress = Progress(self.steps, shown=self.ranks.leads)
         try:
             with HeldSignals() as signals:
                 self._saving = Saving(self._save, self.settings.checkpoint_minutes, self.ranks, signals)

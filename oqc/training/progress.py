@@ -14,11 +14,28 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
-    def __init__(self, steps: int, done: int, shown: bool) -> None:
+    def __init__(self, steps: int, shown: bool) -> None:
+        self._steps, self._shown = steps, shown
+        self._bar: tqdm[Any] | None = None
+
+    def show(self, step: int, where: str, figures: str) -> None:
+        # The clock starts only now: the first steps compile, and say nothing of the time that is left.
+        if self._bar is None:
+            self._bar = self._start(step, where)
+        self._bar.set_description_str(where, refresh=False)
+        self._bar.set_postfix_str(figures, refresh=False)
+        self._bar.update(step - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def _start(self, done: int, where: str) -> "tqdm[Any]":
         # Workers share a terminal, where their bars would draw over each other.
         drawn = sys.stderr.isatty() and current_process().name == "MainProcess"
-        self._bar: tqdm[Any] = tqdm(
-            total=steps,
+        return tqdm(
+            desc=where,
+            total=self._steps,
             initial=done,
             bar_format=_FORMAT if drawn else _FORMAT.replace("{bar}", ""),
             file=sys.stderr if drawn else _Lines(),
@@ -26,16 +43,8 @@ class Progress:
             mininterval=0.2 if drawn else _SECONDS_BETWEEN_LINES,
             miniters=1,
             leave=False,
-            disable=not shown,
+            disable=not self._shown,
         )
-
-    def show(self, step: int, where: str, figures: str) -> None:
-        self._bar.set_description_str(where, refresh=False)
-        self._bar.set_postfix_str(figures, refresh=False)
-        self._bar.update(step - self._bar.n)
-
-    def close(self) -> None:
-        self._bar.close()
 
 
 class _Lines:
