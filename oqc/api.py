@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oqc.config.compose import compose_dataset, compose_settings
+from oqc.config.overrides import listed
 from oqc.config.settings import Settings
 from oqc.data.catalog import class_count
 from oqc.data.dataset import Dataset
@@ -27,7 +28,7 @@ def create_model(
     # The defaults are the config's own, and naming them beside an adapter would be refused.
     chosen = {"ffn": (ffn, "oqc_lr"), "model": (model, "deep_vit"), "adapter": (adapter, None)}
     groups = [f"{group}={name}" for group, (name, default) in chosen.items() if name != default]
-    return model_for(compose_settings([*groups, f"dataset={dataset}", *overrides]))
+    return model_for(compose_settings([*groups, f"dataset={dataset}", *listed(overrides)]))
 
 
 def model_for(settings: Settings) -> Classifier:
@@ -37,5 +38,5 @@ def model_for(settings: Settings) -> Classifier:
 
 def load_dataset(name: str, data_dir: Path | str | None = None, overrides: Sequence[str] = ()) -> Dataset:
     """`.classes`, and `.train` and `.test`, each with `.images` (uint8, N×3×H×W) and `.labels`."""
-    settings, default_dir = compose_dataset(name, overrides)
+    settings, default_dir = compose_dataset(name, listed(overrides))
     return load(settings, default_dir if data_dir is None else Path(data_dir).expanduser())

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
     parser.add_argument("--top", type=int, default=5, metavar="K", help="classes to show (default: 5)")
     parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
-    parser.add_argument("--device", default="cpu", choices=["auto", "cpu", "cuda", "mps"], help="(default: cpu)")
+    parser.add_argument("--device", default="cpu", help="cpu (the default), auto, cuda, cuda:N or mps")
 
 
 def run(args: argparse.Namespace) -> int:

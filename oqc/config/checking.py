@@ -44,7 +44,16 @@ def validated(kind: type[M], values: Any, section: str = "") -> M:
         # A union fails once for each of its members.
         same_key = [problem for problem in problems if section + _key(problem["loc"], values) == key]
         wanted = ", or ".join(dict.fromkeys(problem["msg"].removeprefix("Input should ") for problem in same_key))
-        raise OQCError(f"{key}={first['input']} is not valid: it should {wanted}.") from error
+        raise OQCError(
+            f"{key}={first['input']} is not valid: it should {wanted}.{_spelling(first['input'], wanted)}"
+        ) from error
+
+
+def _spelling(value: Any, wanted: str) -> str:
+    """Where Hydra's grammar is not what one would guess."""
+    if isinstance(value, str) and value.lower() == "none":
+        return " No value is written null."
+    return " A list is written [a,b], also for one entry." if "valid list" in wanted else ""
 
 
 def _key(location: tuple[int | str, ...], values: Any, missing: bool = False) -> str:

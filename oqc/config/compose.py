@@ -47,6 +47,8 @@ def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
             values = _compose(groups, resolve=False)
             if refused[1].startswith("adapter.") and "adapter" not in values:
                 raise OQCError(f"{refused[1]} needs an adapter. Add one, such as adapter=pfeiffer.") from error
+            if "adapter" in values:  # which takes their place
+                values = {key: value for key, value in values.items() if key not in ("model", "ffn")}
             known = dict.fromkeys([*dotted_keys(values), "adapter", "experiment"])
             raise unknown_key(refused[1], known) from error
         raise OQCError(f"Cannot compose the config: {' '.join(str(error).splitlines()[:3])}") from error

@@ -1,6 +1,6 @@
 """Command-line overrides in Hydra's grammar: checking them, and expanding sweeps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -9,6 +9,16 @@ from hydra.errors import HydraException
 
 from oqc.config.paths import config_dirs
 from oqc.errors import OQCError, suggest
+
+# Every layer has these keys, whether or not its file lists them.
+_ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple")
+
+
+def listed(overrides: Sequence[str]) -> list[str]:
+    """For a Python caller's overrides: a string or a mapping would pass for a sequence of its parts."""
+    if isinstance(overrides, str | Mapping):
+        raise OQCError(f'overrides must be a list of strings, such as ["ffn.rank=8"], not {overrides!r}.')
+    return list(overrides)
 
 
 def parse(override: str) -> Override:
@@ -34,8 +44,10 @@ def check(override: str) -> str:
     """Refuse an unknown choice of a group. `+ffn=x` becomes `ffn=x`, which is what it is meant to say."""
     parsed = parse(override)
     if parsed.is_sweep_override():
-        raise OQCError(f"{override} lists several values. Add -m to run them all.")
+        raise OQCError(f"{override} lists several values. Give one, or run them all with `oqc train -m`.")
     group, choice = parsed.key_or_group, parsed.value()
+    if group in _ALWAYS_KNOWN and not parsed.is_delete():
+        return "++" + override.lstrip("+")
     known = choices(group)
     if not known or parsed.is_delete():
         return override

@@ -17,15 +17,17 @@ from pydantic import (
     model_validator,
 )
 
+from oqc.errors import OQCError
+
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(min_length=1)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 
-def _device(name: str) -> str:
+def check_device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
-        raise ValueError(f"device={name} is not valid. Choose from: auto, cpu, cuda, cuda:N, mps")
+        raise OQCError(f"device={name} is not valid. Choose from: auto, cpu, cuda, cuda:N, mps.")
     return name
 
 
@@ -107,6 +109,14 @@ class OptimizerSettings(Section):
     betas: tuple[Share, Share] | None = None
     momentum: Share | None = None
 
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        """It would make a new run that computes the same."""
+        idle = {"adamw": "momentum", "sgd": "betas"}.get(self.name)
+        if idle and getattr(self, idle) is not None:
+            raise ValueError(f"optimizer.{idle} has no effect on {self.name}. Leave it out")
+        return self
+
 
 class ScheduleSettings(Section):
     warmup: Share
@@ -134,7 +144,7 @@ class LoggerSettings(Section):
 class Settings(Section):
     """Everything that one run needs."""
 
-    seed: NonNegativeInt
+    seed: Annotated[int, Field(ge=0, lt=2**64)]  # what torch's generators take
     epochs: PositiveInt
     batch_size: PositiveInt
     label_smoothing: Share
@@ -155,7 +165,7 @@ class Settings(Section):
 
     data_dir: UserPath
     output_dir: UserPath
-    device: Annotated[str, AfterValidator(_device)]
+    device: Annotated[str, AfterValidator(check_device)]
     precision: Literal["auto", "float32", "bfloat16", "float16"]
     compile: Literal["auto"] | bool
     cuda_graphs: bool

@@ -9,6 +9,7 @@ from timm.models import build_model_with_cfg, register_model
 from torch import nn
 
 from oqc.config.compose import compose_settings
+from oqc.config.overrides import listed
 from oqc.errors import OQCError
 from oqc.models.matched import build_deep_vit
 
@@ -57,5 +58,5 @@ def _build(preset: str, num_classes: int, ffn: str = "oqc_lr", overrides: Sequen
     changes.append(f"dataset.image_size={min(to_2tuple(vit['img_size']))}")
     if "patch_size" in vit:
         changes.append("model.patch_size=1")  # passes our check for square images; timm's argument replaces it
-    settings = compose_settings([f"model={preset}", f"ffn={ffn}", *changes, *overrides])
+    settings = compose_settings([f"model={preset}", f"ffn={ffn}", *changes, *listed(overrides)])
     return build_deep_vit(settings, num_classes, **vit).to(**placement)

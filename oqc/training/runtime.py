@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from oqc.config.settings import Settings
+from oqc.config.settings import Settings, check_device
 from oqc.errors import OQCError
 from oqc.records.result import Hardware
 
@@ -46,6 +47,7 @@ class Runtime:
 
 
 def choose_device(name: str) -> torch.device:
+    check_device(name)
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = torch.device(next(kind for kind in available if available[kind]) if name == "auto" else name)
     if not available[device.type]:
@@ -103,7 +105,7 @@ def prepare_device(device: torch.device) -> None:
 @contextmanager
 def full_float32() -> Iterator[None]:
     """No TF32, so that a figure does not depend on the device it was measured on."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn)
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
     before = [backend.allow_tf32 for backend in backends]
     try:
         for backend in backends:

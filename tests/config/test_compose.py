@@ -47,7 +47,14 @@ def test_every_row_of_every_study_is_a_different_run_that_builds(name):
         ("model.heads=3", "must divide model.width=256"),
         ("epochs=0", "greater than 0"),
         ("seed=-1", "greater than or equal to 0"),
-        ("seed=0,1", "Add -m"),
+        ("seed=0,1", "`oqc train -m`"),
+        (f"seed={2**64}", "less than"),
+        ("clip_norm=None", "No value is written null."),
+        ("ffn.space=none", "No value is written null."),
+        ("adapter=pfeiffer adapter.at=ffn", "A list is written [a,b]"),
+        ("adapter=linear_probe adapter.reduction_factor=8", "Choose from: adapter.backbone"),
+        ("+optimizer.momentum=0.5", "no effect on adamw"),
+        ("optimizer=sgd +optimizer.betas=[0.9,0.9]", "no effect on sgd"),
         ("optimizer.lr=nan", "finite"),
         ("optimizer.lr=fast", "optimizer.lr=fast is not valid"),
         ("device=gpu", "auto, cpu, cuda"),
@@ -94,3 +101,19 @@ def test_the_api_works_inside_a_users_hydra_app(tmp_path):
         assert compose("theirs").answer == 42
     assert model.blocks[0].mlp.complement.lift.in_features == 8
     assert model.head.out_features == 10
+
+
+@pytest.mark.parametrize("overrides", ["ffn.rank=8", {"ffn.rank": 8}])
+def test_the_api_says_how_overrides_are_given(overrides):
+    with pytest.raises(oqc.OQCError, match="a list of strings"):
+        oqc.create_model(overrides=overrides)
+    with pytest.raises(oqc.OQCError, match="a list of strings"):
+        oqc.load_dataset("digits", overrides=overrides)
+
+
+def test_the_width_of_a_users_layer_can_be_overridden_though_its_file_is_silent(tmp_path, monkeypatch):
+    (tmp_path / "ffn").mkdir()
+    (tmp_path / "ffn" / "mine.yaml").write_text("name: mine\n_target_: timm.layers.Mlp\n")
+    monkeypatch.setenv("OQC_CONFIG_DIR", str(tmp_path))
+    ffn = compose_settings(["ffn=mine", "ffn.match=false", "+ffn.hidden=32", "ffn.multiple=8"]).ffn
+    assert (ffn.match, ffn.hidden, ffn.multiple, ffn.options) == (False, 32, 8, {})
