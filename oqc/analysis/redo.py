@@ -26,13 +26,14 @@ def redo(
     *,
     data_dir: Path | None = None,
     path: Path | None = None,
+    backbone: str | None = None,
     gate_maps: Path | None = None,
 ) -> dict[str, Any]:
     """Replace the record's `analyses`, and nothing else in it. Returns them."""
     run.read_result()  # before the lock, which would leave a file beside any folder that was named
     with run.lock():
-        model = load_model(run.path).to(device)
         result, settings = run.read_result(), stored_settings(run.read_config())
+        model = load_model(run.path, backbone if settings.adapter else None).to(device)
         split = evaluated_split(settings, result.data.fingerprint, data_dir, path)
         batch_size = settings.micro_batch if isinstance(settings.micro_batch, int) else BATCH_SIZE
         _check_accuracy(Accuracy.of(tally(model, split, batch_size)).top1, result)

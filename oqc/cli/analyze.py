@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", type=_path, metavar="RUN", help="a run's folder, or a folder of runs")
     parser.add_argument("--data-dir", type=_path, metavar="DIR", help="default: $OQC_DATA_DIR, else the cache")
     parser.add_argument("--path", type=_path, metavar="DIR", help="the images of a run with dataset=folder")
+    parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
     parser.add_argument("--gate-maps", type=_path, metavar="FILE.png", help="draw one run's token gate, as PNG and PDF")
 
@@ -36,7 +37,12 @@ def run(args: argparse.Namespace) -> int:
     device, failed = choose_device(args.device), 0
     for folder in runs:
         try:
-            analyses = redo(folder, device, data_dir=args.data_dir, path=args.path, gate_maps=args.gate_maps)
+            if len(runs) > 1 and folder.read_result().status == "diverged":
+                log.info("%s diverged, so it has nothing to analyse.", folder.path.name)
+                continue
+            analyses = redo(
+                folder, device, data_dir=args.data_dir, path=args.path, backbone=args.backbone, gate_maps=args.gate_maps
+            )
         except OQCError as error:
             if len(runs) == 1:
                 raise

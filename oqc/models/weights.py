@@ -66,7 +66,7 @@ def _same_backbone(
         if not source.is_dir():
             raise OQCError(
                 f"The backbone {adapter.backbone} is no longer where it was. Name its folder: --backbone DIR for "
-                "oqc predict, backbone=DIR for load_model."
+                "oqc predict and oqc analyze, backbone=DIR for load_model."
             )
     backbone = load_backbone(source, saved["image_size"])
     if backbone.fingerprint != saved["fingerprint"]:

@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import oqc
-from oqc.cli import predict
+from oqc.cli import main, predict
 from oqc.config.compose import stored_settings
 from oqc.data.subsets import select
 from oqc.models.backbones import load_backbone
@@ -69,6 +69,8 @@ def test_a_backbone_may_move_but_not_change(train, save_dinov2, evaluated, tmp_p
         assert torch.equal(oqc.load_model(run, backbone=apart)(evaluated.images), expected)
     Image.new("RGB", (9, 9)).save(tmp_path / "black.png")
     assert run_predict(run, tmp_path / "black.png", "--backbone", apart) == 0
+    analyze = ["analyze", str(run), f"--data-dir={train.data_dir}", "--device=cpu"]
+    assert (main(analyze), main([*analyze, f"--backbone={apart}"])) == (1, 0)
 
     save_dinov2(together / "net", seed=1)
     with pytest.raises(oqc.OQCError, match="weights differ"):

@@ -15,7 +15,7 @@ from oqc.errors import OQCError
 from oqc.models.weights import save_weights
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, identity
-from oqc.records.result import DataFacts, Hardware, Result
+from oqc.records.result import DataFacts, Divergence, Hardware, Result
 
 
 @pytest.fixture(scope="module")
@@ -145,6 +145,16 @@ def test_one_bad_run_does_not_stop_the_others(finished, oqc_analyze, tmp_path, c
     assert good.read_result().analyses["images"] == 20
 
 
+def test_a_diverged_run_is_an_error_only_when_it_alone_is_named(finished, oqc_analyze, tmp_path):
+    diverged, good = finished("oqc_dynamic")[0], finished("oqc_lr")[0]
+    outcome = {"status": "diverged", "top1": None, "divergence": Divergence(epoch=1, step=1, module="head")}
+    diverged.write_result(diverged.read_result().model_copy(update=outcome))
+    assert oqc_analyze(tmp_path / "runs") == 0
+    assert good.read_result().analyses["images"] == 20
+    with pytest.raises(OQCError, match="diverged"):
+        oqc_analyze(diverged.path)
+
+
 def test_gate_maps_come_as_png_and_pdf(finished, oqc_analyze, tmp_path):
     run, _, _ = finished("oqc_dynamic")
     oqc_analyze(run.path, "--gate-maps", tmp_path / "new" / "gates.png")
@@ -157,6 +167,7 @@ def test_gate_maps_come_as_png_and_pdf(finished, oqc_analyze, tmp_path):
     ("words", "message"),
     [
         ("nowhere", "is not a folder"),
+        ("runs --device gpu", "Choose from: auto, cpu"),
         ("empty", "No runs in empty"),
         ("runs/oqc_lr --gate-maps g.png", "need ffn=oqc_dynamic"),
         ("runs/oqc_dynamic --gate-maps g.jpg", "ends in .png or .pdf"),
