@@ -6,7 +6,7 @@ defaults:
   - override /optimizer: muon
   - override /augment: light
 
-epochs: 12
+epochs: 10
 batch_size: 256
 holdout: 0.1
 model:
@@ -23,6 +23,5 @@ study:
   rows:
     small: []
     small_oqc_lr: [ffn=oqc_lr]
-    small_more_decay: [optimizer.weight_decay=0.2]
-    wide: [model.width=128, model.depth=4, model.heads=4, optimizer.weight_decay=0.2, epochs=10]
-    tiny: [model=tiny, epochs=30]
+    wide: [model.width=128, model.depth=4, model.heads=4, epochs=9]
+    tiny: [model=tiny, epochs=24]
