@@ -1,6 +1,7 @@
 """A listing -> pixels in the canonical order, with their fingerprint and statistics."""
 
 import hashlib
+import logging
 import math
 import tempfile
 from collections import Counter
@@ -15,13 +16,16 @@ from tqdm import tqdm
 
 from oqc.data.cache import Contents, PerChannel
 from oqc.data.images import decode_images
-from oqc.data.listing import Listing, Sample
+from oqc.data.listing import Listing, Sample, some
 from oqc.data.strata import set_aside
 from oqc.errors import OQCError
+
+log = logging.getLogger(__name__)
 
 WORKERS_FROM = 4000  # fewer images do not repay starting them
 _MAX_WORKERS = 8
 _CHUNK_BYTES = 1 << 22
+_LEAK_SHARE = 0.01  # of the test images; any large collection has a few duplicates
 
 
 @contextmanager
@@ -47,6 +51,7 @@ def decoding(
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
         in_test = order >= len(listing.train) if listing.test else set_aside(labels[order], test_share, at_least=1)
         train, test = order[~in_test], order[in_test]
+        _warn_of_leaks(samples, keys, train, test)
         splits = b"".join(hashlib.sha256(b"".join(keys[n] for n in split)).digest() for split in (train, test))
         mean, std = _statistics(_chunks(spool, np.sort(train), size))
         contents = Contents(
@@ -90,6 +95,18 @@ def _check_splittable(listing: Listing) -> None:
         raise OQCError(
             f"{alone.origin} is the only image of class {alone.label}, which needs one to train on and one "
             "to test on. Add images, or remove the class."
+        )
+
+
+def _warn_of_leaks(samples: list[Sample], keys: list[bytes], train: np.ndarray, test: np.ndarray) -> None:
+    seen = {keys[n] for n in train}
+    leaked = [samples[n].origin for n in test if keys[n] in seen]
+    if len(leaked) > _LEAK_SHARE * len(test):
+        log.warning(
+            "%d of %d test images are also train images, which inflates accuracy: %s",
+            len(leaked),
+            len(test),
+            some(leaked),
         )
 
 

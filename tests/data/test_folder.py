@@ -99,6 +99,29 @@ def test_faults_are_named(make, own, names, message):
         own({name: b"" if "bad" in name else image for name in names.split()})
 
 
+@pytest.mark.parametrize(
+    "folders",
+    [("seg_train/", "seg_test/"), ("x/training_set/training_set/", "x/test_set/test_set/"), ("val/", "test/")],
+)
+def test_splits_under_other_names_never_become_classes(make, own, folders):
+    splits = make.encoded(make.pixels(("cat", "dog")))
+    with pytest.raises(OQCError, match="look like splits, not classes"):
+        own(make.class_folders(splits, folders=folders))
+
+
+def test_a_class_may_have_a_splits_word_in_its_name(make, own):
+    splits = make.encoded(make.pixels(("bullet_train", "test_tube/red", "test_tube/blue")))
+    assert own(make.class_folders(splits[:1], folders=("",))).classes == ["bullet_train", "test_tube"]
+
+
+def test_test_images_that_are_also_in_train_are_named(make, own, caplog):
+    files = make.class_folders(make.encoded(make.pixels()))
+    own(files)
+    assert "also train images" not in caplog.text
+    own(files | {"test/apple/twin.png": files["train/apple/0.png"]}, "leaky")
+    assert "1 of 7 test images are also train images" in caplog.text and "test/apple/twin.png" in caplog.text
+
+
 def test_a_missing_path_is_named(make, tmp_path):
     with pytest.raises(OQCError, match=r"dataset.path=.*typo is not a folder"):
         make.load("folder", tmp_path, path=tmp_path / "typo")

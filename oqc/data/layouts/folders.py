@@ -17,6 +17,7 @@ from oqc.errors import OQCError
 log = logging.getLogger(__name__)
 
 _TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+_SPLIT_WORDS = {"train", "training", "eval", *_TEST_NAMES}
 _ANNOTATIONS = "val_annotations.txt"
 # Two levels below it tell a split folder from the class "train", which CIFAR-100 has.
 _TRAIN_FOLDER = re.compile(r"((?:[^/]+/)*?)(train(?:ing)?/)[^/]+/", re.IGNORECASE)
@@ -58,7 +59,9 @@ def read_own(tree: Tree) -> Listing:
     else:
         shared = commonpath({dirname(name) for name in images})
         in_classes = [name for name in images if dirname(name) != shared]
-        train, test = _by_folder(tree, in_classes, f"{shared}/" if shared else ""), []
+        root = f"{shared}/" if shared else ""
+        _refuse_splits_as_classes(tree, in_classes, root)
+        train, test = _by_folder(tree, in_classes, root), []
 
     classes = {sample.label for sample in train}
     if len(classes) < 2:
@@ -73,6 +76,17 @@ def read_own(tree: Tree) -> Listing:
     if unused := [name for name in images if tree.where(name) not in used]:
         log.warning("In neither the train nor the test split, and left out of %s: %s", tree.path, some(unused))
     return Listing("class folders", train, test)
+
+
+def _refuse_splits_as_classes(tree: Tree, images: list[str], root: str) -> None:
+    """`seg_train/` and `seg_test/`, each with class folders, would train a model to tell the splits apart."""
+    named = [name for name in _subfolders(images, root) if _SPLIT_WORDS.intersection(re.split("[^a-z]", name.lower()))]
+    nested = [name for name in named if _subfolders(images, f"{root}{name}/")]
+    if len(nested) > 1:
+        raise OQCError(
+            f"In {tree.where(root)}, {some(nested)} look like splits, not classes. "
+            "Name them train and test, or point dataset.path at one of them."
+        )
 
 
 def _images(tree: Tree) -> list[str]:
