@@ -45,9 +45,7 @@ def torchvision_operation(image, choice, magnitude):
     name = OPERATIONS[choice // 2]
     levels, signed = transforms.RandAugment()._augmentation_space(31, image.shape[1:])[name]
     level = float(levels[magnitude]) if levels.ndim else 0.0
-    return _apply_op(
-        image, name, -level if signed and choice % 2 else level, tv.InterpolationMode.NEAREST, None
-    )
+    return _apply_op(image, name, -level if signed and choice % 2 else level, tv.InterpolationMode.NEAREST, None)
 
 
 def assert_matches_torchvision(images, choices, magnitude):
@@ -163,6 +161,4 @@ def test_mixing_draws_are_distributed_like_torchvisions(rng, mixup, cutmix, blen
     if cutmix:
         reference = v2.CutMix(alpha=cutmix)
         expected = [reference.make_params(batch)["box"] for _ in range(1000)]  # x before y
-        assert (
-            ks_2samp(boxes[cut][:, [1, 0, 3, 2]], expected, method="asymp").pvalue.min() > SAME_DISTRIBUTION
-        )
+        assert ks_2samp(boxes[cut][:, [1, 0, 3, 2]], expected, method="asymp").pvalue.min() > SAME_DISTRIBUTION

@@ -108,9 +108,7 @@ def test_draws_differ_between_images_steps_epochs_and_seeds(key):
         return batch.targets.amax(dim=1) if key in ("mixup", "cutmix") else batch.images
 
     batches = make(split, augment)
-    first, *others = map(
-        outcome, [*batches.epoch(0), *batches.epoch(1), *make(split, augment, seed=1).epoch(0)]
-    )
+    first, *others = map(outcome, [*batches.epoch(0), *batches.epoch(1), *make(split, augment, seed=1).epoch(0)])
     assert len(first.unique(dim=0)) > 1
     assert not any(torch.equal(first, other) for other in others)
 
@@ -198,9 +196,7 @@ def test_an_epoch_never_reads_from_the_device(monkeypatch, free, resident):
 
 
 def test_an_accelerator_gets_few_launches_a_step():
-    split = Split(
-        torch.zeros(1, 3, 32, 32, dtype=torch.uint8).expand(50_000, -1, -1, -1), torch.zeros(50_000).long()
-    )
+    split = Split(torch.zeros(1, 3, 32, 32, dtype=torch.uint8).expand(50_000, -1, -1, -1), torch.zeros(50_000).long())
     batches = make(split, device="meta", classes=100, batch_size=512)
     with Operations() as operations:
         steps = sum(1 for _ in batches.epoch(0))
@@ -214,9 +210,7 @@ def test_unusable_data_is_refused():
         make(std=(0.2, 0, 0.2))
 
 
-@pytest.mark.parametrize(
-    "device", [pytest.param("cuda", marks=needs_cuda), pytest.param("mps", marks=needs_mps)]
-)
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=needs_cuda), pytest.param("mps", marks=needs_mps)])
 def test_an_accelerator_gives_the_cpus_batches_within_rounding(device):
     split = noise(1024, (32, 32))
     images, targets = joined(make(split, device=device).epoch(1))

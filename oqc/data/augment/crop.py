@@ -20,9 +20,7 @@ def crop(images: Tensor, corners: np.ndarray, padding: tuple[int, int]) -> Tenso
     padded = pad(images, (columns, columns, rows, rows))
     windows = padded.unfold(2, height, 1).unfold(3, width, 1)  # a view: N×3×tops×lefts×H×W
     if images.is_cpu:  # NumPy copies whole rows, three times as fast
-        return torch.from_numpy(
-            windows.numpy()[np.arange(count), :, corners[:, 0], corners[:, 1]]
-        ).contiguous()
+        return torch.from_numpy(windows.numpy()[np.arange(count), :, corners[:, 0], corners[:, 1]]).contiguous()
     top, left = upload(corners.T, images.device)
     return windows[torch.arange(count, device=images.device), :, top, left].contiguous()
 

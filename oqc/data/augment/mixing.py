@@ -22,9 +22,7 @@ def _outside(boxes: np.ndarray, images: Tensor) -> Tensor:
     return torch.maximum(((y < top) | (y >= bottom)).float(), ((x < left) | (x >= right)).float())
 
 
-def draw_erasing(
-    rng: np.random.Generator, count: int, size: tuple[int, int], probability: float
-) -> np.ndarray:
+def draw_erasing(rng: np.random.Generator, count: int, size: tuple[int, int], probability: float) -> np.ndarray:
     """A box per image, empty where nothing is erased."""
     boxes = np.zeros((count, 4), dtype=np.int64)
     waiting = np.flatnonzero(rng.random(count) < probability)
