@@ -18,6 +18,8 @@ study:
     afbo: [ffn=afbo]
     oqc_lr: [ffn=oqc_lr]
     oqc_dynamic: [ffn=oqc_dynamic]
+    # One seed shows what the projection does to the overlap.
+    oqc_lr_unprojected: {overrides: [ffn=oqc_lr, ffn.project=false], seeds: [0]}
   contrasts:
     - [oqc_lr, afbo]
     - [oqc_dynamic, afbo]

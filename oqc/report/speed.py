@@ -123,7 +123,8 @@ def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry
     """Ours to the peer, each variant to what it builds on, and the whole loop to bare steps."""
     ours = [entry for entry in entries if entry.kind == "ours"]
     yield from ((a, b) for a in ours if a.variant == "mlp" for b in entries if b.kind == "timm")
-    pairs = [("afbo", "mlp"), *((variant, "afbo") for variant in FAMILY), ("oqc_full", "oqc_lr")]
+    others = dict.fromkeys(entry.variant for entry in ours if entry.variant not in ("mlp", *FAMILY))
+    pairs = [*((other, "mlp") for other in others), *((variant, "afbo") for variant in FAMILY), ("oqc_full", "oqc_lr")]
     for pair in pairs:
         yield from ((a, b) for a in ours for b in ours if (a.variant, b.variant) == pair and _alike(a, b))
     loops = [entry for entry in entries if entry.kind == "loop"]
@@ -132,4 +133,5 @@ def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry
 
 def _alike(a: BenchmarkEntry, b: BenchmarkEntry) -> bool:
     same_form = a.factored == b.factored or None in (a.factored, b.factored)
-    return same_form and (a.precision, a.compiled) == (b.precision, b.compiled)
+    ranks = {(entry.model_identity or {}).get("ffn.rank") for entry in (a, b)} - {None}
+    return same_form and len(ranks) < 2 and (a.precision, a.compiled) == (b.precision, b.compiled)
