@@ -26,13 +26,9 @@ def tally(model: nn.Module, split: Split, batch_size: int) -> Tensor:
     device = next(model.parameters()).device
     totals = torch.zeros(4, device=device)
     for start in range(0, len(split), batch_size):
-        images, labels = (
-            part[start : start + batch_size].to(device) for part in (split.images, split.labels)
-        )
+        images, labels = (part[start : start + batch_size].to(device) for part in (split.images, split.labels))
         logits = model(images).float()
         hits = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]  # [batch, 5]
-        totals[:3] += torch.stack(
-            [F.cross_entropy(logits, labels, reduction="sum"), hits[:, 0].sum(), hits.sum()]
-        )
+        totals[:3] += torch.stack([F.cross_entropy(logits, labels, reduction="sum"), hits[:, 0].sum(), hits.sum()])
     totals[3] = len(split)
     return totals

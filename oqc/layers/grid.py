@@ -38,9 +38,7 @@ class GridConv(nn.Conv2d):
     def __init__(self, channels: int, kernel_size: int, bias: bool) -> None:
         if kernel_size < 1 or kernel_size % 2 == 0:
             raise ValueError(f"kernel_size must be odd and positive, not {kernel_size}.")
-        super().__init__(
-            channels, channels, kernel_size, padding=kernel_size // 2, groups=channels, bias=bias
-        )
+        super().__init__(channels, channels, kernel_size, padding=kernel_size // 2, groups=channels, bias=bias)
 
     def forward(self, x: Tensor, grid: TokenGrid) -> Tensor:  # type: ignore[override]
         """[batch, tokens, channels] -> the same."""

@@ -53,5 +53,7 @@ def build_optimizers(model: Classifier, settings: OptimizerSettings, graphed: bo
     optimizers: list[Optimizer] = [torch.optim.AdamW(groups, lr, settings.betas or (0.9, 0.999), fused=fused)]
     if matrices:
         muon = Float32Muon if device.type == "cpu" and not has_bfloat16(device) else torch.optim.Muon
-        optimizers.append((GraphedMuon if graphed else muon)(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw"))
+        optimizers.append(
+            (GraphedMuon if graphed else muon)(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw")
+        )
     return optimizers
