@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -16,6 +17,14 @@ def private_data_folders(tmp_path_factory):
         patch.setenv("OQC_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.setenv("OQC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def fresh_log():
+    """A command sets our logger up, which would change what later tests capture."""
+    yield
+    logging.getLogger("oqc").setLevel(logging.NOTSET)
+    logging.getLogger("oqc").handlers.clear()
 
 
 @pytest.fixture(scope="session")
