@@ -6,7 +6,7 @@ defaults:
   - override /optimizer: muon
   - override /augment: light
 
-epochs: 10
+epochs: 8
 batch_size: 256
 holdout: 0.1
 model:
@@ -23,5 +23,5 @@ study:
   rows:
     small: []
     small_oqc_lr: [ffn=oqc_lr]
-    wide: [model.width=128, model.depth=4, model.heads=4, epochs=9]
+    wide: [model.width=128, model.depth=4, model.heads=4, epochs=7]
     tiny: [model=tiny, epochs=24]

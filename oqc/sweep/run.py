@@ -31,9 +31,10 @@ def run_sweep(sweep: Sweep, deadline: Deadline | None, show_messages: Callable[[
         log.info("Skipped: %s already run.", "it has" if len(jobs) == 1 else f"{len(results)} of {len(jobs)} have")
     outcomes = {place: report(jobs[place], result) for place, result in results.items()}
     places = [place for place in range(len(jobs)) if place not in results]
-    lacking = ranks.agree(lambda: triage.lacking([jobs[place] for place in places], run_here=not on_cluster))
-    outcomes |= {places[index]: "failed" for index in lacking}
-    places = [place for place in places if place not in outcomes]
+    if len(jobs) > 1 or launcher or sweep.plans:  # a lone run finds out by itself, and looks at its data once
+        lacking = ranks.agree(lambda: triage.lacking([jobs[place] for place in places], run_here=not on_cluster))
+        outcomes |= {places[index]: "failed" for index in lacking}
+        places = [place for place in places if place not in outcomes]
 
     if is_speaker() and (places or results):
         _store_plans(sweep, needed=bool(places))
