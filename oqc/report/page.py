@@ -38,7 +38,7 @@ def _blocks(collection: Collection, out: Path | None) -> Iterator[str]:
     command = code(shlex.join(["oqc", "report", collection.root, *target, *collection.options]))
     yield "# Results"
     yield (
-        f"What the paper ({paper().source}) claims, and what {counted(len(runs), 'run')} show. "
+        f"What the paper ({paper().source}) claims, beside the evidence of {counted(len(runs), 'run')}. "
         f"{command} writes this page, its [tables](tables) and its figures from the records in {code(collection.root)}."
     )
     yield (
