@@ -8,7 +8,7 @@ from torch.optim import Optimizer
 
 from oqc.config.settings import OptimizerSettings, ScheduleSettings
 from oqc.models.classifier import Classifier
-from oqc.training.muon import Float32Muon, GraphedMuon
+from oqc.training.muon import Float32Muon
 from oqc.training.runtime import has_bfloat16
 
 
@@ -30,7 +30,7 @@ def undecayed_names(model: nn.Module) -> set[str]:
     return names
 
 
-def build_optimizers(model: Classifier, settings: OptimizerSettings, graphed: bool = False) -> list[Optimizer]:
+def build_optimizers(model: Classifier, settings: OptimizerSettings) -> list[Optimizer]:
     """One optimizer, or for Muon two: it takes the blocks' matrices, and AdamW takes the rest."""
     undecayed, in_blocks = undecayed_names(model), set(model.blocks.parameters())
     matrices, decayed, plain = [], [], []
@@ -53,7 +53,5 @@ def build_optimizers(model: Classifier, settings: OptimizerSettings, graphed: bo
     optimizers: list[Optimizer] = [torch.optim.AdamW(groups, lr, settings.betas or (0.9, 0.999), fused=fused)]
     if matrices:
         muon = Float32Muon if device.type == "cpu" and not has_bfloat16(device) else torch.optim.Muon
-        optimizers.append(
-            (GraphedMuon if graphed else muon)(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw")
-        )
+        optimizers.append(muon(matrices, lr, decay, momentum, adjust_lr_fn="match_rms_adamw"))
     return optimizers

@@ -36,6 +36,7 @@ class TrainStep:
                 module.fused_attn = False  # type: ignore[assignment]
         if runtime.compiled:
             compile_blocks(model, f"{config_hash(settings)} {runtime}")
+        self.optimizers = build_optimizers(model, settings.optimizer)
         self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.precision == "float16")
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._shared = DistributedDataParallel(model) if ranks.size > 1 else None
@@ -43,7 +44,6 @@ class TrainStep:
         # DDP and the scaler keep state in Python, which a replay would skip.
         if runtime.cuda_graphs and runtime.device.type == "cuda" and not (self._shared or self.scaler.is_enabled()):
             self._gradients = Graphed(self._compute_gradients)
-        self.optimizers = build_optimizers(model, settings.optimizer, isinstance(self._gradients, Graphed))
 
     def __call__(self, images: Tensor, targets: Tensor, keep: Tensor, lr: float) -> Tensor:
         """Every rank passes the whole global batch. Returns [loss, gradient norm before clipping]."""

@@ -6,7 +6,7 @@ import torch
 import oqc
 from oqc.config.compose import compose_settings
 from oqc.training import runtime
-from oqc.training.muon import Float32Muon, GraphedMuon
+from oqc.training.muon import Float32Muon
 from oqc.training.optimizers import build_optimizers, learning_rate
 from oqc.training.randomness import drop_path_factors
 
@@ -90,16 +90,3 @@ def test_muon_in_float32_takes_the_same_step_with_no_bfloat16_product():
         updates[muon] = weight.detach()
     torch.testing.assert_close(updates[Float32Muon], updates[torch.optim.Muon], atol=0.05, rtol=0)
     assert not torch.equal(updates[Float32Muon], updates[Float32Muon].bfloat16().float())
-
-
-def test_muon_with_its_rate_on_the_device_takes_the_same_step_and_never_reads_it():
-    def weight(device):
-        matrix = torch.ones(8, 12, device=device, requires_grad=True)
-        matrix.grad = torch.randn(8, 12, generator=torch.Generator().manual_seed(0)).to(device)
-        return matrix
-
-    plain, ours, valueless = weight("cpu"), weight("cpu"), weight("meta")
-    torch.optim.Muon([plain], lr=0.3).step()
-    GraphedMuon([ours])._update(torch.tensor(0.3))
-    GraphedMuon([valueless])._update(torch.tensor(0.3, device="meta"))
-    torch.testing.assert_close(ours, plain)

@@ -107,7 +107,6 @@ def test_cuda_graphs_change_nothing(optimizer):
     )
     assert_close(trained(graphed, 12)[0], trained(plain, 12)[0], rtol=0.02, atol=0.02)
     assert graphed._gradients._graph is not None
-    assert optimizer != "muon" or graphed.optimizers[1]._replay._graph is not None
 
 
 @needs_cuda
