@@ -28,7 +28,6 @@ from oqc.training.step import TrainStep
 _MARGIN = 1.1
 _ANALYSIS_PASSES = 8  # about what the analyses cost, in passes over the evaluated images
 # A measurement's steps: those that compile, tune and capture, and those that are timed.
-# Muon's graph is the last to be captured, at the seventh step.
 _CPU_STEPS, _GPU_STEPS = (1, 3), (8, 20)
 
 
