@@ -44,6 +44,9 @@ def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds
     log.info("Measuring. Keep the machine idle.")
     precisions = sorted({contender.entry.precision for contender in contenders if contender.train})
     peaks = {precision: matmul_gflops(device, precision) for precision in precisions}
+    entries = _race(contenders, shared.batch_size, rounds, seconds)
+    # Again, in case the first measurement fell into a slow spell.
+    peaks = {precision: max(peak, matmul_gflops(device, precision)) for precision, peak in peaks.items()}
     return Benchmark(
         hardware=describe_hardware(device),
         versions=provenance.versions(),
@@ -53,7 +56,7 @@ def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds
         batch_size=shared.batch_size,
         optimizer=shared.optimizer.name,
         matmul_gflops=peaks,
-        entries=[_with_share(entry, peaks) for entry in _race(contenders, shared.batch_size, rounds, seconds)],
+        entries=[_with_share(entry, peaks) for entry in entries],
     )
 
 
