@@ -6,9 +6,8 @@ from pathlib import Path
 from oqc.config.compose import compose_dataset, compose_settings
 from oqc.config.overrides import listed
 from oqc.config.settings import Settings
-from oqc.data.catalog import class_count
 from oqc.data.dataset import Dataset
-from oqc.data.load import load
+from oqc.data.load import count_classes, load
 from oqc.models.build import build_model
 from oqc.models.classifier import Classifier
 
@@ -32,8 +31,7 @@ def create_model(
 
 
 def model_for(settings: Settings) -> Classifier:
-    classes = class_count(settings.dataset.kind) or len(load(settings.dataset, settings.data_dir).classes)
-    return build_model(settings, classes)
+    return build_model(settings, count_classes(settings.dataset, settings.data_dir))
 
 
 def load_dataset(name: str, data_dir: Path | str | None = None, overrides: Sequence[str] = ()) -> Dataset:

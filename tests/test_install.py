@@ -43,6 +43,7 @@ def test_an_installed_copy_trains_and_makes_tables(source, tmp_path):
     work.mkdir()
     assert call(python, "-c", "import oqc; print(oqc.__file__)", cwd=work).startswith(str(site))
     assert (site / "oqc/py.typed").exists()
+    assert (site / "oqc/layers/fused/cpu_kernels.cpp").exists()
     call(oqc, "train", "dataset=digits", "model=tiny", "epochs=1", "train_subset=100", "analyze=false", cwd=work)
     assert "oqc_lr" in call(oqc, "tables", cwd=work)
     assert (work / "runs/tables/summary.csv").exists()

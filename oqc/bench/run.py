@@ -9,8 +9,7 @@ from oqc.bench.names import entry_name
 from oqc.bench.ours import our_contenders
 from oqc.bench.peer import peer_contenders
 from oqc.config.settings import Settings
-from oqc.data.catalog import class_count
-from oqc.data.load import load
+from oqc.data.load import count_classes
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
 from oqc.training import provenance
 from oqc.training.runtime import choose_device, describe_hardware, prepare_device
@@ -27,7 +26,7 @@ def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds
     assert shared.model is not None
     device = choose_device(shared.device)
     prepare_device(device)
-    classes = class_count(shared.dataset.kind) or len(load(shared.dataset, shared.data_dir).classes)
+    classes = count_classes(shared.dataset, shared.data_dir)
 
     contenders: list[Contender] = []
     layers = [settings.ffn for settings in variants if settings.ffn]

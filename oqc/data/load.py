@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from oqc.config.settings import DatasetSettings
+from oqc.data.catalog import class_count
 from oqc.data.dataset import Dataset, Split
 from oqc.data.prepare import prepare
 
@@ -24,3 +25,8 @@ def load(settings: DatasetSettings, data_dir: Path) -> Dataset:
         fingerprint=contents.fingerprint,
         partial=bool(contents.differences),
     )
+
+
+def count_classes(settings: DatasetSettings, data_dir: Path) -> int:
+    """It reads the data only where nothing else can tell."""
+    return class_count(settings.kind) or len(load(settings, data_dir).classes)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from oqc.config.settings import Settings
+from oqc.layers.fused.afbo_cpu import use_cpu_kernel
 from oqc.models.classifier import Classifier
 from oqc.records.identity import config_hash
 from oqc.training.compiling import compile_blocks
@@ -36,6 +37,8 @@ class TrainStep:
                 module.fused_attn = False  # type: ignore[assignment]
         if runtime.compiled:
             compile_blocks(model, f"{config_hash(settings)} {runtime}")
+            if runtime.device.type == "cpu":
+                use_cpu_kernel(model, getattr(torch, runtime.precision))
         self.optimizers = build_optimizers(model, settings.optimizer)
         self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.precision == "float16")
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -89,6 +89,7 @@ def test_one_graph_serves_every_block_and_the_next_seed(variant, monkeypatch):
     for seed in (0, 1):
         trained(make_step(f"ffn={variant}", runtime=replace(EAGER, compiled=True, micro_batch=4), seed=seed), steps=2)
     assert len(graphs) == 1
+    assert ("oqc.gated_conv_cpu" in graphs[0].code) == (variant != "mlp")
 
 
 @pytest.mark.slow

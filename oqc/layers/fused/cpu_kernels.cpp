@@ -1,0 +1,155 @@
+// The kernels of `gated_conv_cpu`, which gives the shapes and defines OQC_SCALAR.
+// They take one image and one vector of channels at a time, which fits into the first-level cache.
+#include <ATen/cpu/vec/vec.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace {
+
+using scalar_t = OQC_SCALAR;
+using Vec = at::vec::Vectorized<float>;
+using at::vec::fmadd;
+
+constexpr int TAPS = 9, BIAS_AFTER = 9, BIAS_BEFORE = 10, ENTRIES = 11;
+
+struct Shape {
+  int64_t groups, batch, rows, columns, hidden, images_a_task, threads;
+};
+
+// Where one vector of channels of one image lies in a tensor.
+struct Slice {
+  int64_t start, stride, lanes;
+};
+
+// A vector for each pixel, inside a border of zeros.
+class Tile {
+ public:
+  explicit Tile(const Shape& shape)
+      : rows(shape.rows), columns(shape.columns), pitch(columns + 2), pixels((rows + 2) * pitch, Vec(0.f)) {}
+
+  Vec& operator[](int64_t place) { return pixels[place]; }
+
+  // Calls `action` with each pixel's place in the tile and its number in the image.
+  template <typename Action>
+  C10_ALWAYS_INLINE void each(Action action) const {
+    const int64_t height = rows, width = columns;
+    for (int64_t row = 0; row < height; row++)
+      for (int64_t column = 0; column < width; column++)
+        action((row + 1) * (width + 2) + column + 1, row * width + column);
+  }
+
+  const int64_t rows, columns, pitch;
+
+ private:
+  std::vector<Vec> pixels;
+};
+
+C10_ALWAYS_INLINE Vec load(const scalar_t* tensor, Slice slice, int64_t pixel) {
+  const scalar_t* address = tensor + slice.start + pixel * slice.stride;
+  __builtin_prefetch(address + 2 * Vec::size());  // a tile has more streams than the hardware follows
+  return at::vec::convert<float>(at::vec::Vectorized<scalar_t>::loadu(address, slice.lanes));
+}
+
+C10_ALWAYS_INLINE void store(scalar_t* tensor, Slice slice, int64_t pixel, Vec value) {
+  scalar_t* address = tensor + slice.start + pixel * slice.stride;
+  __builtin_prefetch(address + 2 * Vec::size(), 1);
+  at::vec::convert<scalar_t>(value).store(address, slice.lanes);
+}
+
+C10_ALWAYS_INLINE Vec sigmoid(Vec x) { return (Vec(1.f) + x.neg().exp_u20()).reciprocal(); }
+
+// The 3×3 pixels around `centre`, weighted. The rows are summed apart, so that none waits for another.
+C10_ALWAYS_INLINE Vec filtered(const Vec* centre, int64_t pitch, const Vec* w) {
+  auto row = [&](const Vec* x, const Vec* v) { return fmadd(x[1], v[2], fmadd(x[0], v[1], x[-1] * v[0])); };
+  return row(centre - pitch, w) + row(centre, w + 3) + row(centre + pitch, w + 6);
+}
+
+// The gate or the value: the convolution's input, and its output, which `backward` replaces by its gradient.
+struct Branch {
+  Tile input, output;
+
+  explicit Branch(const Shape& shape) : input(shape), output(shape) {}
+
+  void forward(const scalar_t* z, Slice slice, const float* filter, int64_t hidden) {
+    Vec w[ENTRIES];
+    for (int k = 0; k < ENTRIES; k++) w[k] = Vec::loadu(filter + k * hidden, slice.lanes);
+    Vec *x = &input[0], *y = &output[0];
+    const int64_t pitch = input.pitch;
+    input.each([&](int64_t at, int64_t pixel) { x[at] = load(z, slice, pixel) + w[BIAS_BEFORE]; });
+    input.each([&](int64_t at, int64_t) { y[at] = filtered(x + at, pitch, w) + w[BIAS_AFTER]; });
+  }
+
+  void backward(scalar_t* dz, Slice slice, const float* filter, float* d_filter, int64_t hidden) {
+    Vec flipped[TAPS], dw[ENTRIES];
+    for (int k = 0; k < TAPS; k++) flipped[k] = Vec::loadu(filter + (TAPS - 1 - k) * hidden, slice.lanes);
+    for (int k = 0; k < ENTRIES; k++) dw[k] = Vec(0.f);
+    const Vec *x = &input[0], *dy = &output[0];
+    const int64_t pitch = input.pitch;
+    input.each([&](int64_t at, int64_t pixel) {
+      const Vec dx = filtered(dy + at, pitch, flipped);
+      dw[BIAS_BEFORE] += dx;
+      store(dz, slice, pixel, dx);
+    });
+    input.each([&](int64_t at, int64_t) {
+      dw[BIAS_AFTER] += dy[at];
+      for (int k = 0; k < TAPS; k++) dw[k] = fmadd(dy[at], x[at + (k / 3 - 1) * pitch + k % 3 - 1], dw[k]);
+    });
+    for (int k = 0; k < ENTRIES; k++) {
+      float* sum = d_filter + k * hidden;
+      (Vec::loadu(sum, slice.lanes) + dw[k]).store(sum, slice.lanes);
+    }
+  }
+};
+
+// Convolves both branches for each image and vector of channels, and then calls `finish` with them.
+template <typename Finish>
+void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values, const float* filters, Finish finish) {
+  const int64_t hidden = shape.hidden, size = hidden / shape.groups, pixels = shape.rows * shape.columns;
+  const int64_t tasks = (shape.batch + shape.images_a_task - 1) / shape.images_a_task;
+#pragma omp parallel num_threads(shape.threads)
+  {
+    Branch gate(shape), value(shape);
+#pragma omp for collapse(2)
+    for (int64_t task = 0; task < tasks; task++)
+      for (int64_t group = 0; group < shape.groups; group++) {
+        const int64_t first = task * shape.images_a_task, last = std::min(first + shape.images_a_task, shape.batch);
+        for (int64_t image = first; image < last; image++)
+          for (int64_t offset = 0; offset < size; offset += Vec::size()) {
+            const int64_t channel = group * size + offset, lanes = std::min<int64_t>(Vec::size(), size - offset);
+            const Slice grouped{(group * shape.batch + image) * pixels * size + offset, size, lanes};
+            const Slice plain{image * pixels * hidden + channel, hidden, lanes};
+            gate.forward(gates, grouped, filters + channel, hidden);
+            value.forward(values, plain, filters + ENTRIES * hidden + channel, hidden);
+            finish(gate, value, grouped, plain, task, channel);
+          }
+      }
+  }
+}
+
+}  // namespace
+
+extern "C" void forward(const Shape* shape, const scalar_t* gates, const scalar_t* values, const float* filters,
+                        scalar_t* b) {
+  convolve(*shape, gates, values, filters, [&](Branch& gate, Branch& value, Slice, Slice plain, int64_t, int64_t) {
+    const Vec *g = &gate.output[0], *v = &value.output[0];
+    gate.output.each([&](int64_t at, int64_t pixel) { store(b, plain, pixel, g[at] * sigmoid(g[at]) * v[at]); });
+  });
+}
+
+extern "C" void backward(const Shape* shape, const scalar_t* gates, const scalar_t* values, const float* filters,
+                         const scalar_t* db, scalar_t* d_gates, scalar_t* d_values, float* partial_sums) {
+  const int64_t hidden = shape->hidden, second = ENTRIES * hidden;
+  auto finish = [&](Branch& gate, Branch& value, Slice grouped, Slice plain, int64_t task, int64_t channel) {
+    Vec *g = &gate.output[0], *v = &value.output[0];
+    gate.output.each([&](int64_t at, int64_t pixel) {
+      const Vec x = g[at], s = sigmoid(x), scaled = load(db, plain, pixel) * s;
+      g[at] = scaled * v[at] * fmadd(x, Vec(1.f) - s, Vec(1.f));
+      v[at] = scaled * x;
+    });
+    float* sums = partial_sums + task * 2 * second + channel;
+    gate.backward(d_gates, grouped, filters + channel, sums, hidden);
+    value.backward(d_values, plain, filters + second + channel, sums + second, hidden);
+  };
+  convolve(*shape, gates, values, filters, finish);
+}

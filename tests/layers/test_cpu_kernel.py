@@ -1,0 +1,135 @@
+"""AFBO's C++ kernel against the definition."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from oqc.layers.feed_forward import FeedForward
+from oqc.layers.fused import gated_conv_cpu as kernel
+from oqc.layers.fused.afbo_cpu import KernelAFBO, use_cpu_kernel
+from oqc.layers.fused.gated_conv_cpu import gated_conv_cpu
+from oqc.layers.hosts import AFBO
+from tests.layers.test_fused_cpu import assert_compiled_matches_definition, make
+
+
+def operands(groups=4, batch=11, rows=3, columns=5, hidden=76, dtype=torch.float32):
+    torch.manual_seed(0)
+    gate = torch.randn(groups, batch, rows, columns, hidden // groups, dtype=dtype)
+    value = torch.randn(batch, rows, columns, hidden, dtype=dtype)
+    return [tensor.requires_grad_() for tensor in (gate, value, torch.randn(2, 11, hidden))]
+
+
+def defined(gate, value, filters):
+    def convolved(z, w):
+        taps = w[:9].T.reshape(-1, 1, 3, 3)
+        return F.conv2d((z + w[10]).movedim(3, 1), taps, w[9], padding=1, groups=len(taps)).movedim(1, 3)
+
+    return F.silu(convolved(gate.movedim(0, 3).flatten(3), filters[0])) * convolved(value, filters[1])
+
+
+def with_gradients(function, inputs):
+    b = function(*inputs)
+    weights = torch.linspace(-1, 1, b.numel()).bfloat16().view(b.shape)
+    return b, *torch.autograd.grad(b, inputs, weights.to(b.dtype))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 5e-3)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {},  # a last task and a last vector that are not full
+        {"groups": 1, "batch": 1, "rows": 1, "columns": 1, "hidden": 3},
+        {"groups": 2, "batch": 16, "rows": 14, "columns": 9, "hidden": 64},
+    ],
+)
+def test_output_and_gradients_match_float64(shape, dtype, tolerance):
+    inputs = operands(**shape, dtype=dtype)
+    exact = with_gradients(defined, [tensor.detach().double().requires_grad_() for tensor in inputs])
+    for result, expected in zip(with_gradients(gated_conv_cpu, inputs), exact, strict=True):
+        assert (result - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.slow
+def test_a_saturated_gate_stays_finite_and_a_nan_shows():
+    gate, value, filters = operands()
+    huge = [(1e4 * gate).detach().requires_grad_(), value, filters]
+    for result, expected in zip(with_gradients(gated_conv_cpu, huge), with_gradients(defined, huge), strict=True):
+        assert (result - expected).norm() < 1e-3 * expected.norm()
+    gate.data[1, 2, 0, 0, 3] = torch.nan
+    assert torch.equal(gated_conv_cpu(gate, value, filters).isnan(), defined(gate, value, filters).isnan())
+
+
+@pytest.mark.slow
+def test_the_result_does_not_depend_on_the_threads(monkeypatch):
+    inputs, results = operands(batch=40), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(with_gradients(gated_conv_cpu, inputs))
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.slow
+def test_operator_is_registered_correctly():
+    assert set(torch.library.opcheck(gated_conv_cpu, operands(batch=2)).values()) == {"SUCCESS"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "backend", "dtype", "tolerance"),
+    [
+        ({"space": "hidden"}, "inductor", None, 1e-4),
+        ({"space": None, "bias": False, "occm_groups": 2, "gccm_groups": 1}, "aot_eager", None, 1e-5),
+        ({"space": None}, "aot_eager", torch.bfloat16, 2e-2),
+    ],
+)
+def test_the_compiled_layer_matches_the_definition(options, backend, dtype, tolerance):
+    layer, x = make(**options)
+    use_cpu_kernel(layer, dtype or torch.float32)
+    assert type(layer.host) is KernelAFBO
+    assert_compiled_matches_definition(layer, x, backend, dtype, tolerance)
+
+
+@pytest.mark.slow
+def test_only_compiled_calls_reach_the_kernel():
+    layer, x = make()
+    plain, graphs = copy.deepcopy(layer), []
+    use_cpu_kernel(layer, torch.float32)
+    assert torch.equal(layer(x), plain(x))
+    assert layer.state_dict().keys() == plain.state_dict().keys()
+    torch.compile(layer, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)(x)
+    assert "torch.ops.oqc.gated_conv_cpu" in graphs[0].code
+
+
+def test_operands_that_do_not_fit_are_refused():
+    gate, value, filters = operands()
+    for wrong in [(gate[:, 1:], value, filters), (gate, value, filters[..., 1:]), (gate.bfloat16(), value, filters)]:
+        with pytest.raises(ValueError, match="do not fit together"):
+            gated_conv_cpu(*wrong)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"kernel_size": 5}, {"activation": "gelu"}, {"factored": False}, {"spatial": False}, {"prefix_tokens": 1}],
+)
+def test_other_layers_are_left_alone(options, monkeypatch):
+    monkeypatch.setattr(kernel, "is_available", lambda dtype: True)
+    model = nn.Sequential(FeedForward(8, 20, rank=3, **options), FeedForward(8, 20, rank=3))
+    use_cpu_kernel(model, torch.float32)
+    assert [type(layer.host) for layer in model] == [AFBO, KernelAFBO]
+
+
+def test_a_failed_build_is_one_line_and_no_change(monkeypatch, caplog, request):
+    def fail(dtype):
+        raise OSError("a long report from the compiler")
+
+    monkeypatch.setattr(kernel, "_library", fail)
+    kernel.is_available.cache_clear()
+    request.addfinalizer(kernel.is_available.cache_clear)
+    model = nn.Sequential(FeedForward(8, 20, rank=3), FeedForward(8, 20, rank=3))
+    use_cpu_kernel(model, torch.float32)
+    assert [type(layer.host) for layer in model] == [AFBO, AFBO]
+    assert caplog.messages == ["AFBO's CPU kernel did not build (OSError). The run gives the same result, slower."]
