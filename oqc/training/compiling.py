@@ -5,6 +5,8 @@ import logging
 import torch
 import torch._dynamo
 
+from oqc.layers.feed_forward import FeedForward
+from oqc.layers.fused import afbo_cpu, gated_conv_cpu
 from oqc.models.classifier import Classifier
 
 # Past its limit of graphs for one function, PyTorch falls back to eager with no more than a warning.
@@ -27,3 +29,11 @@ def compile_blocks(model: Classifier, key: str) -> None:
     torch._dynamo.config.recompile_limit = _MODELS_KEPT * _GRAPHS_A_MODEL
     for block in model.blocks.children():
         block.compile(dynamic=False)
+
+
+def use_cpu_kernel(model: torch.nn.Module, dtype: torch.dtype) -> None:
+    """In every layer that the kernel covers, for a model that computes in `dtype`. The weights stay as they are."""
+    for layer in model.modules():
+        wanted = isinstance(layer, FeedForward) and layer.factored and not layer.prefix_tokens
+        if wanted and afbo_cpu.is_covered(host := layer.get_submodule("host")) and gated_conv_cpu.is_available(dtype):
+            host.__class__ = afbo_cpu.KernelAFBO

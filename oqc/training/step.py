@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from oqc.config.settings import Settings
-from oqc.layers.fused.afbo_cpu import use_cpu_kernel
 from oqc.models.classifier import Classifier
 from oqc.records.identity import config_hash
-from oqc.training.compiling import compile_blocks
+from oqc.training.compiling import compile_blocks, use_cpu_kernel
 from oqc.training.graphs import Graphed
 from oqc.training.optimizers import build_optimizers
 from oqc.training.ranks import Ranks

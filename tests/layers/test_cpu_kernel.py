@@ -9,9 +9,10 @@ from torch import nn
 
 from oqc.layers.feed_forward import FeedForward
 from oqc.layers.fused import gated_conv_cpu as kernel
-from oqc.layers.fused.afbo_cpu import KernelAFBO, use_cpu_kernel
+from oqc.layers.fused.afbo_cpu import KernelAFBO
 from oqc.layers.fused.gated_conv_cpu import gated_conv_cpu
 from oqc.layers.hosts import AFBO
+from oqc.training.compiling import use_cpu_kernel
 from tests.layers.test_fused_cpu import assert_compiled_matches_definition, make
 
 

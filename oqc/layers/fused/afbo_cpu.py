@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oqc.layers.feed_forward import FeedForward
 from oqc.layers.fused import gated_conv_cpu
 from oqc.layers.fused.afbo import _filters, _is_plain
 from oqc.layers.grid import TokenGrid
@@ -30,15 +29,8 @@ class KernelAFBO(AFBO):
         return gated_conv_cpu.gated_conv_cpu(gate, value, filters.float()).flatten(1, 2)
 
 
-def use_cpu_kernel(model: nn.Module, dtype: torch.dtype) -> None:
-    """In every layer that the kernel covers, for a model that computes in `dtype`. The weights stay as they are."""
-    for layer in model.modules():
-        if isinstance(layer, FeedForward) and _is_covered(layer) and gated_conv_cpu.is_available(dtype):
-            layer.host.__class__ = KernelAFBO
-
-
-def _is_covered(layer: FeedForward) -> bool:
-    host = layer.host
-    if not (layer.factored and layer.spatial and type(host) is AFBO and _is_plain(host)):
+def is_covered(host: nn.Module) -> bool:
+    """Whether `KernelAFBO` can stand in for this host."""
+    if type(host) is not AFBO or not hasattr(host, "occm_conv") or not _is_plain(host):
         return False
-    return not layer.prefix_tokens and host.occm_conv.kernel_size == (3, 3) and type(host.activation) is nn.SiLU
+    return host.occm_conv.kernel_size == (3, 3) and type(host.activation) is nn.SiLU
