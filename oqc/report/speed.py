@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import exp, log
 from statistics import median
 from typing import Any
 
@@ -10,6 +11,7 @@ from oqc.records.result import Hardware
 from oqc.report.formats import counted, fixed, scaled
 from oqc.report.paper import FAMILY
 from oqc.report.rows import Row
+from oqc.report.stats import Estimate
 from oqc.report.table import Table
 
 # These change a run's result but not, or hardly, the work in a step.
@@ -111,12 +113,19 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
         if (a.train and b.train) or (a.inference and b.inference)
     ]
     if ratios:
-        tables.append(Table("Ratios of images/s", ["Ratio", "Training", "Inference"], ratios).without_empty_columns())
+        method = ["Geometric means of the ratios within each round, with 95% intervals."]
+        table = Table("Ratios of images/s", ["Ratio", "Training", "Inference"], ratios, method)
+        tables.append(table.without_empty_columns())
     return tables
 
 
 def _ratio(a: Speed | None, b: Speed | None) -> str:
-    return fixed(a.median / b.median) if a and b else ""
+    """Paired by round, which takes out the machine's drift. As a geometric mean, a / b is 1 / (b / a)."""
+    if not (a and b):
+        return ""
+    logs = Estimate(tuple(log(x / y) for x, y in zip(a.rounds, b.rounds, strict=False)))
+    bounds = f" [{', '.join(fixed(exp(bound)) for bound in logs.interval)}]" if logs.interval else ""
+    return fixed(exp(logs.mean)) + bounds
 
 
 def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry, BenchmarkEntry]]:
