@@ -76,7 +76,7 @@ class Run:
         origin = {
             "config": self.folder.path.name,
             "data": self.dataset.fingerprint,
-            "model code": provenance.code_fingerprint(self.model),
+            "model code": provenance.code_fingerprint(self.model),  # before `TrainStep` switches in its fast paths
         }
         self.checkpoints = Checkpoints(self.folder, origin, describe_hardware(device, self.ranks.size))
 

@@ -44,7 +44,7 @@ def with_gradients(function, inputs):
     [
         {},  # a last task and a last vector that are not full
         {"groups": 1, "batch": 1, "rows": 1, "columns": 1, "hidden": 3},
-        {"groups": 2, "batch": 16, "rows": 14, "columns": 9, "hidden": 64},
+        {"groups": 2, "batch": 16, "rows": 14, "columns": 9, "hidden": 300},
     ],
 )
 def test_output_and_gradients_match_float64(shape, dtype, tolerance):
@@ -108,8 +108,13 @@ def test_only_compiled_calls_reach_the_kernel():
 def test_operands_that_do_not_fit_are_refused():
     gate, value, filters = operands()
     for wrong in [(gate[:, 1:], value, filters), (gate, value, filters[..., 1:]), (gate.bfloat16(), value, filters)]:
-        with pytest.raises(ValueError, match="do not fit together"):
+        with pytest.raises(ValueError, match="do not fit the kernel"):
             gated_conv_cpu(*wrong)
+    with pytest.raises(ValueError, match="float16"):
+        gated_conv_cpu(gate.half(), value.half(), filters)
+    for db in (value[1:], value.bfloat16()):
+        with pytest.raises(ValueError, match="do not fit the kernel"):
+            kernel.gated_conv_cpu_backward(gate, value, filters, db)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +130,7 @@ def test_other_layers_are_left_alone(options, monkeypatch):
 
 def test_a_failed_build_is_one_line_and_no_change(monkeypatch, caplog, request):
     def fail(dtype):
-        raise OSError("a long report from the compiler")
+        raise OSError("Command: c++\nerror: no such header\nand many more lines")
 
     monkeypatch.setattr(kernel, "_library", fail)
     kernel.is_available.cache_clear()
@@ -133,4 +138,5 @@ def test_a_failed_build_is_one_line_and_no_change(monkeypatch, caplog, request):
     model = nn.Sequential(FeedForward(8, 20, rank=3), FeedForward(8, 20, rank=3))
     use_cpu_kernel(model, torch.float32)
     assert [type(layer.host) for layer in model] == [AFBO, AFBO]
-    assert caplog.messages == ["AFBO's CPU kernel did not build (OSError). The run gives the same result, slower."]
+    [message] = caplog.messages
+    assert "did not build (error: no such header)." in message

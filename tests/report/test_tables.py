@@ -241,7 +241,7 @@ def test_a_benchmark_is_stored_and_shows_its_ratios(tmp_path):
 def test_speed_ratios_are_paired_by_round():
     drifting = [sim.entry(config("mlp"), [100, 200, 400]), sim.entry(AFBO, [50, 200, 800])]
     # The logs of 1/2, 1 and 2 have mean 0 and standard deviation ln 2, and t is 4.303 at two degrees of freedom.
-    reach = 2 ** (4.303 / 3**0.5)
+    reach = 2 ** (4.30265 / 3**0.5)
     assert benchmark_tables(sim.benchmark(drifting))[1].rows == [["afbo / mlp", f"1.00 [{1 / reach:.2f}, {reach:.2f}]"]]
 
 

@@ -14,7 +14,7 @@ from oqc.layers.hosts import AFBO
 
 
 class KernelAFBO(AFBO):
-    """Arithmetic counts here, so the maps stay sparse. The kernel reads their products as they lie."""
+    """On a CPU arithmetic is the cost, so the maps stay grouped. The kernel reads their outputs without a copy."""
 
     def forward(self, x: Tensor, grid: TokenGrid | None = None) -> Tensor:
         # Evaluation is eager, and must give what the saved weights give.

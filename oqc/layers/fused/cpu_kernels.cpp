@@ -1,5 +1,5 @@
 // The kernels of `gated_conv_cpu`, which gives the shapes and defines OQC_SCALAR.
-// They take one image and one vector of channels at a time, which fits into the first-level cache.
+// They take one image and one vector of channels at a time. At 8×8, that fits into the first-level cache.
 #include <ATen/cpu/vec/vec.h>
 
 #include <algorithm>
@@ -13,6 +13,9 @@ using at::vec::fmadd;
 
 constexpr int TAPS = 9, BIAS_AFTER = 9, BIAS_BEFORE = 10, ENTRIES = 11;
 
+constexpr int64_t CHANNELS_A_THREAD = 128;  // at a time, so that a small batch keeps many cores busy
+
+// In the order that `_launch` gives.
 struct Shape {
   int64_t groups, batch, rows, columns, hidden, images_a_task, threads;
 };
@@ -110,20 +113,22 @@ void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values,
 #pragma omp parallel num_threads(shape.threads)
   {
     Branch gate(shape), value(shape);
-#pragma omp for collapse(2)
+#pragma omp for collapse(3)
     for (int64_t task = 0; task < tasks; task++)
-      for (int64_t group = 0; group < shape.groups; group++) {
-        const int64_t first = task * shape.images_a_task, last = std::min(first + shape.images_a_task, shape.batch);
-        for (int64_t image = first; image < last; image++)
-          for (int64_t offset = 0; offset < size; offset += Vec::size()) {
-            const int64_t channel = group * size + offset, lanes = std::min<int64_t>(Vec::size(), size - offset);
-            const Slice grouped{(group * shape.batch + image) * pixels * size + offset, size, lanes};
-            const Slice plain{image * pixels * hidden + channel, hidden, lanes};
-            gate.forward(gates, grouped, filters + channel, hidden);
-            value.forward(values, plain, filters + ENTRIES * hidden + channel, hidden);
-            finish(gate, value, grouped, plain, task, channel);
-          }
-      }
+      for (int64_t group = 0; group < shape.groups; group++)
+        for (int64_t begin = 0; begin < size; begin += CHANNELS_A_THREAD) {
+          const int64_t first = task * shape.images_a_task, last = std::min(first + shape.images_a_task, shape.batch);
+          const int64_t end = std::min(begin + CHANNELS_A_THREAD, size);
+          for (int64_t image = first; image < last; image++)
+            for (int64_t offset = begin; offset < end; offset += Vec::size()) {
+              const int64_t channel = group * size + offset, lanes = std::min<int64_t>(Vec::size(), end - offset);
+              const Slice grouped{(group * shape.batch + image) * pixels * size + offset, size, lanes};
+              const Slice plain{image * pixels * hidden + channel, hidden, lanes};
+              gate.forward(gates, grouped, filters + channel, hidden);
+              value.forward(values, plain, filters + ENTRIES * hidden + channel, hidden);
+              finish(gate, value, grouped, plain, task, channel);
+            }
+        }
   }
 }
 

@@ -8,6 +8,8 @@ b        [batch, rows, columns, H]
 
 import ctypes
 import logging
+import os
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _C_TYPES = {torch.float32: "float", torch.bfloat16: "c10::BFloat16"}
 # Each task has its own sums for the filters' gradient, so the result does not depend on the number of threads.
-_IMAGES_A_TASK = 8
+_IMAGES_A_TASK = 4
 
 
 @cache
@@ -33,32 +35,37 @@ def _library(dtype: torch.dtype) -> ctypes.CDLL:
 
 @cache
 def is_available(dtype: torch.dtype) -> bool:
-    """Builds the kernel, which takes some seconds the first time."""
-    if dtype not in _C_TYPES:
+    """Builds the kernel, which takes some seconds the first time. It is written for GCC and Clang."""
+    if dtype not in _C_TYPES or os.name == "nt":
         return False
     try:
         _library(dtype)
     except Exception as error:  # a compiler can fail in any way, and there is a fallback
-        log.warning(
-            "AFBO's CPU kernel did not build (%s). The run gives the same result, slower.", type(error).__name__
-        )
+        cause = next((line for line in str(error).splitlines() if "error:" in line), type(error).__name__)
+        log.warning("AFBO's CPU kernel did not build (%s). The run gives the same result, slower.", cause)
         return False
     return True
 
 
-def _launch(kernel: str, gate: Tensor, value: Tensor, *others: Tensor) -> None:
-    shape = (ctypes.c_int64 * 7)(len(gate), *value.shape, _IMAGES_A_TASK, torch.get_num_threads())
-    tensors = [tensor.contiguous() for tensor in (gate, value, *others)]
-    getattr(_library(value.dtype), kernel)(shape, *(ctypes.c_void_p(tensor.data_ptr()) for tensor in tensors))
+def _launch(kernel: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """`inputs` are gate, value, filters and perhaps db. `outputs` must be contiguous."""
+    gate, value, filters, *others = inputs = [tensor.contiguous() for tensor in inputs]
+    *grid, hidden = value.shape
+    # The kernel reads raw memory.
+    if not (
+        value.dtype in _C_TYPES
+        and (value.ndim, filters.shape, filters.dtype) == (4, (2, 11, hidden), torch.float32)
+        and (list(gate.shape[1:-1]), len(gate) * gate.shape[-1], gate.dtype) == (grid, hidden, value.dtype)
+        and all((other.shape, other.dtype) == (value.shape, value.dtype) for other in others)
+    ):
+        given = ", ".join(f"{list(tensor.shape)} {tensor.dtype}" for tensor in inputs)
+        raise ValueError(f"These operands do not fit the kernel: {given}.")
+    shape = (ctypes.c_int64 * 7)(len(gate), *value.shape, _IMAGES_A_TASK, torch.get_num_threads())  # a `Shape`
+    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (*inputs, *outputs))
+    getattr(_library(value.dtype), kernel)(shape, *pointers)
 
 
 def _empty_output(gate: Tensor, value: Tensor, filters: Tensor) -> Tensor:
-    *grid, hidden = value.shape
-    # The kernel reads raw memory.
-    fits = gate.shape[1:-1] == tuple(grid) and len(gate) * gate.shape[-1] == hidden and filters.shape == (2, 11, hidden)
-    if not fits or value.ndim != 4 or gate.dtype != value.dtype or filters.dtype != torch.float32:
-        given = ", ".join(f"{list(tensor.shape)} {tensor.dtype}" for tensor in (gate, value, filters))
-        raise ValueError(f"Gate, value and filters do not fit together: {given}.")
     return value.new_empty(value.shape)
 
 
@@ -69,7 +76,7 @@ def _empty_gradients(gate: Tensor, value: Tensor, filters: Tensor, db: Tensor) -
 @torch.library.custom_op("oqc::gated_conv_cpu", mutates_args=(), device_types="cpu")
 def gated_conv_cpu(gate: Tensor, value: Tensor, filters: Tensor) -> Tensor:
     b = _empty_output(gate, value, filters)
-    _launch("forward", gate, value, filters, b)
+    _launch("forward", [gate, value, filters], [b])
     return b
 
 
@@ -77,7 +84,7 @@ def gated_conv_cpu(gate: Tensor, value: Tensor, filters: Tensor) -> Tensor:
 def gated_conv_cpu_backward(gate: Tensor, value: Tensor, filters: Tensor, db: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     d_gate, d_value = gate.new_empty(gate.shape), value.new_empty(value.shape)
     partial_sums = filters.new_zeros(-(-len(value) // _IMAGES_A_TASK), *filters.shape)
-    _launch("backward", gate, value, filters, db, d_gate, d_value, partial_sums)
+    _launch("backward", [gate, value, filters, db], [d_gate, d_value, partial_sums])
     return d_gate, d_value, partial_sums.sum(0)
 
 
