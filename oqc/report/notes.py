@@ -67,9 +67,11 @@ def _search_notes(study: Study) -> Iterator[str]:
 def gap_notes(study: Study) -> Iterator[str]:
     if idle := [row for row in study.rows if not row.runs]:
         yield f"Not run: {', '.join(f'{row.name} ({seed_list(row.planned)})' for row in idle)}."
+    remarked = defaultdict(list)
     for row in study.rows:
-        if row.runs and (remarks := list(_remarks(row))):
-            yield f"{row.name}: {'; '.join(remarks)}."
+        if row.runs and (remarks := "; ".join(_remarks(row))):
+            remarked[remarks].append(row.name)
+    yield from (f"{', '.join(names)}: {remarks}." for remarks, names in remarked.items())
 
     for name in mixed_across(study.rows):
         groups = defaultdict(list)
@@ -93,4 +95,4 @@ def _remarks(row: Row) -> Iterator[str]:
         groups = defaultdict(list)
         for result in row.results:
             groups[_CONDITIONS[name](result)].append(result.seed)
-        yield f"mixes {name} ({' against '.join(f'{seed_list(s)}: {v}' for v, s in groups.items())})"
+        yield f"mixed {name} ({' against '.join(f'{seed_list(s)}: {v}' for v, s in groups.items())})"

@@ -233,6 +233,17 @@ def test_a_benchmark_decides_the_speed_in_each_form(tmp_path):
     assert direct.parts[0].estimate.mean == pytest.approx(100 * (91 / 60 - 1))
 
 
+def test_benchmarks_of_two_machines_are_told_apart(tmp_path):
+    here = sim.benchmark([sim.entry(LR, [100, 101, 99]), sim.entry(FULL, [101, 99, 100])])
+    here.write(tmp_path)
+    here.model_copy(update={"hardware": here.hardware.model_copy(update={"name": "Other CPU"})}).write(tmp_path)
+    notes = claim_table(claims_in(tmp_path)["2b"]).notes
+    assert {note.partition(":")[0] for note in notes if "its rounds" in note and not note.startswith("Rule")} == {
+        "benchmark of deep_vit on Bench CPU, factored form",
+        "benchmark of deep_vit on Other CPU, factored form",
+    }
+
+
 def test_any_benchmark_rules_out_the_runs_speeds(tmp_path):
     write_runs(tmp_path, LR, around(60), images_per_second=lambda seed: 9000.0 + seed)
     write_runs(tmp_path, FULL, around(60))

@@ -142,6 +142,15 @@ def test_mixed_and_partial_rows_are_flagged(tmp_path, tables):
     assert "The rows differ in data" in text and not summary.paper_protocol.any()
 
 
+def test_rows_with_the_same_remarks_share_a_note(tmp_path, tables):
+    sim.plan("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=3).write(tmp_path)
+    write_runs(tmp_path, AFBO, [1.0])
+    write_runs(tmp_path, LR, [1.0, 2.0])
+    write_runs(tmp_path, FULL, [1.0])
+    notes = tables()[0].splitlines()
+    assert "- afbo, full: seeds 1, 2 missing." in notes and "- lr: seed 2 missing." in notes
+
+
 def test_primary_contrasts_are_corrected(tmp_path, tables):
     rows = {"afbo": AFBO, "lr": LR, "full": FULL}
     sim.plan("study", rows, contrasts=[("lr", "afbo"), ("full", "afbo")]).write(tmp_path)

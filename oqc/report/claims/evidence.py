@@ -145,9 +145,10 @@ def faster_in_benchmark(benchmark: Benchmark) -> Iterator[Evidence]:
         if _is(full, "oqc_full") and _is(lr, "oqc_lr") and full.train and lr.train:
             rounds = zip(lr.train.rounds, full.train.rounds, strict=False)
             values = {number: 100 * (a / b - 1) for number, (a, b) in enumerate(rounds, 1)}
+            form = "factored" if lr.factored else "direct"
             model = lr.model_identity or {}
             source = Source(
-                title=f"benchmark of {benchmark.model}, {'factored' if lr.factored else 'direct'} form",
+                title=f"benchmark of {benchmark.model} on {benchmark.hardware.name}, {form} form",
                 at_paper_size=(model.get("model.depth"), model.get("model.width")) == (DEPTH, WIDTH),
                 gist=conditions(benchmark, lr),
                 protocol=f"training steps for {benchmark.dataset}",
