@@ -50,6 +50,7 @@ class Findings:
 
 def analyze(model: Classifier, split: Split, batch_size: int) -> dict[str, Any]:
     """Every measure that applies to the model, as plain JSON. Those that failed are named under `errors`."""
+    log.info("Analysing the model on %s images.", f"{len(split):,}")  # on a CPU, minutes with nothing else to show
     found = Findings()
     with found.attempt("model"), evaluating(model):
         if split.images.nbytes <= RESIDENT_BYTES:
