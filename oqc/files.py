@@ -31,6 +31,13 @@ def visible_folders(root: Path) -> Iterator[tuple[Path, list[str]]]:
             yield Path(folder), [file for file in files if not file.startswith(".")]
 
 
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in `folder`, which need not exist yet."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.access(path, os.F_OK))
+    # The mode counts too: root may write anywhere, but should leave a folder marked read-only alone.
+    return nearest.is_dir() and os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` once the block has ended well."""

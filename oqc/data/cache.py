@@ -17,7 +17,7 @@ import numpy as np
 from platformdirs import user_cache_path
 from pydantic import BaseModel
 
-from oqc.files import replacing
+from oqc.files import is_writable, replacing
 
 log = logging.getLogger(__name__)
 
@@ -62,13 +62,6 @@ def cache_folders(data_dir: Path) -> list[Path]:
 
 def path_key(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:12]
-
-
-def is_writable(folder: Path) -> bool:
-    """Whether files can be made in `folder`, which need not exist yet."""
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.access(path, os.F_OK))
-    # The mode counts too: root may write anywhere, but should leave a folder marked read-only alone.
-    return nearest.is_dir() and os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
 
 
 def write_cache(path: Path, contents: Contents, chunks: Iterable[np.ndarray]) -> None:

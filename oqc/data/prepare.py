@@ -21,6 +21,7 @@ from oqc.data.layouts.folders import read_own
 from oqc.data.listing import Listing, differences
 from oqc.data.trees import Tree, is_archive, open_tree, stamp
 from oqc.errors import OQCError
+from oqc.files import is_writable
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +165,7 @@ class _Preparation:
             raise OQCError(f"dataset.path={self.settings.path} is not a folder or an archive of {wanted}.")
         if self.data_dir.is_file():
             raise OQCError(f"data_dir={self.data_dir} is a file. Set it to the folder that holds the data.")
-        folder = self.data_dir if cache.is_writable(self.data_dir) else self.folder
+        folder = self.data_dir if is_writable(self.data_dir) else self.folder
         return download(self.official, folder, self.data_dir)
 
     def _check_counts(self, source: Path, different: list[str]) -> None:

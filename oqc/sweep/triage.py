@@ -1,7 +1,6 @@
 """Before any job starts: which have finished already, and which lack something that they need."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from oqc.data.catalog import OFFICIAL
 from oqc.data.copies import find_copies
 from oqc.data.prepare import prepare
 from oqc.errors import OQCError
+from oqc.files import is_writable
 from oqc.models.build import build_model, seeded
 from oqc.records.result import Result
 from oqc.sweep.jobs import Job
@@ -106,6 +106,5 @@ def _problem(provide: Callable[[], object]) -> str | None:
 
 
 def _check_writable(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))  # noqa: PTH110
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+    if not is_writable(folder):
         raise OQCError(f"Cannot write to {folder}. Choose another output_dir.")
