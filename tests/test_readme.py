@@ -1,4 +1,4 @@
-"""The docs' Python snippets run, and their links lead somewhere."""
+"""The docs' Python snippets run, their links lead somewhere, and the README's figures are the records'."""
 
 import re
 import shlex
@@ -32,3 +32,14 @@ def test_training_commands_compose(line, tmp_path, capsys):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_repeats_only_figures_of_the_report():
+    """A mean with its deviation or interval goes stale whenever a run is added."""
+    number = r"[+−]?\d+\.\d+"
+    figure = re.compile(rf"{number} (?:± {number}|\[{number}, {number}\])")
+    quoted, reported = (
+        set(figure.findall((ROOT / page).read_text(encoding="utf-8"))) for page in ("README.md", "results/README.md")
+    )
+    assert quoted
+    assert quoted - reported == set()
