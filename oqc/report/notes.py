@@ -26,13 +26,20 @@ def mixed(results: Sequence[Result]) -> list[str]:
     return [name for name, read in _CONDITIONS.items() if len(set(map(read, results))) > 1]
 
 
-def mixed_across(rows: Sequence[Row]) -> list[str]:
-    """What differs between rows that are each of one piece.
+def mixed_across(rows: Sequence[Row]) -> dict[str, dict[str, list[str]]]:
+    """What differs between rows that are each of one piece in it: condition -> value -> names of rows.
 
     Never the code: its fingerprint covers the shapes of the parameters, which differ by design.
     """
-    within = {name for row in rows for name in mixed(row.results)}
-    return [name for name in mixed([r for row in rows for r in row.results]) if name not in {*within, "code"}]
+    differences = {}
+    for name, read in _CONDITIONS.items():
+        groups = defaultdict(list)
+        for row in rows:
+            if len(values := set(map(read, row.results))) == 1:
+                groups[values.pop()].append(row.name)
+        if name != "code" and len(groups) > 1:
+            differences[name] = dict(groups)
+    return differences
 
 
 def protocol_notes(study: Study) -> Iterator[str]:
@@ -73,11 +80,7 @@ def gap_notes(study: Study) -> Iterator[str]:
             remarked[remarks].append(row.name)
     yield from (f"{', '.join(names)}: {remarks}." for remarks, names in remarked.items())
 
-    for name in mixed_across(study.rows):
-        groups = defaultdict(list)
-        for row in study.rows:
-            for result in row.results[:1]:
-                groups[_CONDITIONS[name](result)].append(row.name)
+    for name, groups in mixed_across(study.rows).items():
         sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
         yield f"The rows differ in {name}: {sides}."
     if study.plan and any(row.seeds(state) for row in study.rows for state in ("failed", "unfinished", "missing")):

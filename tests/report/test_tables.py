@@ -142,6 +142,16 @@ def test_mixed_and_partial_rows_are_flagged(tmp_path, tables):
     assert "The rows differ in data" in text and not summary.paper_protocol.any()
 
 
+def test_a_mixed_row_does_not_hide_that_two_others_differ(tmp_path, tables):
+    sim.plan("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=2).write(tmp_path)
+    write_runs(tmp_path, AFBO, [1.0, 2.0], precision="bfloat16")
+    write_runs(tmp_path, LR, [1.0, 2.0], precision=lambda seed: ("bfloat16", "float32")[seed])
+    write_runs(tmp_path, FULL, [1.0, 2.0], precision="float32")
+    text, _ = tables()
+    assert "lr (mixed precision)" in text
+    assert "- The rows differ in precision: afbo (bfloat16) against full (float32)." in text.splitlines()
+
+
 def test_rows_with_the_same_remarks_share_a_note(tmp_path, tables):
     sim.plan("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=3).write(tmp_path)
     write_runs(tmp_path, AFBO, [1.0])
