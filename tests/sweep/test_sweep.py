@@ -102,6 +102,13 @@ def test_a_sweep_that_cannot_start_leaves_nothing(tmp_path, downloads, capsys, b
     assert not downloads and [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
+def test_a_read_only_output_dir_is_left_alone_even_by_root(tmp_path, downloads, capsys):
+    (tmp_path / "kept").mkdir(mode=0o555)
+    assert main(["train", "output_dir=kept"]) == 1
+    assert "Cannot write to kept" in capsys.readouterr().err
+    assert not downloads and not list((tmp_path / "kept").iterdir())
+
+
 def test_finished_runs_need_no_data_and_one_model(tmp_path, undisturbed, downloads, monkeypatch, capsys):
     for seed in range(3):
         copy_of(undisturbed, small("runs", "dataset=cifar100", seed=seed))
