@@ -176,6 +176,29 @@ def test_figures_draw_the_records_values(tmp_path):
     assert (list(mean), list(seeds)) == ([2.5], [3, 2])
 
 
+@pytest.mark.parametrize(
+    ("mlp", "contrasts", "written"),
+    [
+        ([30.0, 31.0, 32.0], [("lr", "afbo")], ["← −29.00 [−31.48, −26.52], off the scale"]),
+        ([90.0, 91.0, 92.0], [("lr", "afbo")], ["+31.00 [+28.52, +33.48], off the scale →"]),
+        ([30.0, 31.0, 59.0], [("lr", "afbo")], []),
+        ([30.0, 31.0, 32.0], [("lr", "afbo"), ("mlp", "afbo")], []),
+        ([30.0, 31.0, 32.0], [], []),
+    ],
+    ids=["far below", "far above", "one seed near", "primary itself", "no primary contrast"],
+)
+def test_a_far_difference_does_not_flatten_the_primary_contrasts(tmp_path, mlp, contrasts, written):
+    rows = {"afbo": AFBO, "lr": LR, "mlp": config("mlp")}
+    sim.plan("study", rows, contrasts=contrasts).write(tmp_path)
+    for row, top1 in zip(rows.values(), ([60.0] * 3, [60.4, 60.5, 60.6], mlp), strict=True):
+        write_runs(tmp_path, row, top1)
+
+    axes = drawn(tmp_path, "differences")[0]
+    assert [text.get_text() for text in axes.texts] == written
+    assert (np.ptp(axes.get_xlim()) < 2) == bool(written)
+    assert len(axes.get_yticklabels()) == 2
+
+
 def test_a_variant_keeps_its_colour(runs):
     found = [line for kind in ("curves", "gates", "geometry") for line in drawn(runs, kind)[0].lines]
     assert len({line.get_color() for line in found if "lr" in line.get_label()}) == 1

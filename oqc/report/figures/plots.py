@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from oqc.report.figures.series import Curve, Difference, by_layer, history
+from oqc.report.figures.series import Curve, Difference, by_layer, dwarfs, history
 from oqc.report.figures.style import legend, look, variant_look
-from oqc.report.formats import level
+from oqc.report.formats import level, with_interval
 from oqc.report.rows import BySeed, Row
-from oqc.report.stats import Estimate, sample_std
+from oqc.report.stats import sample_std
 
 _FLOOR = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
 _GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
@@ -24,13 +24,18 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
     labels = []
     for y, each in enumerate(found):
         colour = variant_look(each.a.variant)["color"]
-        estimate = Estimate(tuple(each.values.values()), each.family)
-        if interval := estimate.interval:
+        estimate, interval = each.estimate, each.estimate.interval
+        kind = "primary" if each.primary else "exploratory"
+        labels.append(f"{each.a.name} − {each.b.name}\n{kind}" + (f", {level(estimate)}" if interval else ""))
+        if dwarfs(each, found):
+            text = f"{with_interval(estimate)}, off the scale"
+            x, side, text = (0.01, "left", f"← {text}") if estimate.mean < 0 else (0.99, "right", f"{text} →")
+            axes.text(x, y, text, transform=axes.get_yaxis_transform(), ha=side, va="center", fontsize=7)
+            continue
+        if interval:
             axes.plot(interval, [y, y], color=colour, linewidth=2 if each.primary else 1, marker="|")
         axes.plot(estimate.mean, y, **variant_look(each.a.variant))
         axes.plot(estimate.values, [y + 0.27] * len(estimate.values), ".", color=colour, alpha=0.5, markersize=4)
-        kind = "primary" if each.primary else "exploratory"
-        labels.append(f"{each.a.name} − {each.b.name}\n{kind}" + (f", {level(estimate)}" if interval else ""))
     axes.axvline(0, **_GUIDE)
     axes.set_yticks(range(len(found)), labels, fontsize=7)
     axes.set(ylim=(len(found) - 0.4, -0.6), xlabel="Difference in top-1 (points)")

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from oqc.errors import OQCError
 from oqc.report.protocol import as_key, spell, telling_apart
 from oqc.report.rows import BySeed, Row, differences, is_number
+from oqc.report.stats import Estimate
 from oqc.report.studies import Study
 
 log = logging.getLogger(__name__)
 
 Curve = dict[int, list[float]]  # epoch or layer -> a value a seed
+
+_FAR = 5  # times the reach of the primary contrasts
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,10 @@ class Difference:
     family: int
     primary: bool
 
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(tuple(self.values.values()), self.family)
+
 
 def paired(study: Study) -> list[Difference]:
     """The primary contrasts, then each other row against the baseline."""
@@ -31,6 +38,14 @@ def paired(study: Study) -> list[Difference]:
         pairs += [(row, base, 1, False) for row in study.rows if row is not base and not study.is_primary(row, base)]
     found = [Difference(a, b, differences(a.top1, b.top1), family, primary) for a, b, family, primary in pairs]
     return [difference for difference in found if difference.values]
+
+
+def dwarfs(difference: Difference, found: Sequence[Difference]) -> bool:
+    """Whether every seed lies so far from zero that one axis could not also show the primary contrasts."""
+    primaries = [each.estimate for each in found if each.primary]
+    reach = max((abs(x) for each in primaries for x in (*each.values, *(each.interval or ()))), default=0)
+    values = difference.values.values()
+    return 0 < _FAR * reach < max(min(values), -max(values))
 
 
 def history(row: Row) -> dict[str, Curve]:
