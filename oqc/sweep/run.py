@@ -35,6 +35,8 @@ def run_sweep(sweep: Sweep, deadline: Deadline | None, show_messages: Callable[[
         lacking = ranks.agree(lambda: triage.lacking([jobs[place] for place in places], run_here=not on_cluster))
         outcomes |= {places[index]: "failed" for index in lacking}
         places = [place for place in places if place not in outcomes]
+    elif places:  # but it would find out about its folder only after fetching the data
+        ranks.agree(lambda: triage.check_writable(jobs[0].settings.output_dir))
 
     if is_speaker() and (places or results):
         _store_plans(sweep, needed=bool(places))

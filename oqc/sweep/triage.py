@@ -88,7 +88,7 @@ def lacking(jobs: Sequence[Job], *, run_here: bool) -> set[int]:
 def _needs(settings: Settings, run_here: bool) -> dict[object, Callable[[], object]]:
     """The quick ones first."""
     return {
-        ("folder", settings.output_dir): lambda: _check_writable(settings.output_dir),
+        ("folder", settings.output_dir): lambda: check_writable(settings.output_dir),
         ("logger", settings.logger): lambda: check_logger(settings),
         ("device", settings.device): lambda: run_here and choose_device(settings.device),
         ("data", settings.dataset, settings.data_dir): lambda: prepare(settings.dataset, settings.data_dir),
@@ -105,6 +105,6 @@ def _problem(provide: Callable[[], object]) -> str | None:
     return None
 
 
-def _check_writable(folder: Path) -> None:
+def check_writable(folder: Path) -> None:
     if not is_writable(folder):
         raise OQCError(f"Cannot write to {folder}. Choose another output_dir.")

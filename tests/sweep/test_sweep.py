@@ -102,9 +102,10 @@ def test_a_sweep_that_cannot_start_leaves_nothing(tmp_path, downloads, capsys, b
     assert not downloads and [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
-def test_a_read_only_output_dir_is_left_alone_even_by_root(tmp_path, downloads, capsys):
+@pytest.mark.parametrize("runs", [[], ["-m", "seed=0,1"]], ids=["one run", "sweep"])
+def test_a_read_only_output_dir_is_left_alone_even_by_root(tmp_path, downloads, capsys, runs):
     (tmp_path / "kept").mkdir(mode=0o555)
-    assert main(["train", "output_dir=kept"]) == 1
+    assert main(["train", *runs, "output_dir=kept"]) == 1
     assert "Cannot write to kept" in capsys.readouterr().err
     assert not downloads and not list((tmp_path / "kept").iterdir())
 
