@@ -257,6 +257,11 @@ def test_a_benchmark_is_stored_and_shows_its_ratios(tmp_path):
     assert "direct: out of memory" in benchmark_text(stored)
 
 
+def test_a_benchmark_names_the_shape_that_it_measured():
+    measured = sim.benchmark([sim.entry(config("afbo", model__depth=4, model__width=128), [100])])
+    assert benchmark_tables(measured)[0].title.startswith("Speed of deep_vit (4×128) for cifar100")
+
+
 def test_speed_ratios_are_paired_by_round():
     drifting = [sim.entry(config("mlp"), [100, 200, 400]), sim.entry(AFBO, [50, 200, 800])]
     # The logs of 1/2, 1 and 2 have mean 0 and standard deviation ln 2, and t is 4.303 at two degrees of freedom.
