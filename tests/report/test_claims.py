@@ -222,6 +222,22 @@ def test_runs_that_two_studies_share_count_once(tmp_path):
     assert [evidence.source.title for evidence in claims_in(tmp_path)["1"].evidence] == ["main"]
 
 
+def test_a_finished_study_without_analyses_is_not_called_unrun(tmp_path):
+    sim.plan("check", {"oqc_lr": LR}, seeds=2).write(tmp_path)
+    assert claim_table(claims_in(tmp_path)["5"]).notes[1:] == ["Not run: oqc sweep check."]
+    write_runs(tmp_path, LR, [60.0, 61.0])
+    assert claim_table(claims_in(tmp_path)["5"]).notes[1:] == ["Run, but without this measurement: check."]
+
+
+def test_the_glance_shows_the_comparison_that_contradicts_a_claim(tmp_path):
+    write_runs(tmp_path, AFBO, [60.0, 60.0, 60.0])
+    write_runs(tmp_path, FULL, [62.0, 64.0, 66.0])
+    write_runs(tmp_path, LR, [58.4, 60.0, 61.6])
+    verdict, shown, deciding, *_ = glance_table([claims_in(tmp_path)["2a"]]).rows[0][-1]
+    assert "contradicted" in str(verdict) and shown.endswith("to afbo")
+    assert deciding.startswith("gain of oqc_lr − ¾ gain of oqc_full: −3.00 [")
+
+
 def test_a_benchmark_decides_the_speed_in_each_form(tmp_path):
     write_runs(tmp_path, LR, around(60), images_per_second=lambda seed: 100.0 + seed)
     write_runs(tmp_path, FULL, around(60))
@@ -233,14 +249,16 @@ def test_a_benchmark_decides_the_speed_in_each_form(tmp_path):
     assert direct.parts[0].estimate.mean == pytest.approx(100 * (91 / 60 - 1))
 
 
-def test_benchmarks_of_two_machines_are_told_apart(tmp_path):
+def test_benchmarks_of_two_machines_or_datasets_are_told_apart(tmp_path):
     here = sim.benchmark([sim.entry(LR, [100, 101, 99]), sim.entry(FULL, [101, 99, 100])])
     here.write(tmp_path)
     here.model_copy(update={"hardware": here.hardware.model_copy(update={"name": "Other CPU"})}).write(tmp_path)
+    here.model_copy(update={"dataset": "tinyimagenet"}).write(tmp_path)
     notes = claim_table(claims_in(tmp_path)["2b"]).notes
     assert {note.partition(":")[0] for note in notes if "its rounds" in note and not note.startswith("Rule")} == {
-        "benchmark of deep_vit on Bench CPU, factored form",
-        "benchmark of deep_vit on Other CPU, factored form",
+        "cifar100 benchmark of deep_vit on Bench CPU, factored form",
+        "cifar100 benchmark of deep_vit on Other CPU, factored form",
+        "tinyimagenet benchmark of deep_vit on Bench CPU, factored form",
     }
 
 

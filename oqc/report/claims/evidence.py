@@ -35,6 +35,13 @@ class Evidence:
             return not any(part.primary for part in against)
         return not all(part.primary for part in tested)
 
+    @property
+    def unmeasured(self) -> bool:
+        """Whether the runs are all there and only the measurement is missing, so that a sweep would add nothing."""
+        rows = [row for part in self.parts for row in part.rows if row]
+        done = all(row.results and len(row.results) >= len(row.planned) for row in rows)
+        return self.verdict == "not run" and bool(rows) and done
+
 
 def paper_gain(dataset: str, a: str, b: str) -> float | None:
     first, second = paper().figure(dataset, a), paper().figure(dataset, b)
@@ -148,7 +155,7 @@ def faster_in_benchmark(benchmark: Benchmark) -> Iterator[Evidence]:
             form = "factored" if lr.factored else "direct"
             model = lr.model_identity or {}
             source = Source(
-                title=f"benchmark of {benchmark.model} on {benchmark.hardware.name}, {form} form",
+                title=f"{benchmark.dataset} benchmark of {benchmark.model} on {benchmark.hardware.name}, {form} form",
                 at_paper_size=(model.get("model.depth"), model.get("model.width")) == (DEPTH, WIDTH),
                 gist=conditions(benchmark, lr),
                 protocol=f"training steps for {benchmark.dataset}",

@@ -67,8 +67,11 @@ def claim_table(claim: Claim) -> Table:
                 rows.append([*lead, *_part_cells(part)])
                 lead = ["", ""]
         notes += [f"{source.title}: {remark}." for remark in _remarks(each)]
-    waiting = [e.source.command for e in claim.evidence if e.verdict == "not run" and e.source.command]
-    if waiting or not rows:
+    if unmeasured := [each.source.title for each in claim.evidence if each.unmeasured]:
+        notes.append(f"Run, but without this measurement: {'; '.join(unmeasured)}.")
+    to_run = [each.source for each in claim.evidence if each.verdict == "not run" and not each.unmeasured]
+    waiting = [source.command for source in to_run if source.command]
+    if waiting or not (rows or unmeasured):
         notes.append(f"Not run: {'; '.join(dict.fromkeys(waiting)) or 'no study here bears on it'}.")
     header = ["Study", "Verdict", "Comparison", "Paper", "Ours", "Level", "By seed"]
     return Table(f"{claim.number}. {claim.statement}", header, rows, notes, len(header)).without_empty_columns()
@@ -100,6 +103,8 @@ def _glance(evidence: Sequence[Evidence], with_figure: bool) -> Cell:
     else:
         tally = Counter(part.verdict for part in lead.parts)
         ours = [f"{_ours(first)} to afbo"] if with_figure and first.values else []
+        if ours and first.verdict != "contradicted":  # or that figure would seem to be the reason for the verdict
+            ours += [f"{part.label}: {_ours(part)}" for part in lead.parts if part.verdict == "contradicted"]
         ours.append("comparisons: " + ", ".join(f"{tally[v]} {word}" for v, word in _TALLY.items() if tally[v]))
     also = ", ".join(f"{n} {verdict}" for verdict, n in sorted(Counter(e.verdict for e in others).items()))
     verdict = Strong(lead.verdict + " †" * lead.exploratory)
