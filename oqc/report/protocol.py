@@ -57,12 +57,18 @@ def spell(identity: Identity, keys: Sequence[str]) -> str:
     return " ".join(f"{key}={text}" for key, text in zip(keys, texts, strict=True))
 
 
+def with_shape(model: str, identity: Identity) -> str:
+    """`small (6×96)`. Overrides can make depth and width differ from the named config's."""
+    depth, width = identity.get("model.depth"), identity.get("model.width")
+    return f"{model} ({depth}×{width})" if depth and width else model
+
+
 def describe(identity: Identity) -> str:
     """The main facts of a protocol, as far as `identity` has them."""
     get = identity.get
     model = get("model.name") or get("adapter.backbone")
-    if model and get("model.depth") and get("model.width"):
-        model = f"{model} ({get('model.depth')}×{get('model.width')})"
+    if model:
+        model = with_shape(model, identity)
     if model and get("adapter.image_size"):
         model = f"{model} at {get('adapter.image_size')} px"
     optimizer = get("optimizer.name")

@@ -56,6 +56,10 @@ class Row:
     def partial(self) -> bool:
         return any(result.data.partial for result in self.results)
 
+    @property
+    def awaits_seeds(self) -> bool:
+        return len(self.results) < len(self.planned)
+
     @cached_property
     def departures(self) -> dict[str, Any]:
         return departures(self.variant, self.identity)

@@ -10,6 +10,7 @@ from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
 from oqc.records.result import Hardware
 from oqc.report.formats import counted, fixed, scaled
 from oqc.report.paper import FAMILY
+from oqc.report.protocol import with_shape
 from oqc.report.rows import Row
 from oqc.report.stats import Estimate
 from oqc.report.table import Table
@@ -104,7 +105,8 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
     notes = [f"Medians over interleaved rounds; {', '.join(facts)}."]
     notes += [f"Matrix products peak at {peaks}."] if peaks else []
     notes += [f"{entry.name}: {entry.note}" for entry in benchmark.entries if entry.note]
-    title = f"Speed of {_model(benchmark)} for {benchmark.dataset} on {machine(benchmark.hardware)}"
+    identity = next((entry.model_identity for entry in benchmark.entries if entry.model_identity), {})
+    title = f"Speed of {with_shape(benchmark.model, identity)} for {benchmark.dataset} on {machine(benchmark.hardware)}"
     tables = [Table(title, header, rows, notes, text_columns=3).without_empty_columns()]
 
     ratios = [
@@ -117,13 +119,6 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
         table = Table("Ratios of images/s", ["Ratio", "Training", "Inference"], ratios, method)
         tables.append(table.without_empty_columns())
     return tables
-
-
-def _model(benchmark: Benchmark) -> str:
-    """With its depth and width, since overrides can make them differ from the named config's."""
-    identity = next((entry.model_identity for entry in benchmark.entries if entry.model_identity), {})
-    depth, width = identity.get("model.depth"), identity.get("model.width")
-    return f"{benchmark.model} ({depth}×{width})" if depth and width else benchmark.model
 
 
 def _ratio(a: Speed | None, b: Speed | None) -> str:

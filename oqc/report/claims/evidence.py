@@ -39,7 +39,7 @@ class Evidence:
     def unmeasured(self) -> bool:
         """Whether the runs are all there and only the measurement is missing, so that a sweep would add nothing."""
         rows = [row for part in self.parts for row in part.rows if row]
-        done = all(row.results and len(row.results) >= len(row.planned) for row in rows)
+        done = all(row.results and not row.awaits_seeds for row in rows)
         return self.verdict == "not run" and bool(rows) and done
 
 

@@ -161,7 +161,7 @@ def _remarks(each: Evidence) -> Iterator[str]:
         if isinstance(part, Exceeds) and part.paper and interval and interval[1] < part.paper:
             yield f"the interval of {part.label} lies below the paper's {_theirs(part)}"
     rows = list(dict.fromkeys(row for part in run for row in part.rows if row))
-    if short := [row.name for row in rows if len(row.results) < len(row.planned)]:
+    if short := [row.name for row in rows if row.awaits_seeds]:
         yield f"interim, since planned seeds of {', '.join(short)} are still to come"
     if lost := diverged(rows):
         yield f"runs of {', '.join(lost)} diverged"
