@@ -50,10 +50,10 @@ def our_contenders(
         )
 
     batch = next(batches(1).epoch(0))
-    keep = drop_path_factors(model.drop_path_rates, 0, 0, 1, batch_size)[0].to(device)
+    path_factors = drop_path_factors(model.drop_path_rates, 0, 0, 1, batch_size)[0].to(device)
 
     def bare_step() -> None:
-        step(batch.images, batch.targets, keep, LR)
+        step(batch.images, batch.targets, path_factors, LR)
 
     def infer(steps: int) -> float:
         model.eval()

@@ -72,13 +72,13 @@ def _overfit(model: Classifier, settings: Settings, steps: int) -> tuple[list[fl
 
     device, size = choose_device(settings.device), settings.dataset.image_size
     images = torch.randn(_IMAGES, 3, size, size).to(device)
-    keep = torch.ones(_IMAGES, len(model.drop_path_rates), device=device)
+    path_factors = torch.ones(_IMAGES, len(model.drop_path_rates), device=device)
     optimizers = build_optimizers(model.to(device).train(), settings.optimizer)
     idle = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     losses = []
     for step in range(1, steps + 1):
         model.zero_grad()
-        logits = model(images, keep)
+        logits = model(images, path_factors)
         loss = F.cross_entropy(logits, torch.arange(_IMAGES, device=device) % logits.shape[1])
         loss.backward()
         losses.append(loss.item())

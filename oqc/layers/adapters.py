@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from oqc.layers.gates import Gate
-from oqc.layers.geometry import reject, rms, wide
+from oqc.layers.geometry import float32_or_wider, reject, rms
 
 
 def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
@@ -68,7 +68,7 @@ class ComplementAdapter(nn.Module):
         self.gate = Gate(gate, width, width, gate_init)
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        u, v = wide(self.factors(x)).chunk(2, dim=-1)
+        u, v = float32_or_wider(self.factors(x)).chunk(2, dim=-1)
         q = rms(u * v, self.eps)
         if self.probe is not None:
             q = reject(q, rms(self.probe(z), self.eps), self.eps)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from oqc.layers.gates import Gate
-from oqc.layers.geometry import reject, rms, wide
+from oqc.layers.geometry import float32_or_wider, reject, rms
 from oqc.layers.init import init_by_fan_in
 
 
@@ -58,14 +58,14 @@ class Complement(nn.Module):
 
     def quadratic(self, x: Tensor) -> Tensor:
         """q, [..., r]."""
-        u, v = wide(self.factors(x)).chunk(2, dim=-1)
+        u, v = float32_or_wider(self.factors(x)).chunk(2, dim=-1)
         return rms(u * v if self.feature == "quadratic" else u + v, self.eps)
 
     def forward(self, x: Tensor, b: Tensor) -> Trace:
         q = self.quadratic(x)
         reference: Tensor | None
         if self.space == "hidden":
-            auxiliary, reference = wide(self.lift(q.to(b.dtype))), wide(b)
+            auxiliary, reference = float32_or_wider(self.lift(q.to(b.dtype))), float32_or_wider(b)
             rejected = lifted = reject(auxiliary, reference, self.eps) if self.project else auxiliary
         else:
             auxiliary, reference = q, None if self.probe is None else rms(self.probe(b), self.eps)

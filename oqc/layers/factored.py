@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oqc.layers.complement import Complement
-from oqc.layers.geometry import dot, reject, rms, wide
+from oqc.layers.geometry import dot, float32_or_wider, reject, rms
 
 
 def can_factor(complement: Complement | None) -> bool:
@@ -47,11 +47,11 @@ def _with_complement(complement: Complement, x: Tensor, b: Tensor, weight: Tenso
         q = reject(q, rms(read, eps), eps)
 
     with nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False):
-        gram = wide(lift).T @ wide(lift)  # OᵀO, [r, r]
+        gram = float32_or_wider(lift).T @ float32_or_wider(lift)  # OᵀO, [r, r]
         norm = dot(q @ gram, q)  # ‖O·q‖²
         if complement.gate.kind == "channel":
             weight, g = weight * g, g.new_ones(1)
-        lifted_weight = wide(weight) @ wide(lift)  # WO, [out, r]
+        lifted_weight = float32_or_wider(weight) @ float32_or_wider(lift)  # WO, [out, r]
 
     rejects_b = complement.project and complement.space == "hidden"
     if rejects_b:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from oqc.layers.geometry import dot, wide
+from oqc.layers.geometry import dot, float32_or_wider
 
 GATES = ("fixed", "scalar", "channel", "token")
 
@@ -33,7 +33,7 @@ class Gate(nn.Module):
             nn.init.zeros_(self.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        logit = wide(self.logit)
+        logit = float32_or_wider(self.logit)
         return torch.sigmoid(logit if self.weight is None else dot(x, self.weight) + logit)
 
     def extra_repr(self) -> str:

@@ -4,23 +4,23 @@ import torch
 from torch import Tensor
 
 
-def wide(a: Tensor) -> Tensor:
+def float32_or_wider(a: Tensor) -> Tensor:
     """Squares overflow float16, and sums lose most of their digits in bfloat16."""
     return a.to(torch.promote_types(a.dtype, torch.float32))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """⟨a, b⟩, keeping the dimension. Not a matrix product, which autocast would narrow."""
-    return (wide(a) * wide(b)).sum(-1, keepdim=True)
+    return (float32_or_wider(a) * float32_or_wider(b)).sum(-1, keepdim=True)
 
 
 def rms(a: Tensor, eps: float) -> Tensor:
     """a / sqrt(mean(a²) + ε), with no learned gain."""
-    a = wide(a)
+    a = float32_or_wider(a)
     return a * torch.rsqrt(dot(a, a) / a.shape[-1] + eps)
 
 
 def reject(a: Tensor, m: Tensor, eps: float) -> Tensor:
     """The part of `a` orthogonal to `m`: a − m·⟨a, m⟩ / (‖m‖² + ε)."""
-    a, m = wide(a), wide(m)
+    a, m = float32_or_wider(a), float32_or_wider(m)
     return a - m * (dot(a, m) / (dot(m, m) + eps))

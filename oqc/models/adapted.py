@@ -64,7 +64,7 @@ class AdaptedClassifier(Classifier):
     def saved_part(self) -> nn.Module:
         return nn.ModuleDict({"normalize": self.normalize, "head": self.head, **self.trained})
 
-    def adopt(self, classes: Any, mean: Any, std: Any) -> None:
+    def use_data(self, classes: Any, mean: Any, std: Any) -> None:
         """The backbone keeps the statistics that it was trained with."""
         self.classes = list(classes)
 
@@ -77,7 +77,7 @@ class AdaptedClassifier(Classifier):
         self.backbone.eval()
         return self
 
-    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+    def forward(self, images: Tensor, path_factors: Tensor | None = None) -> Tensor:
         images, size = self.normalize(images), self.origin.image_size
         if images.shape[-2:] != (size, size):
             images = F.interpolate(images, (size, size), mode="bicubic", antialias=max(images.shape[-2:]) > size)

@@ -24,9 +24,9 @@ class Normalize(nn.Module):
 
 
 class Classifier(nn.Module):
-    """`model(images, keep=None)` maps [batch, 3, height, width] to logits.
+    """`model(images, path_factors=None)` maps [batch, 3, height, width] to logits.
 
-    `keep` is [batch, len(drop_path_rates)]: the factor on each residual branch of each image. The trainer
+    `path_factors` is [batch, len(drop_path_rates)]: the factor on each residual branch of each image. The trainer
     draws it for the global batch, so that splitting a batch over steps or devices changes nothing.
     """
 
@@ -37,7 +37,7 @@ class Classifier(nn.Module):
     classes: Sequence[str] = ()  # names, in the order of the logits
     hidden: int | None = None  # the feed-forward layers' hidden width, where we chose it
 
-    def adopt(self, classes: Sequence[str], mean: Sequence[float], std: Sequence[float]) -> None:
+    def use_data(self, classes: Sequence[str], mean: Sequence[float], std: Sequence[float]) -> None:
         """Take on the class names and pixel statistics of the data that the model will train on."""
         self.classes = list(classes)
         self.normalize = Normalize(mean, std)

@@ -16,11 +16,12 @@ from oqc.models.token_grid import follow_grid
 class MaskedBlock(Block):
     """timm's block, with stochastic depth that can be drawn outside it."""
 
-    def forward(self, x: Tensor, keep: Tensor | None = None, **attention: Any) -> Tensor:
-        if keep is None:
+    def forward(self, x: Tensor, path_factors: Tensor | None = None, **attention: Any) -> Tensor:
+        if path_factors is None:
             return super().forward(x, **attention)
-        x = x + keep[:, 0, None, None] * self.ls1(self.attn(self.norm1(x), **attention))  # keep: [batch, 2]
-        return x + keep[:, 1, None, None] * self.ls2(self.mlp(self.norm2(x)))
+        first, second = path_factors[:, :, None, None].unbind(1)
+        x = x + first * self.ls1(self.attn(self.norm1(x), **attention))
+        return x + second * self.ls2(self.mlp(self.norm2(x)))
 
 
 class DeepViT(VisionTransformer, Classifier):
@@ -48,17 +49,17 @@ class DeepViT(VisionTransformer, Classifier):
             for path in (block.drop_path1, block.drop_path2)
         ]
 
-    def forward_features(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+    def forward_features(self, images: Tensor, path_factors: Tensor | None = None) -> Tensor:
         x = self.norm_pre(self.patch_drop(self._pos_embed(self.patch_embed(self.normalize(images)))))
         # Contiguous, so that the first block sees what the others see and one compiled graph serves all.
         x = previous = x.contiguous()
         for index, block in enumerate(self.blocks.children()):
-            own = None if keep is None else keep[:, 2 * index : 2 * index + 2].clone()
+            own = None if path_factors is None else path_factors[:, 2 * index : 2 * index + 2].clone()
             previous = x
             x = checkpoint(block, x, own, use_reentrant=False) if self.grad_checkpointing else block(x, own)
         if self.readout_logit is not None:
             x = x + torch.sigmoid(self.readout_logit) * previous
         return self.norm(x)
 
-    def forward(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        return self.forward_head(self.forward_features(images, keep))
+    def forward(self, images: Tensor, path_factors: Tensor | None = None) -> Tensor:
+        return self.forward_head(self.forward_features(images, path_factors))

@@ -60,7 +60,9 @@ class Result(Stored):
     hash: str
     identity: dict[str, Any]  # what `hash` covers, with dotted keys
     data: DataFacts
-    code_fingerprint: str
+    probes: dict[str, list[float]] = Field(default_factory=dict)  # see `oqc.records.code`; format 1 has none
+    code_fingerprint: str | None = None  # format 1 only: a hash of the model's source
+    ended: str | None = None  # UTC, in ISO 8601. Where the seeds of a row differ in code, the latest counts
     commit: str | None
     versions: dict[str, str]
     hardware: Hardware

@@ -14,7 +14,7 @@ from oqc.report.studies import Study
 GAPS = ("diverged", "failed", "damaged", "unfinished", "missing")
 
 _CONDITIONS: dict[str, Callable[[Result], str]] = {
-    "code": lambda result: result.code_fingerprint[:10],
+    "code": lambda result: (result.code_fingerprint or "")[:10],
     "data": lambda result: result.data.fingerprint[:10],
     "precision": lambda result: result.precision,
     "hardware": lambda result: machine(result.hardware),

@@ -110,10 +110,10 @@ def _forward_seconds(model: Classifier, evaluated: Split, runtime: Runtime) -> f
 def _step_seconds(step: TrainStep, batches: TrainBatches) -> float:
     """Steps as the run will take them, so that it reuses what they compile."""
     device = step.runtime.device
-    keep = drop_path_factors(step.model.drop_path_rates, 0, 0, 1, batches.batch_size)[0].to(device)
+    path_factors = drop_path_factors(step.model.drop_path_rates, 0, 0, 1, batches.batch_size)[0].to(device)
     step.model.train()
     steps: Iterator[torch.Tensor] = (
-        step(batch.images, batch.targets, keep, 0.0) for epoch in count() for batch in batches.epoch(epoch)
+        step(batch.images, batch.targets, path_factors, 0.0) for epoch in count() for batch in batches.epoch(epoch)
     )
     for number in _CPU_STEPS if device.type == "cpu" else _GPU_STEPS:
         started = perf_counter()

@@ -45,7 +45,7 @@ def find_earlier(checkpoints: Checkpoints, *, rerun: bool) -> Earlier:
 
 
 def origin_of(result: Result) -> dict[str, str]:
-    return {"data": result.data.fingerprint, "model code": result.code_fingerprint}
+    return {"data": result.data.fingerprint, "model code": result.code_fingerprint or ""}
 
 
 def changes(then: dict[str, str], now: dict[str, str]) -> str:

@@ -75,13 +75,15 @@ class Loop:
         position, batches, seed, device = self.position, self.batches, self.settings.seed, self.runtime.device
         per_epoch, start = batches.steps_per_epoch, len(position.losses)
         between_looks = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_LOOKS
-        keep = drop_path_factors(self.model.drop_path_rates, seed, epoch, per_epoch, batches.batch_size).to(device)
+        path_factors = drop_path_factors(self.model.drop_path_rates, seed, epoch, per_epoch, batches.batch_size).to(
+            device
+        )
         figures = torch.zeros(per_epoch, 2, device=device)  # loss and gradient norm
         self._timed_images, self._timed_seconds, looked_at = 0, 0.0, perf_counter()
         self.model.train()
         for index, batch in enumerate(batches.epoch(epoch, start), start):
             seed_step(device, seed, position.step, self.ranks.index)
-            figures[index] = self.step(batch.images, batch.targets, keep[index], self._lr(position.step))
+            figures[index] = self.step(batch.images, batch.targets, path_factors[index], self._lr(position.step))
             position.step += 1
             if (index + 1) % between_looks and index + 1 < per_epoch:
                 continue
@@ -89,7 +91,7 @@ class Loop:
             unseen = figures[len(position.losses) : index + 1].tolist()
             for offset, (loss, norm) in enumerate(unseen, start=1 - len(unseen)):
                 if not math.isfinite(loss + norm):
-                    return self._diverged(epoch, position.step + offset, batch, keep[index])
+                    return self._diverged(epoch, position.step + offset, batch, path_factors[index])
                 position.losses.append(loss)
                 position.norms.append(norm)
             # A process's first steps compile and allocate, and are not its steady speed.
@@ -149,10 +151,10 @@ class Loop:
         state = {"training": self.step.state_dict(), "position": asdict(self.position)}
         self.checkpoints.save(self.position.step, state)
 
-    def _diverged(self, epoch: int, step: int, batch: Batch, keep: Tensor) -> Divergence:
+    def _diverged(self, epoch: int, step: int, batch: Batch, path_factors: Tensor) -> Divergence:
         def loss() -> Tensor:
             with self.runtime.autocast():
-                return self.step.loss(self.model(batch.images[part], keep[part]), batch.targets[part])
+                return self.step.loss(self.model(batch.images[part], path_factors[part]), batch.targets[part])
 
         part = slice(self.runtime.micro_batch)
         with torch.compiler.set_stance("force_eager"):

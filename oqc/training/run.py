@@ -69,7 +69,7 @@ class Run:
             raise OQCError(f"A batch cannot be shared by {self.ranks.size} processes. Raise batch_size.")
         with seeded(settings.seed):
             self.model = build_model(settings, len(self.dataset.classes))
-        self.model.adopt(self.dataset.classes, self.dataset.mean, self.dataset.std)
+        self.model.use_data(self.dataset.classes, self.dataset.mean, self.dataset.std)
         self.macs = count_macs(self.model, settings.dataset.image_size)
         self.runtime = choose_runtime(settings, device, macs=self.macs, images=settings.epochs * len(self.trained))
 

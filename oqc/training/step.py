@@ -47,9 +47,9 @@ class TrainStep:
         if runtime.cuda_graphs and runtime.device.type == "cuda" and not (self._shared or self.scaler.is_enabled()):
             self._gradients = Graphed(self._compute_gradients)
 
-    def __call__(self, images: Tensor, targets: Tensor, keep: Tensor, lr: float) -> Tensor:
+    def __call__(self, images: Tensor, targets: Tensor, path_factors: Tensor, lr: float) -> Tensor:
         """Every rank passes the whole global batch. Returns [loss, gradient norm before clipping]."""
-        loss_and_norm = self._gradients(images, targets, keep)
+        loss_and_norm = self._gradients(images, targets, path_factors)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = lr
@@ -61,16 +61,16 @@ class TrainStep:
         """Summed over the images."""
         return F.cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=self.settings.label_smoothing)
 
-    def _compute_gradients(self, images: Tensor, targets: Tensor, keep: Tensor) -> Tensor:
+    def _compute_gradients(self, images: Tensor, targets: Tensor, path_factors: Tensor) -> Tensor:
         self.model.zero_grad()
         mine = self.ranks.share(len(images))
         passes = count_passes(mine.stop - mine.start, self.runtime.micro_batch)
-        parts = zip(*(tensor[mine].tensor_split(passes) for tensor in (images, targets, keep)), strict=True)
+        parts = zip(*(tensor[mine].tensor_split(passes) for tensor in (images, targets, path_factors)), strict=True)
         total = images.new_zeros(())
-        for index, (part, part_targets, part_keep) in enumerate(parts, start=1):
+        for index, (part, part_targets, part_factors) in enumerate(parts, start=1):
             with self._shared.no_sync() if self._shared and index < passes else nullcontext():
                 with self.runtime.autocast():
-                    logits = (self._shared or self.model)(part, part_keep)
+                    logits = (self._shared or self.model)(part, part_factors)
                 loss = self.loss(logits, part_targets) / len(images)
                 # DDP averages the ranks' gradients, and we want their sum.
                 self.scaler.scale(loss * self.ranks.size).backward()

@@ -69,7 +69,7 @@ def test_images_are_normalised_and_resized_for_the_backbone(adapted, backbones):
     from transformers import AutoModel
 
     model = adapted("linear_probe")
-    model.adopt(list("0123456789"), (0.9, 0.9, 0.9), (0.1, 0.1, 0.1))
+    model.use_data(list("0123456789"), (0.9, 0.9, 0.9), (0.1, 0.1, 0.1))
     mean, std = torch.tensor([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])[..., None, None]
     pixels = F.interpolate((IMAGES / 255 - mean) / std, 16, mode="bicubic")
     features = AutoModel.from_pretrained(backbones["dinov2"])(pixels).last_hidden_state[:, 0]

@@ -57,10 +57,10 @@ def test_a_run_leaves_a_whole_record_whose_weights_give_its_accuracy(train, tmp_
 def test_variants_of_one_seed_see_the_same_batches(train, monkeypatch):
     seen, real_step = {}, TrainStep.__call__
 
-    def spy(self, images, targets, keep, lr):
-        inputs = torch.cat([images.flatten(), targets.flatten(), keep.flatten()])
+    def spy(self, images, targets, path_factors, lr):
+        inputs = torch.cat([images.flatten(), targets.flatten(), path_factors.flatten()])
         seen.setdefault((self.settings.variant, self.settings.seed), []).append(inputs)
-        return real_step(self, images, targets, keep, lr)
+        return real_step(self, images, targets, path_factors, lr)
 
     monkeypatch.setattr(TrainStep, "__call__", spy)
     train(

@@ -77,7 +77,7 @@ def test_multiply_adds_match_a_count_by_hand():
 
 def test_uint8_images_are_normalised_and_floats_are_not():
     model, pixels = oqc.create_model("mlp", "tiny").eval(), torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)
-    model.adopt([], mean=(0.1, 0.2, 0.3), std=(0.5, 0.5, 0.5))
+    model.use_data([], mean=(0.1, 0.2, 0.3), std=(0.5, 0.5, 0.5))
     assert_close(model(pixels), model((pixels / 255 - torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1)) * 2))
 
 

@@ -69,8 +69,3 @@ def test_a_newer_record_is_refused(finished, tmp_path):
     (tmp_path / "run/result.json").write_text(json.dumps(newer))
     with pytest.raises(OQCError, match=f"format version {FORMAT_VERSION + 1}.*Upgrade oqc"):
         oqc.load_model(tmp_path / "run")
-
-
-def test_the_model_code_keeps_its_released_fingerprint():
-    """A new one makes users' unfinished runs start over. Move it only for a change in what the model computes."""
-    assert provenance.code_fingerprint(oqc.create_model("oqc_lr", "tiny")) == "26936fbde12832ae"

@@ -28,8 +28,8 @@ def make_step(*overrides, runtime=EAGER, seed=0):
 def batch(index=0, device="cpu"):
     generator = torch.Generator().manual_seed(index)
     images, labels = torch.randn(12, 3, 8, 8, generator=generator), torch.randint(10, (12,), generator=generator)
-    keep = drop_path_factors([0, 0, 0.5, 0.5], 0, index, 1, 12)[0]
-    return [tensor.to(device) for tensor in (images, F.one_hot(labels, 10).float(), keep)]
+    path_factors = drop_path_factors([0, 0, 0.5, 0.5], 0, index, 1, 12)[0]
+    return [tensor.to(device) for tensor in (images, F.one_hot(labels, 10).float(), path_factors)]
 
 
 def trained(step, steps=8):
@@ -39,12 +39,12 @@ def trained(step, steps=8):
 
 def test_a_step_is_clipped_descent_on_the_smoothed_loss():
     step = make_step("optimizer=sgd", "optimizer.momentum=0", "optimizer.weight_decay=0", "clip_norm=0.1")
-    images, targets, keep = batch()
+    images, targets, path_factors = batch()
     before = [parameter.detach().clone() for parameter in step.model.parameters()]
-    loss = F.cross_entropy(step.model(images, keep), targets.argmax(1), label_smoothing=0.1)
+    loss = F.cross_entropy(step.model(images, path_factors), targets.argmax(1), label_smoothing=0.1)
     gradients = torch.autograd.grad(loss, list(step.model.parameters()))
     norm = torch.cat([gradient.flatten() for gradient in gradients]).norm()
-    assert_close(step(images, targets, keep, lr=2.0), torch.stack([loss.detach(), norm]))
+    assert_close(step(images, targets, path_factors, lr=2.0), torch.stack([loss.detach(), norm]))
     for parameter, start, gradient in zip(step.model.parameters(), before, gradients, strict=True):
         assert_close(parameter.detach(), start - 2.0 * gradient * 0.1 / norm)
 

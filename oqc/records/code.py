@@ -1,0 +1,30 @@
+"""Code is known by what it computes: a record keeps a few numbers from fixed trials of it, called probes.
+
+A probe's key is the part of the code, followed by whatever else its numbers depend on: `layer @ 3fa94c01`. Two
+records are held against each other on the keys that both have, so one without probes differs from none.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+# Each is a size, followed by projections that are at most about as large.
+Probes = Mapping[str, list[float]]
+
+# Rounding to float32 moves a probe by 1e-7, and GELU's tanh form by 2e-4.
+TOLERANCE = 1e-5
+
+
+def probe_key(part: str, *conditions: Any) -> str:
+    return f"{part} @ {hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:8]}"
+
+
+def changed_parts(a: Probes, b: Probes) -> list[str]:
+    """The parts of the code that compute something else in `a` than in `b`, such as "layer" or "optimizer"."""
+    keys = (key for key in a if key in b and not _agree(a[key], b[key]))
+    return list(dict.fromkeys(key.partition(" @ ")[0] for key in keys))
+
+
+def _agree(a: list[float], b: list[float]) -> bool:
+    return len(a) == len(b) and all(abs(x - y) <= TOLERANCE * max(a[0], b[0]) for x, y in zip(a, b, strict=True))

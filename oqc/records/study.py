@@ -1,0 +1,89 @@
+"""A study: rows of runs and the comparisons between them. The same type is read from an experiment file, run by a
+sweep, stored under `studies/` beside the runs, and shown as a table.
+"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt
+
+from oqc.config.settings import Section, Settings
+from oqc.files import write_atomically
+from oqc.records.result import FORMAT_VERSION, Stored, find_stored
+
+STUDIES = "studies"
+
+Seeds = Annotated[list[NonNegativeInt], Field(min_length=1)]
+
+
+class Search(Section):
+    """Every row tries the same values of one key on held-out training images, and is tested with its best."""
+
+    key: str
+    values: list[bool | int | float | str] = Field(min_length=2)
+    holdout: float = Field(default=0.1, gt=0, lt=1)
+    seeds: Seeds = Field(default_factory=lambda: [0])
+
+
+class Row(Stored):
+    """The runs that differ in the seed alone."""
+
+    name: str
+    seeds: Seeds
+    added_seeds: list[int] | None = None  # those of `seeds` that came from `seed=`; format 1 did not tell
+    variant: str = ""
+    dataset: str = ""
+    hash: str = ""
+    identity: dict[str, Any] = Field(default_factory=dict)
+    setting: str | None = None  # in a search: the override that it tries, or that was chosen for it
+    trial_of: str | None = None  # the row that it is a holdout trial for
+    # Never stored, as they may hold absolute paths.
+    overrides: list[str] = Field(default_factory=list, exclude=True)
+    settings: Settings | None = Field(default=None, exclude=True)
+
+
+class Study(Stored):
+    format_version: int = FORMAT_VERSION
+    name: str  # of the experiment file
+    key: str = ""  # `name`, with a short hash where several studies come from one file; unique in a folder
+    overrides: list[str] = Field(default_factory=list)  # from the command line, where they change the runs
+    config_dir: str | None = None  # the command line's --config-dir
+    description: str = ""
+    paper_protocol: bool = False  # at the paper's size, and not changed by overrides
+    rows: list[Row]  # in a search: the trials, and the rows that they have decided
+    search: Search | None = None
+    baseline: str | None = None  # a row's name
+    contrasts: list[tuple[str, str]] = Field(default_factory=list)  # by name: (a, b) is a − b
+    # By hash, the contrasts that stood in the file before both rows had a result. In format 1, all did.
+    named_before: list[tuple[str, str]] | None = None
+
+    @property
+    def command(self) -> str:
+        """It trains whatever the study lacks, given its `output_dir`."""
+        config_dir = ["--config-dir", self.config_dir] if self.config_dir else []
+        return shlex.join(["oqc", "sweep", self.name, *self.overrides, *config_dir])
+
+    def hashes(self, a: str, b: str) -> tuple[str, str] | None:
+        """Of two rows, in an order that ignores the direction. None while a search has not decided both."""
+        known = {row.name: row.hash for row in self.rows}
+        return (min(known[a], known[b]), max(known[a], known[b])) if a in known and b in known else None
+
+    def is_primary(self, a: str, b: str) -> bool:
+        """Whether the difference of two rows is a contrast, and was one before it could be seen."""
+        listed = (a, b) in self.contrasts or (b, a) in self.contrasts
+        return listed and (self.named_before is None or self.hashes(a, b) in self.named_before)
+
+    @property
+    def family(self) -> int:
+        """How many intervals share the error rate. Dropping a contrast after its runs narrows none of the others."""
+        dropped = set(self.named_before or []) - {self.hashes(a, b) for a, b in self.contrasts}
+        return max(1, len(self.contrasts) + len(dropped))
+
+    def write(self, output_dir: Path) -> None:
+        write_atomically(output_dir / STUDIES / f"{self.key}.json", self.model_dump_json(indent=1) + "\n")
+
+
+def find_studies(root: Path) -> list[Path]:
+    """The stored studies at or below `root`. Read each with `read_stored(path, Study)`."""
+    return find_stored(root, STUDIES)
