@@ -54,6 +54,6 @@ report: install  ## Rewrite results/README.md, with its tables and figures, from
 bench: install  ## Measure speed and memory beside timm; ARGS="model=small" changes what is measured
 	$(OQC) bench $(ARGS)
 
-reproduce: install  ## Run the four studies at the paper's size; needs a GPU
-	$(OQC) sweep cifar100,tinyimagenet,rank_sweep,ablations $(ARGS)
+reproduce: install  ## Run the six studies at the paper's size; needs a GPU
+	$(OQC) sweep cifar100_stock,tinyimagenet_stock,cifar100,tinyimagenet,ablations,rank_sweep $(ARGS)
 	$(OQC) report runs

@@ -2,7 +2,8 @@
 defaults:
   - _self_
   - model: deep_vit
-  - ffn: oqc_lr
+  - optional model/ffn: oqc_lr  # no files of its own: it is another name for the next group
+  - ffn: ${model/ffn}
   - dataset: cifar100
   - optimizer: adamw
   - augment: standard

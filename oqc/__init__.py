@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from oqc.errors import OQCError
     from oqc.layers.feed_forward import FeedForward
     from oqc.models.adapting import add_complements
+    from oqc.models.build import load_model
     from oqc.models.lora import merge_lora
     from oqc.models.timm_registry import register_timm_models
     from oqc.models.token_grid import follow_grid
-    from oqc.models.weights import load_model
 
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
@@ -23,7 +23,7 @@ _HOMES = {
     "create_model": "oqc.api",
     "follow_grid": "oqc.models.token_grid",
     "load_dataset": "oqc.api",
-    "load_model": "oqc.models.weights",
+    "load_model": "oqc.models.build",
     "merge_lora": "oqc.models.lora",
     "register_timm_models": "oqc.models.timm_registry",
 }

@@ -3,22 +3,22 @@
 study:
   description: What the gain on CIFAR-100 depends on, changing one part at a time.
   paper_protocol: true
-  seeds: [0, 1, 2]
+  seeds: [0, 1, 2]  # five for the rows of a contrast
   baseline: afbo
   rows:
-    afbo: [ffn=afbo]
-    oqc_full: [ffn=oqc_full]
-    oqc_lr: [ffn=oqc_lr]
+    afbo: {overrides: [ffn=afbo], seeds: [0, 1, 2, 3, 4]}
+    oqc_full: {overrides: [ffn=oqc_full], seeds: [0, 1, 2, 3, 4]}
+    oqc_lr: {overrides: [ffn=oqc_lr], seeds: [0, 1, 2, 3, 4]}
     # Projection. Without it the two spaces are one and the same function, so one row serves both.
-    oqc_full_unprojected: [ffn=oqc_full, ffn.project=false]
+    oqc_full_unprojected: {overrides: [ffn=oqc_full, ffn.project=false], seeds: [0, 1, 2, 3, 4]}
     # Gate
     oqc_lr_fixed_gate: [ffn=oqc_lr, ffn.gate=fixed]
     oqc_static: [ffn=oqc_static]
     oqc_dynamic: [ffn=oqc_dynamic]
     # Feature
-    oqc_lr_linear: [ffn=oqc_lr, ffn.feature=linear]
+    oqc_lr_linear: {overrides: [ffn=oqc_lr, ffn.feature=linear], seeds: [0, 1, 2, 3, 4]}
     # Spatial
-    afbo_no_spatial: [ffn=afbo, ffn.spatial=false]
+    afbo_no_spatial: {overrides: [ffn=afbo, ffn.spatial=false], seeds: [0, 1, 2, 3, 4]}
     oqc_lr_no_spatial: [ffn=oqc_lr, ffn.spatial=false]
     # Host × readout, each with and without the complement
     mlp: [ffn=mlp]

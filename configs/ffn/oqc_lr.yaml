@@ -5,6 +5,9 @@ _target_: oqc.FeedForward
 match: true  # choose the hidden width that matches the MLP's parameters
 hidden: null  # a fixed hidden width instead
 
+# ffn.init=stock starts the weights as a stock ViT would. The default, fan_in, is not set here, as users' own layers
+# may extend this file.
+
 host: afbo  # mlp, swiglu or afbo
 activation: null  # gelu for mlp, silu for the others
 spatial: true  # afbo's depthwise convolutions

@@ -1,5 +1,6 @@
 # Muon for the blocks' matrices, scaled to AdamW's update size; AdamW at the same rate for the rest.
 name: muon
+_target_: oqc.training.optimizers.muon
 lr: 2.0e-3  # the peak rate
 weight_decay: 0.05
 momentum: 0.95

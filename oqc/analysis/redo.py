@@ -13,7 +13,7 @@ from oqc.data.dataset import Split
 from oqc.data.load import load
 from oqc.data.subsets import select
 from oqc.errors import OQCError
-from oqc.models.weights import load_model
+from oqc.models.build import load_model
 from oqc.records.folder import RunFolder
 from oqc.records.result import Result
 

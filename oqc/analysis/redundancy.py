@@ -1,13 +1,12 @@
 """How much of Δ a linear map of b predicts, on images that the map was not fitted to."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from oqc.analysis.observe import observe, replaced
+from oqc.analysis.observe import observe
+from oqc.models.precision import full_float32
 
 PENALTY = 1e-3  # as a share of the mean variance of an input, so that the size of b does not matter
 HELD_OUT = 0.2  # share of the images
@@ -62,35 +61,13 @@ def _double(matrix: Tensor) -> Tensor:
     return (matrix.cpu() if matrix.is_mps else matrix).double()
 
 
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """PyTorch has two switches, and refuses to read the older one once only the newer one has been set."""
-    matmul = torch.backends.cuda.matmul
-    if matmul.fp32_precision != "tf32":
-        yield
-        return
-    try:
-        before = torch.get_float32_matmul_precision()
-    except RuntimeError:
-        before = None
-    if before is None:
-        with replaced(matmul, "fp32_precision", "ieee"):
-            yield
-        return
-    torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(before)
-
-
 def redundancy(model: nn.Module, images: Tensor, batch_size: int) -> list[float] | None:
     """R² for each layer. Whole images are held out, since the tokens of one image are alike."""
     held_out = int(HELD_OUT * len(images))
     if not held_out:
         return None
     ridges: dict[int, Ridge] = defaultdict(Ridge)
-    with without_tf32():
+    with full_float32():
         observe(
             model,
             images[:-held_out],

@@ -1,18 +1,23 @@
 """The `oqc` command. Each subcommand is a module here, with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
-import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from oqc.errors import OQCError
+from oqc.messages import show_messages
 
 COMMANDS = ("train", "sweep", "tables", "figures", "report", "analyze", "predict", "check", "bench", "data")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # OpenMP's threads spin for milliseconds while they wait for each other. Beside a busy process, they spin on the
+    # very core that the thread they wait for needs. The libraries read these once, as torch is imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "300")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="oqc", description="Train and compare transformer feed-forward layers.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -43,17 +48,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # `| head` has read enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-
-
-class _Plain(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        print(label + self.format(record), file=sys.stderr, flush=True)
-
-
-def show_messages() -> None:
-    """Our log goes to stderr. Under torchrun, the other ranks speak only of errors."""
-    logger = logging.getLogger("oqc")
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-    if not any(isinstance(handler, _Plain) for handler in logger.handlers):
-        logger.addHandler(_Plain())

@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
     parser.add_argument("--top", type=int, default=5, metavar="K", help="classes to show (default: 5)")
     parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
+    parser.add_argument("--allow-changed-code", action="store_true", help="load a run whose code has changed since")
     parser.add_argument("--device", default="cpu", help="cpu (the default), auto, cuda, cuda:N or mps")
 
 
@@ -27,13 +28,13 @@ def run(args: argparse.Namespace) -> int:
 
     from oqc.config.compose import stored_settings
     from oqc.data.images import decode_image
-    from oqc.models.weights import load_model
+    from oqc.models.build import load_model
     from oqc.records.folder import RunFolder
     from oqc.training.runtime import choose_device
 
     files = [file for path in args.images for file in _image_files(path)]
     device = choose_device(args.device)
-    model = load_model(args.folder, args.backbone).to(device)
+    model = load_model(args.folder, args.backbone, allow_changed_code=args.allow_changed_code).to(device)
     # Also where a backbone takes more pixels: its adapter has only seen images that came through this size.
     size = stored_settings(RunFolder(args.folder.expanduser()).read_config()).dataset.image_size
 

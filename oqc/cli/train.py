@@ -17,7 +17,7 @@ def run(args: argparse.Namespace) -> int:
 
         from oqc.sweep.jobs import read_sweep
 
-        jobs = read_sweep(args.overrides, multirun=args.multirun, rows=args.rows).jobs
+        jobs = read_sweep(args.overrides, multirun=args.multirun, rows=args.rows).jobs()
         print(
             yaml.safe_dump_all([job.settings.model_dump(mode="json") for job in jobs], sort_keys=False),
             end="",

@@ -1,38 +1,48 @@
 """Overrides -> Hydra's composition -> checked settings."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra import compose, initialize_config_dir, version
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
-from hydra.types import RunMode
-from omegaconf import OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from oqc.config import overrides as grammar
 from oqc.config.adapter import effective_adapter
 from oqc.config.checking import dotted_keys, unknown_key, validated
 from oqc.config.ffn import TARGET, OwnFFN
+from oqc.config.optimizer import effective_optimizer
 from oqc.config.paths import config_dirs, default_data_dir
 from oqc.config.settings import DatasetSettings, ModelSettings, Settings
 from oqc.errors import OQCError
 
 
-def config_loader() -> ConfigLoaderImpl:
-    """A loader of our own. `hydra.compose` uses the global one, which a user's Hydra app may be holding."""
-    if version.getbase() is None:
-        version.setbase("1.3")
-    ours, *theirs = config_dirs()
-    search_path = create_config_search_path(str(ours))
-    for folder in theirs:
-        search_path.append("user", f"file://{folder}", anchor=SearchPathQuery(provider="main"))
-    return ConfigLoaderImpl(search_path)
+@contextmanager
+def _our_hydra() -> Iterator[None]:
+    """Hydra has one global instance, and a user's own Hydra app may be holding it."""
+    holder = GlobalHydra.instance()
+    theirs, base = holder.hydra, version.getbase()
+    holder.clear()
+    try:
+        initialize_config_dir(str(config_dirs()[0]), job_name="oqc", version_base="1.3")
+        yield
+    finally:
+        holder.hydra = theirs
+        version.VersionBase.instance().version_base = base
+
+
+def compose_with_hydra(overrides: Sequence[str]) -> DictConfig:
+    """The config as Hydra composes it, with its own settings under `hydra`."""
+    theirs = json.dumps([f"file://{folder}" for folder in config_dirs()[1:]], ensure_ascii=False)
+    with _our_hydra():
+        return compose("config", [*overrides, f"hydra.searchpath={theirs}"], return_hydra_config=True)
 
 
 def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
@@ -55,7 +65,10 @@ def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def _compose(overrides: list[str], resolve: bool = True) -> dict[str, Any]:
-    config = config_loader().load_configuration("config", overrides, RunMode.RUN, from_shell=False)
+    config = compose_with_hydra(overrides)
+    chosen = config.hydra.runtime.choices
+    if chosen["model/ffn"] not in ("oqc_lr", chosen.get("ffn")) and "ffn" not in map(grammar.key_of, overrides):
+        raise OQCError(f"The files choose model/ffn: {chosen['model/ffn']} and ffn: {chosen['ffn']}. Use one name.")
     with open_dict(config):
         del config["hydra"]
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
@@ -65,6 +78,7 @@ def compose_settings(overrides: Sequence[str] = ()) -> Settings:
     values = compose_values(overrides)
     values.pop("study", None)
     values["data_dir"] = values.get("data_dir") or default_data_dir()
+    values["optimizer"] = effective_optimizer(values.get("optimizer", {}))
     dataset = values["dataset"] = _dataset(values.get("dataset", {}))
     if values.get("adapter") is not None:
         for key in map(grammar.key_of, overrides):
@@ -97,4 +111,5 @@ def compose_dataset(name: str, overrides: Sequence[str] = ()) -> tuple[DatasetSe
 
 def stored_settings(values: dict[str, Any]) -> Settings:
     """The settings of a recorded run. A record keeps no absolute path, so `data_dir` is this machine's."""
-    return validated(Settings, values | {"data_dir": default_data_dir()})
+    optimizer = effective_optimizer(values.get("optimizer", {}))
+    return validated(Settings, values | {"data_dir": default_data_dir(), "optimizer": optimizer})

@@ -38,6 +38,7 @@ class OwnFFN(Section):
     gate_init: float
     eps: PositiveFloat
     factored: bool
+    init: Literal["fan_in", "stock"] = "fan_in"
 
     def effective(self, width: int) -> dict[str, Any]:
         values = self.model_dump(by_alias=True, exclude={"reduction_factor"})

@@ -1,5 +1,6 @@
 """Command-line overrides in Hydra's grammar: checking them, and expanding sweeps."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import product
 
@@ -10,8 +11,8 @@ from hydra.errors import HydraException
 from oqc.config.paths import config_dirs
 from oqc.errors import OQCError, suggest
 
-# Every layer has these keys, whether or not its file lists them.
-_ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple")
+# These can be set whether or not the layer's file lists them.
+_ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init")
 
 
 def listed(overrides: Sequence[str]) -> list[str]:
@@ -23,7 +24,7 @@ def listed(overrides: Sequence[str]) -> list[str]:
 
 def parse(override: str) -> Override:
     try:
-        return OverridesParser.create().parse_overrides([override])[0]
+        return OverridesParser.create().parse_overrides([_unaliased(override)])[0]
     except HydraException as error:
         raise OQCError(
             f"Cannot read {override!r}. Write key=value, and quote a value with spaces, accents or signs: "
@@ -32,7 +33,12 @@ def parse(override: str) -> Override:
 
 
 def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
+    return _unaliased(override).partition("=")[0].lstrip("+~")
+
+
+def _unaliased(override: str) -> str:
+    """The group `model/ffn` is another name for `ffn`. configs/config.yaml does the same for defaults lists."""
+    return re.sub(r"^([+~]*)model/ffn(?==|$)", r"\1ffn", override)
 
 
 def choices(group: str) -> list[str]:
@@ -42,6 +48,7 @@ def choices(group: str) -> list[str]:
 
 def check(override: str) -> str:
     """Refuse an unknown choice of a group. `+ffn=x` becomes `ffn=x`, which is what it is meant to say."""
+    override = _unaliased(override)
     parsed = parse(override)
     if parsed.is_sweep_override():
         raise OQCError(f"{override} lists several values. Give one, or run them all with `oqc train -m`.")

@@ -54,20 +54,23 @@ class ModelSettings(Section):
         return self
 
 
-class FFNSettings(Section):
-    """Any feed-forward class. Keys beyond these five go to its constructor."""
+class TargetSettings(Section):
+    """Any class or function. The keys that are no fields here are its `options`."""
 
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
 
     name: Name
     target: str = Field(alias="_target_")
-    match: bool = True
-    hidden: PositiveInt | None = None
-    multiple: PositiveInt | None = None
 
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+
+class FFNSettings(TargetSettings):
+    match: bool = True
+    hidden: PositiveInt | None = None
+    multiple: PositiveInt | None = None
 
 
 class AdapterSettings(Section):
@@ -100,22 +103,12 @@ class DatasetSettings(Section):
     allow_partial: bool = False
     path: UserPath | None = None
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    fingerprint: str | None = None  # of the content at `path`; a sweep fills it in
 
 
-class OptimizerSettings(Section):
-    name: Literal["adamw", "muon", "sgd"]
+class OptimizerSettings(TargetSettings):
     lr: PositiveFloat
-    weight_decay: NonNegativeFloat
-    betas: tuple[Share, Share] | None = None
-    momentum: Share | None = None
-
-    @model_validator(mode="after")
-    def _has_no_idle_key(self) -> Self:
-        """It would make a new run that computes the same."""
-        idle = {"adamw": "momentum", "sgd": "betas"}.get(self.name)
-        if idle and getattr(self, idle) is not None:
-            raise ValueError(f"optimizer.{idle} has no effect on {self.name}. Leave it out")
-        return self
+    weight_decay: NonNegativeFloat | None = None
 
 
 class ScheduleSettings(Section):

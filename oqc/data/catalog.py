@@ -22,6 +22,7 @@ Source = tuple[RemoteFile, ...]  # files that together make one copy
 class Official:
     kind: str
     title: str
+    fingerprint: str  # of the complete dataset
     classes: int
     train_per_class: int
     test_per_class: int
@@ -48,6 +49,7 @@ _CIFAR_HUB = "https://huggingface.co/datasets/uoft-cs/cifar100/resolve/aadb3af77
 CIFAR100 = Official(
     kind="cifar100",
     title="CIFAR-100",
+    fingerprint="f38dcbe83216c6b5",
     classes=100,
     train_per_class=500,
     test_per_class=100,
@@ -89,6 +91,7 @@ CIFAR100 = Official(
 TINYIMAGENET = Official(
     kind="tinyimagenet",
     title="TinyImageNet",
+    fingerprint="c0d8a79146dd24c1",
     classes=200,
     train_per_class=500,
     test_per_class=50,

@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from oqc.layers.gates import Gate
 from oqc.layers.geometry import float32_or_wider, reject, rms
-from oqc.layers.init import init_by_fan_in
 
 
 class Trace(NamedTuple):
@@ -51,10 +50,6 @@ class Complement(nn.Module):
         self.lift = nn.Linear(rank, hidden, bias=False)  # O
         self.probe = nn.Linear(hidden, rank, bias=False) if space == "rank" and project else None  # P
         self.gate = gate
-
-    def reset_parameters(self) -> None:
-        init_by_fan_in(self)
-        self.gate.reset_parameters()
 
     def quadratic(self, x: Tensor) -> Tensor:
         """q, [..., r]."""

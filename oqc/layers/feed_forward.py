@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from oqc.layers.fused.afbo import fast_afbo
 from oqc.layers.gates import Gate
 from oqc.layers.grid import TokenGrid, fit_grid
 from oqc.layers.hosts import ACTIVATIONS, AFBO, MLP, SwiGLU
-from oqc.layers.init import init_by_fan_in
+from oqc.layers.init import init_as_stock_vit, init_by_fan_in
 
 
 class FeedForward(nn.Module):
@@ -49,6 +50,7 @@ class FeedForward(nn.Module):
         gate_init: float = -2.0,
         eps: float = 1e-6,
         factored: bool = True,
+        init: str = "fan_in",
         act_layer: Callable[[], nn.Module] = nn.GELU,
         norm_layer: Callable[[int], nn.Module] | None = None,
         bias: bool = True,
@@ -57,10 +59,13 @@ class FeedForward(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
+        self.in_features, self.init = in_features, init
         self.hidden_features = hidden = hidden_features or 4 * in_features
         self.spatial = spatial and host == "afbo"
         self.grid, self.prefix_tokens, self.factored = grid, prefix_tokens, factored
 
+        if init not in ("fan_in", "stock"):
+            raise ValueError(f"init must be 'fan_in' or 'stock', not {init!r}.")
         if activation is not None and activation not in ACTIVATIONS:
             raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
         act = act_layer() if host == "mlp" and activation is None else ACTIVATIONS[activation or "silu"]()
@@ -97,9 +102,11 @@ class FeedForward(nn.Module):
 
     def init_weights(self) -> None:
         """timm calls a method of this name after it has initialised every Linear in its own way."""
-        init_by_fan_in(self.host)
+        start = init_by_fan_in if self.init == "fan_in" else partial(init_as_stock_vit, width=self.in_features)
+        start(self.host)
         if self.complement is not None:
-            self.complement.reset_parameters()
+            start(self.complement)
+            self.complement.gate.reset_parameters()
         nn.init.normal_(self.down.weight, std=0.02)
         if self.down.bias is not None:
             nn.init.zeros_(self.down.bias)

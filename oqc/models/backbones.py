@@ -15,8 +15,8 @@ from oqc.config.compose import stored_settings
 from oqc.errors import OQCError
 from oqc.models.adapted import Backbone, TransformersFeatures
 from oqc.models.classifier import Normalize
-from oqc.models.matched import build_deep_vit, seeded
-from oqc.models.weight_file import fill, read_weights
+from oqc.models.matching import build_deep_vit, seeded
+from oqc.models.weights import Weights
 from oqc.records.folder import RunFolder
 
 
@@ -71,12 +71,13 @@ def _load(source: Path | str) -> _Loaded:
 
 
 def _from_run(run: RunFolder) -> _Loaded:
-    tensors, facts = read_weights(run)
-    settings = stored_settings(run.read_config())
-    if settings.model is None:
+    weights, settings = Weights(run), stored_settings(run.read_config())
+    if settings.model is None or settings.ffn is None:
         raise OQCError(f"{run.path} is an adapter run. Choose a run that trained a model from scratch.")
-    model: Any = build_deep_vit(settings, len(facts["classes"]))
-    fill(model, tensors, run)
+    model: Any = build_deep_vit(
+        settings.model, settings.ffn, len(weights.classes), img_size=settings.dataset.image_size
+    )
+    weights.load_into(model, settings)
     model.reset_classifier(0)
     normalize = Normalize(model.normalize.mean.tolist(), model.normalize.std.tolist())
     return _Loaded(model, normalize, settings.dataset.image_size, settings.model.patch_size)

@@ -1,12 +1,82 @@
-"""Choosing the hidden width at which a model has the parameters of the budget."""
+"""A Deep-ViT whose feed-forward layers have the hidden width that matches the parameter budget."""
 
 from bisect import bisect_left
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
 
+import torch
+from timm.layers import to_2tuple
+from torch import nn
+
+from oqc.config.settings import FFNSettings, ModelSettings
+from oqc.config.targets import bind_target
 from oqc.errors import OQCError
+from oqc.layers.feed_forward import FeedForward
+from oqc.models.counting import count_parameters
+from oqc.models.deep_vit import DeepViT
 
 _WIDEST = 2**16
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Weights drawn inside depend on `seed` alone, and the caller's random state is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def build_deep_vit(model: ModelSettings, ffn: FFNSettings, classes: int, **vit: Any) -> DeepViT:
+    arguments: dict[str, Any] = {
+        "patch_size": model.patch_size,
+        "num_classes": classes,
+        "embed_dim": model.width,
+        "depth": model.depth,
+        "num_heads": model.heads,
+        "drop_path_rate": model.drop_path,
+        "readout": model.readout,
+        "readout_init": model.readout_init,
+    } | vit
+    image, patch = to_2tuple(arguments["img_size"]), to_2tuple(arguments["patch_size"])
+    make_ffn = ffn_factory(ffn, model.width, (image[0] // patch[0], image[1] // patch[1]))
+    backbone = partial(DeepViT, **arguments)
+    # Trying widths draws numbers, and how many depends on the variant.
+    with seeded(0):
+        hidden = _hidden_width(model, ffn, backbone, make_ffn)
+    built = backbone(ffn=lambda: make_ffn(hidden))
+    built.hidden = hidden
+    return built
+
+
+def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable[[int], nn.Module]:
+    """A function from the hidden width to a new layer."""
+    layer = bind_target("ffn", ffn.target, ffn.options, grid=grid)
+
+    def make(hidden: int) -> nn.Module:
+        try:
+            return layer(width, hidden)
+        except (TypeError, ValueError) as error:
+            raise OQCError(f"Cannot build ffn={ffn.name} at width {width}, hidden {hidden}: {error}") from error
+
+    return make
+
+
+def _hidden_width(
+    model: ModelSettings, ffn: FFNSettings, backbone: Callable[..., nn.Module], make_ffn: Callable[[int], nn.Module]
+) -> int:
+    mlp_width = round(model.mlp_ratio * model.width)
+    if ffn.hidden is not None or not ffn.match:
+        return ffn.hidden or mlp_width
+    outside = count_parameters(backbone(ffn=nn.Identity))
+    mlp = FeedForward(model.width, mlp_width, host="mlp", space=None)
+    return match_width(
+        count=lambda hidden: outside + model.depth * count_parameters(make_ffn(hidden)),
+        budget=outside + model.depth * count_parameters(mlp),
+        multiple=ffn.multiple or 1,
+        tolerance=model.match_tolerance,
+    )
 
 
 def match_width(count: Callable[[int], int], budget: int, multiple: int, tolerance: float) -> int:

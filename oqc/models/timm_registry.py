@@ -11,7 +11,7 @@ from torch import nn
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import listed
 from oqc.errors import OQCError
-from oqc.models.matched import build_deep_vit
+from oqc.models.build import build_model
 
 # timm's arguments that parameter matching must know of, with our keys for them.
 _SHAPE = {"embed_dim": "width", "depth": "depth", "num_heads": "heads", "mlp_ratio": "mlp_ratio"}
@@ -59,4 +59,4 @@ def _build(preset: str, num_classes: int, ffn: str = "oqc_lr", overrides: Sequen
     if "patch_size" in vit:
         changes.append("model.patch_size=1")  # passes our check for square images; timm's argument replaces it
     settings = compose_settings([f"model={preset}", f"ffn={ffn}", *changes, *listed(overrides)])
-    return build_deep_vit(settings, num_classes, **vit).to(**placement)
+    return build_model(settings, num_classes, **vit).to(**placement)

@@ -6,11 +6,9 @@ records are held against each other on the keys that both have, so one without p
 
 import hashlib
 import json
-from collections.abc import Mapping
 from typing import Any
 
-# Each is a size, followed by projections that are at most about as large.
-Probes = Mapping[str, list[float]]
+Probes = dict[str, list[float]]  # numbers of about unit size
 
 # Rounding to float32 moves a probe by 1e-7, and GELU's tanh form by 2e-4.
 TOLERANCE = 1e-5
@@ -27,4 +25,4 @@ def changed_parts(a: Probes, b: Probes) -> list[str]:
 
 
 def _agree(a: list[float], b: list[float]) -> bool:
-    return len(a) == len(b) and all(abs(x - y) <= TOLERANCE * max(a[0], b[0]) for x, y in zip(a, b, strict=True))
+    return len(a) == len(b) and all(abs(x - y) <= TOLERANCE for x, y in zip(a, b, strict=True))

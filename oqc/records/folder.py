@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -14,8 +14,6 @@ from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.files import visible_folders, write_atomically
 from oqc.records.result import Result, read_stored
-
-State = Literal["done", "diverged", "damaged", "running", "failed", "interrupted", "missing"]
 
 ARCHIVE = ".archive"
 
@@ -32,7 +30,7 @@ class RunFolder:
         self.result = path / "result.json"
         self.weights = path / "model.safetensors"
         self.failure = path / "failure.txt"
-        # There from when `rerun=true` begins the run until that command has come to its end.
+        # Names the command whose `rerun=true` began the run, until that command has come to its end.
         self.rerun_mark = path / ".rerun"
         # Outside the folder, so that the folder can be archived under the lock.
         self._lock_file = path.parent / ".locks" / f"{path.name}.lock"
@@ -66,18 +64,6 @@ class RunFolder:
         except OSError:  # a read-only copy of the runs
             return False
 
-    def state(self) -> State:
-        if self.result.exists():
-            try:
-                return "done" if self.read_result().status == "finished" else "diverged"
-            except OQCError:
-                return "damaged"
-        if self.is_running():
-            return "running"
-        if self.failure.exists():
-            return "failed"
-        return "interrupted" if self.config.exists() else "missing"
-
     def read_result(self) -> Result:
         if not self.result.exists():
             raise OQCError(f"{self.path} is not a finished run: it has no {self.result.name}.")
@@ -108,6 +94,12 @@ class RunFolder:
         """Write the whole history anew, so that a resumed run can neither tear nor repeat a line."""
         write_atomically(self.metrics, "".join(json.dumps(epoch) + "\n" for epoch in epochs))
 
+    def read_failure(self) -> str:
+        return _text_if_any(self.failure) or ""
+
+    def rerun_by(self) -> str | None:
+        return _text_if_any(self.rerun_mark)
+
     def archive(self) -> Path:
         """Move the run to where tables do not look."""
         shelf = self.path.parent / ARCHIVE
@@ -132,6 +124,13 @@ def find_runs(root: Path) -> list[RunFolder]:
     """Every run at or below `root`, finished or not. Hidden folders, the archive among them, are left out."""
     marks = {"result.json", "config.yaml", "failure.txt"}
     return [RunFolder(folder) for folder, files in visible_folders(root) if marks.intersection(files)]
+
+
+def _text_if_any(path: Path) -> str | None:
+    try:
+        return path.read_text("utf-8", "replace").strip()
+    except OSError:
+        return None
 
 
 def _portable(value: Any) -> Any:

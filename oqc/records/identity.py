@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from oqc.config.ffn import TARGET
+from oqc.config.optimizer import OWN_TARGETS
 from oqc.config.settings import Settings
 
 # Recorded, but without effect on the result beyond rounding. An entry covers the keys below it.
 UNHASHED = (
     "data_dir",
     "output_dir",
-    "dataset.path",
+    "dataset.path",  # dataset.fingerprint says what is there
     "adapter.backbone_path",  # adapter.backbone_digest says what is there
     "device",
     "precision",
@@ -29,9 +31,14 @@ UNHASHED = (
     "augment.name",
 )
 
-# A key added after a release goes here, with the value that gives the released behaviour. That value is
-# left out of the hash, so finished runs keep their folders. Never change an entry. Null needs none.
-LEGACY: dict[str, Any] = {}
+
+def _released_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys added after a release, with the value that gives the released behaviour.
+
+    That value is left out of the hash, so finished runs keep their folders. Never change an entry. Null needs none.
+    """
+    own_layer = {"ffn.init": "fan_in"} if values.get("ffn._target_") == TARGET else {}
+    return own_layer | {"optimizer._target_": OWN_TARGETS.get(values["optimizer.name"])}
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -53,10 +60,11 @@ def is_hashed(key: str) -> bool:
 def identity(settings: Settings) -> dict[str, Any]:
     """The resolved values that affect the result, apart from the seed."""
     values = flatten(settings.model_dump(mode="json"))
+    released = _released_values(values)
     return {
         key: value
         for key, value in sorted(values.items())
-        if is_hashed(key) and value is not None and value != LEGACY.get(key)
+        if is_hashed(key) and value is not None and value != released.get(key)
     }
 
 
@@ -72,3 +80,7 @@ def run_name(settings: Settings) -> str:
 
 def run_path(settings: Settings) -> Path:
     return settings.output_dir / run_name(settings)
+
+
+def runs_with_hash(output_dir: Path, hash: str) -> list[Path]:
+    return sorted(output_dir.glob(f"*-{hash}-s*"))

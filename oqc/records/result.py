@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from oqc.errors import OQCError
 from oqc.files import visible_folders
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 

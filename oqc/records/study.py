@@ -31,7 +31,6 @@ class Row(Stored):
 
     name: str
     seeds: Seeds
-    added_seeds: list[int] | None = None  # those of `seeds` that came from `seed=`; format 1 did not tell
     variant: str = ""
     dataset: str = ""
     hash: str = ""
@@ -41,6 +40,7 @@ class Row(Stored):
     # Never stored, as they may hold absolute paths.
     overrides: list[str] = Field(default_factory=list, exclude=True)
     settings: Settings | None = Field(default=None, exclude=True)
+    if_best: "Row | None" = Field(default=None, exclude=True)  # of a trial: the row that it would decide
 
 
 class Study(Stored):
@@ -52,6 +52,8 @@ class Study(Stored):
     description: str = ""
     paper_protocol: bool = False  # at the paper's size, and not changed by overrides
     rows: list[Row]  # in a search: the trials, and the rows that they have decided
+    seeds: Seeds | None = None  # the file's, for rows without their own
+    added_seeds: list[int] = Field(default_factory=list)  # by `seed=`, for every row
     search: Search | None = None
     baseline: str | None = None  # a row's name
     contrasts: list[tuple[str, str]] = Field(default_factory=list)  # by name: (a, b) is a − b

@@ -1,18 +1,20 @@
-"""Running jobs so that none can stop the others."""
+"""Running a job so that it cannot stop the others."""
 
+import gc
 import logging
+import os
 import traceback
-from collections.abc import Sequence
 from typing import Literal
+
+import torch
 
 from oqc.errors import OQCError
 from oqc.records.folder import RunBusy
 from oqc.records.result import Result
 from oqc.sweep.failures import record_failure
 from oqc.sweep.jobs import Job
-from oqc.training.deadline import Deadline, TooLong
-from oqc.training.ranks import is_shared, is_speaker
-from oqc.training.run import free_memory, train
+from oqc.training.ranks import is_leader
+from oqc.training.run import OutOfTime, train
 
 log = logging.getLogger(__name__)
 
@@ -20,28 +22,29 @@ log = logging.getLogger(__name__)
 Outcome = Literal["done", "diverged", "running", "left", "failed"]
 
 
-def run_job(job: Job, deadline: Deadline | None = None, *, alone: bool = False) -> Outcome:
+def run_job(job: Job, deadline: float, *, alone: bool = False) -> Outcome:
     """Train one job, and report a failure at once. A job `alone` that never began leaves nothing behind."""
-    # Ranks look at their clocks at different moments, so they leave this to their leader.
-    if deadline and deadline.seconds_left <= 0 and not is_shared():
-        return "left"
     outcome: Outcome
     try:
-        return report(job, train(job.settings, deadline))
+        outcome = report(job, train(job.settings, job.command, deadline))
     except RunBusy as error:
         log.warning("%s", error)
         outcome = "running"
-    except TooLong as error:
-        log.info("Left for later. %s", error)
+    except OutOfTime as error:
+        log.info("%s", error)
         outcome = "left"
     except (Exception, SystemExit) as error:
+        if isinstance(error, SystemExit) and "SUBMITIT_EXECUTOR" in os.environ:  # which is how submitit requeues
+            raise
         expected = isinstance(error, OQCError)
         message = str(error) if expected else "".join(traceback.format_exception_only(error)).strip()
         log.error("%s", message, exc_info=not expected)
-        if is_speaker() and (job.folder.path.exists() or not alone):
+        if is_leader() and (job.folder.path.exists() or not alone):
             record_failure(job, message)
         outcome = "failed"
-    free_memory()  # until here, the traceback held the job's tensors
+    # Jobs share a process, and must not inherit each other's memory.
+    gc.collect()
+    torch.cuda.empty_cache()
     return outcome
 
 
@@ -54,17 +57,9 @@ def report(job: Job, result: Result) -> Outcome:
             divergence.module,
         )
         return "diverged"
-    split = result.split.capitalize()
-    log.info("%s top-1 %.2f%%, top-5 %.2f%%. Record: %s", split, result.top1, result.top5, job.folder.path)
+    split, asked = result.split.capitalize(), job.settings.precision
+    other = (
+        "" if asked in ("auto", result.precision) else f" with precision={result.precision} (a tag= makes a new run)"
+    )
+    log.info("%s top-1 %.2f%%, top-5 %.2f%%%s. Record: %s", split, result.top1, result.top5, other, job.folder.path)
     return "done"
-
-
-def run_in_turn(jobs: Sequence[Job], deadline: Deadline | None = None, *, alone: bool = False) -> list[Outcome]:
-    outcomes: list[Outcome] = []
-    for number, job in enumerate(jobs, start=1):
-        log.info("[%d/%d] %s", number, len(jobs), job)
-        outcomes.append(run_job(job, deadline, alone=alone))
-        if outcomes[-1] == "failed" and is_shared():
-            # The other ranks may be waiting inside a step, and only this process's end frees them.
-            raise OQCError(f"Stopped at {job}, as the ranks cannot go on together. The same command resumes.")
-    return outcomes

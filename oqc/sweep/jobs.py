@@ -1,26 +1,28 @@
 """The runs that a command line asks for. All are composed and checked before the first one starts."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import check, expand, key_of
 from oqc.config.settings import Settings
-from oqc.config.study import load_study
 from oqc.errors import OQCError, suggest
 from oqc.records.folder import RunFolder
 from oqc.records.identity import run_path
-from oqc.records.plan import Plan
-from oqc.records.planning import plan_of
-from oqc.records.tuning import tuned
+from oqc.records.study import Row, Study
 from oqc.sweep.launcher import Launcher, is_hydras, read_launcher
+from oqc.sweep.rows import compose_row, refuse_twins
+from oqc.sweep.studies import load_study
 
 
 @dataclass(frozen=True)
 class Job:
     row: str  # the study's name for it, else the variant
     settings: Settings
+    command: str = ""  # a digest of the runs that were asked for
     is_trial: bool = False  # of a search, where diverging is an answer like any other
 
     @property
@@ -33,52 +35,57 @@ class Job:
 
 @dataclass
 class Sweep:
-    jobs: list[Job] = field(default_factory=list)
-    plans: list[tuple[Plan, Path]] = field(default_factory=list)  # each with its output_dir
-    searching: bool = False  # its trials decide some of its jobs, so it is read again after them
-    launcher: Launcher | None = None  # without one, the jobs run in turn in this process
+    seeds: list[int]  # those of `seed=`, which are run in place of each row's own
+    only: Sequence[str]  # --rows
+    grid: list[Row] = field(default_factory=list)
+    studies: list[Study] = field(default_factory=list)
+    launcher: Launcher | None = None
+    command: str = ""
+
+    def jobs_of(self, row: Row) -> list[Job]:
+        assert row.settings
+        seeds = row.seeds if row.trial_of else self.seeds or row.seeds
+        seeded = (row.settings.model_copy(update={"seed": seed}) for seed in seeds)
+        return [Job(row.name, settings, self.command, row.trial_of is not None) for settings in seeded]
+
+    def jobs(self, studies: Sequence[Study] | None = None) -> list[Job]:
+        """Seed by seed, so that a sweep cut short is still paired. A run that two rows share is trained once."""
+        rows = [*self.grid, *(row for study in studies or self.studies for row in study.rows)]
+        chosen = (row for row in rows if not self.only or (row.trial_of or row.name) in self.only)
+        jobs: dict[Path, Job] = {}
+        for _, job in sorted((each for row in chosen for each in enumerate(self.jobs_of(row))), key=lambda x: x[0]):
+            jobs.setdefault(job.folder.path, job)
+        return list(jobs.values())
 
 
 def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] = ()) -> Sweep:
     """`experiment=` expands to the study's runs with or without `multirun`; `rows` picks some of its rows."""
     hydras = [override for override in overrides if is_hydras(override)]
     overrides = [override for override in overrides if not is_hydras(override)]
-    if rows and "experiment" not in map(key_of, overrides):
+    has_study = "experiment" in map(key_of, overrides)
+    if rows and not has_study:
         raise OQCError("--rows picks rows of a study. Name one with experiment=NAME.")
-    seed_overrides = [override for override in overrides if key_of(override) == "seed"]
-    others = [override for override in overrides if key_of(override) != "seed"]
-    if not multirun:
-        for override in overrides:
-            if key_of(override) not in ("experiment", "seed") or "experiment" not in map(key_of, overrides):
-                check(override)
-    seeds = [compose_settings(chosen).seed for chosen in expand(seed_overrides)] if seed_overrides else []
+    for override in [] if multirun else overrides:
+        if not (has_study and key_of(override) in ("experiment", "seed")):
+            check(override)
+    seeds = [override for override in overrides if key_of(override) == "seed"]
+    sweep = Sweep([compose_settings(chosen).seed for chosen in expand(seeds)] if seeds else [], rows)
 
-    sweep = Sweep()
-    runs: list[tuple[int, Job]] = []  # each with its seed's place in the list of seeds
-    for combination in expand(others):
-        experiments = [override.partition("=")[2] for override in combination if key_of(override) == "experiment"]
-        if not experiments:
-            settings = compose_settings(combination)
-            runs += _seeded(Job(settings.variant, settings), seeds or [settings.seed])
-            continue
+    compared: dict[object, list[Row]] = defaultdict(list)
+    for combination in expand([override for override in overrides if override not in seeds]):
         changes = [override for override in combination if key_of(override) != "experiment"]
-        study = tuned(load_study(experiments[-1], changes, seeds))
-        sweep.plans.append((plan_of(study), study.rows[0].settings.output_dir))
-        sweep.searching |= study.spec.search is not None
-        for name in set(rows) - set(study.spec.rows):
-            raise OQCError(f"{study.name} has no row {name}. {suggest(name, study.spec.rows)}")
-        for row in study.rows:
-            if (row.trial_of or row.name) in rows or not rows:
-                runs += _seeded(Job(row.name, row.settings, is_trial=row.trial_of is not None), row.seeds)
-
-    # Seed by seed, so that a sweep cut short is still paired. A run that two rows share is trained once.
-    jobs: dict[Path, Job] = {}
-    for _, job in sorted(runs, key=lambda run: run[0]):
-        jobs.setdefault(job.folder.path, job)
-    sweep.jobs = list(jobs.values())
-    sweep.launcher = read_launcher(hydras, [plan.name for plan, _ in sweep.plans], multirun=multirun)
+        name = next((each.partition("=")[2] for each in reversed(combination) if each not in changes), None)
+        if name is None:
+            sweep.grid += (new := [compose_row(changes)])
+        else:
+            sweep.studies.append(study := load_study(name, changes, sweep.seeds))
+            new, known = study.rows, {row.trial_of or row.name for row in study.rows}
+            for unknown in set(rows) - known:
+                raise OQCError(f"{name} has no row {unknown}. {suggest(unknown, known)}")
+        compared[name, sweep.jobs_of(new[0])[0].settings.output_dir] += new
+    for group in compared.values():
+        refuse_twins(group)
+    sweep.launcher = read_launcher(hydras, [study.name for study in sweep.studies], multirun=multirun)
+    runs = sorted(job.folder.path.name for job in sweep.jobs())
+    sweep.command = hashlib.sha256(repr((runs, sweep.seeds)).encode()).hexdigest()[:12]
     return sweep
-
-
-def _seeded(job: Job, seeds: Sequence[int]) -> list[tuple[int, Job]]:
-    return list(enumerate(replace(job, settings=job.settings.model_copy(update={"seed": seed})) for seed in seeds))

@@ -1,37 +1,29 @@
-"""`hydra/launcher=` and `hydra.launcher.*`: checking them, and handing tasks to Hydra's launcher plugin."""
+"""`hydra/launcher=` and `hydra.launcher.*`, checked. Hydra's plugins define the keys, and we act on them."""
 
 import re
-from collections.abc import Callable, Sequence
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar, cast
+from pathlib import Path
+from typing import Any, Literal, cast
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
-from hydra.types import HydraContext, RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from oqc.config.checking import unknown_key
-from oqc.config.compose import config_loader
-from oqc.config.overrides import key_of, parse
+from oqc.config.compose import compose_with_hydra
+from oqc.config.overrides import choices, key_of, parse
 from oqc.errors import OQCError, suggest
 
-T = TypeVar("T")
+Kind = Literal["basic", "joblib", "submitit_local", "submitit_slurm"]
 
 _GROUP = "hydra/launcher"
-# With these, Hydra makes no folder, writes no file, and leaves the working folder and the log alone.
-_UNOBTRUSIVE = [
-    "hydra.sweep.dir=.",
-    "hydra.sweep.subdir=.",
-    "hydra.output_subdir=null",
-    "hydra.job.chdir=false",
-    "hydra.job.name=oqc",
-    "hydra/hydra_logging=none",
-    "hydra/job_logging=none",
-]
+_KINDS: dict[str, Kind] = {
+    "BasicLauncher": "basic",
+    "JoblibLauncher": "joblib",
+    "LocalLauncher": "submitit_local",
+    "SlurmLauncher": "submitit_slurm",
+}
 _INSTEAD = {
     r"hydra\.(run|sweep|output_subdir)\b": "Runs go to output_dir=DIR, each in a folder named by its config.",
     r"hydra\.job\.chdir": "The working folder never changes.",
@@ -44,32 +36,12 @@ _INSTEAD = {
 
 @dataclass(frozen=True)
 class Launcher:
-    config: DictConfig
+    kind: Kind
+    options: dict[str, Any]
 
-    @property
-    def kind(self) -> str:
-        """The plugin's class: JoblibLauncher, LocalLauncher, SlurmLauncher or another that is installed."""
-        return str(self.config.hydra.launcher._target_).rpartition(".")[2]
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """As written: interpolations are not resolved."""
-        return cast(dict[str, Any], OmegaConf.to_container(self.config.hydra.launcher))
-
-    def launch(self, task: Callable[[int], T], count: int, options: dict[str, Any]) -> list[T | Exception]:
-        """Call `task(0)` to `task(count - 1)` wherever the plugin runs things, and wait for them."""
-        config = deepcopy(self.config)
-        config.hydra.launcher.merge_with(options)
-        config.hydra.overrides.hydra = _UNOBTRUSIVE  # all that a task's process composes again
-        plugin = Plugins.instance().instantiate_launcher(
-            HydraContext(config_loader(), Callbacks()), partial(_call, task), config
-        )
-        # The public `return_value` raises a task's exception, and would hide the other tasks' outcomes.
-        return [ended._return_value for ended in plugin.launch([[f"+task={n}"] for n in range(count)], 0)]
-
-
-def _call(task: Callable[[int], T], config: DictConfig) -> T:
-    return task(config.task)
+    def log_folder(self, output_dir: Path) -> Path:
+        """submitit's files go beside the runs, unless the user has chosen a place."""
+        return Path(self.options["submitit_folder"].replace("OUTPUT_DIR", str(output_dir)))
 
 
 def is_hydras(override: str) -> bool:
@@ -77,7 +49,7 @@ def is_hydras(override: str) -> bool:
 
 
 def read_launcher(overrides: Sequence[str], studies: Sequence[str], *, multirun: bool) -> Launcher | None:
-    """The launcher that the overrides or the studies' files choose. None for Hydra's basic one."""
+    """The launcher that the overrides or the studies' files choose, if they choose one."""
     for override in overrides:
         key, parsed = key_of(override), parse(override)
         if key != _GROUP and not key.startswith("hydra.launcher."):
@@ -85,29 +57,32 @@ def read_launcher(overrides: Sequence[str], studies: Sequence[str], *, multirun:
             raise OQCError(f"{key} has no effect here. {remedy}")
         if parsed.is_sweep_override():
             raise OQCError(f"{override} lists several values, and a sweep has one launcher. Give one.")
-        if key == _GROUP and parsed.value() not in (known := config_loader().get_group_options(_GROUP)):
+        if key == _GROUP and parsed.value() not in (known := [*_KINDS.values(), *choices(_GROUP)]):
             raise OQCError(f"Unknown choice {override}. {suggest(str(parsed.value()), known)}")
     if not overrides and not studies:
         return None
     chosen = [[f"experiment={name}"] for name in dict.fromkeys(studies)] or [[]]
     launcher, *others = (_compose([*study, *overrides]) for study in chosen)
-    if any(other.options != launcher.options for other in others):
+    if any(other != launcher for other in others):
         raise OQCError("These studies choose different launchers. Run them one at a time.")
-    if launcher.kind == "BasicLauncher":
-        return None
-    if not multirun:
+    if launcher.kind != "basic" and not multirun:
         raise OQCError("A launcher needs -m. Without it, the run would train on this machine.")
-    return launcher
+    return launcher if overrides or launcher.kind != "basic" else None
 
 
 def _compose(overrides: list[str]) -> Launcher:
     try:
-        return Launcher(config_loader().load_configuration("config", [*overrides, *_UNOBTRUSIVE], RunMode.RUN, False))
+        config = compose_with_hydra([*overrides, "hydra.sweep.dir=OUTPUT_DIR"]).hydra.launcher
+        options = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
     except (HydraException, OmegaConfBaseException) as error:
         if refused := re.match(r"Could not override '(hydra\.launcher\..+?)'", str(error)):
             plain = _compose([override for override in overrides if not key_of(override).startswith("hydra.")])
-            if plain.kind == "BasicLauncher":
+            if plain.kind == "basic":
                 raise OQCError(f"{refused[1]} needs a launcher. Add {_GROUP}=joblib or submitit_slurm.") from error
             raise unknown_key(refused[1], [f"hydra.launcher.{key}" for key in plain.options]) from error
         causes = (str(cause).partition("\n")[0] for cause in (error, error.__cause__) if cause)
         raise OQCError(f"Cannot set up the launcher: {': '.join(causes)}") from error
+    target = options.pop("_target_")
+    if (kind := _KINDS.get(target.rpartition(".")[2])) is None:
+        raise OQCError(f"{target} is not supported. Choose {_GROUP}= from: {', '.join(_KINDS.values())}.")
+    return Launcher(kind, options)

@@ -1,46 +1,81 @@
-"""Several jobs at once on this machine, through Hydra's joblib launcher or submitit's local one."""
+"""Several jobs at once on this machine, each in a process of its own, so that one that dies takes no other along."""
 
 import logging
 import os
 import signal
-from collections.abc import Callable, Sequence
-from concurrent.futures import BrokenExecutor
-from functools import partial
+import time
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+import submitit
 import torch
 from joblib import cpu_count
-from joblib.externals.loky import get_reusable_executor
+from joblib.externals.loky.backend import get_context
 from submitit.core.utils import UncompletedJobError
 
+from oqc.config.settings import Settings
 from oqc.errors import OQCError
-from oqc.sweep.cluster import log_folder
 from oqc.sweep.execute import Outcome
 from oqc.sweep.failures import record_failure
 from oqc.sweep.jobs import Job
 from oqc.sweep.launcher import Launcher
-from oqc.sweep.queue import Queue
-from oqc.sweep.stopping import handling
-from oqc.sweep.worker import Shares, work
-from oqc.training.deadline import Deadline
+from oqc.sweep.worker import Task, attach_to
 from oqc.training.runtime import choose_device
-from oqc.training.signals import stop_signals
+from oqc.training.signals import on_stop_signals
 
 log = logging.getLogger(__name__)
 
-POOLS = ("JoblibLauncher", "LocalLauncher")
 _MOST_CPU_WORKERS = 8  # unless asked for: each holds a model and its activations
+# Of depth × width² × tokens. Below it, a model's operations are too short to keep several cores busy.
+_SMALL_MODEL = 1e7
 _DIED = "Its process died: the system may have run out of memory. Run fewer jobs at once, or lower micro_batch."
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How the workers divide the machine."""
+
+    workers: int
+    threads: int  # of each
+    gpus: int
+
+    def placed(self, job: Job, worker: int) -> Job:
+        if not self.gpus or job.settings.device not in ("auto", "cuda"):
+            return job
+        return replace(job, settings=job.settings.model_copy(update={"device": f"cuda:{worker % self.gpus}"}))
+
+
+def default_launcher(jobs: Sequence[Job]) -> Launcher:
+    """Small models on a CPU get a process for each core that the sweep may use. Others run in turn."""
+    cores = min(cpu_count(), _thread_limit(), _MOST_CPU_WORKERS)
+    if min(cores, len(jobs)) > 1 and all(_is_small(job.settings) for job in jobs):
+        return Launcher("joblib", {"n_jobs": cores, "cores": min(cpu_count(), _thread_limit())})
+    return Launcher("basic", {})
+
+
+def _is_small(settings: Settings) -> bool:
+    if settings.model is None or (settings.device != "cpu" and settings.device != "auto"):
+        return False
+    tokens = (settings.dataset.image_size // settings.model.patch_size) ** 2
+    is_small = settings.model.depth * settings.model.width**2 * tokens < _SMALL_MODEL
+    return is_small and choose_device(settings.device).type == "cpu"
+
+
+def _thread_limit() -> int:
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return int(chosen) if chosen.isdigit() else cpu_count()
 
 
 def divide_machine(launcher: Launcher, jobs: Sequence[Job], total: int) -> Shares:
     """By the sweep's `total` of jobs, so that a run has as many threads when it resumes as when it began."""
-    options, cores = launcher.config.hydra.launcher, cpu_count()
+    options = launcher.options
     if options.get("tasks_per_node", 1) > 1 or options.get("nodes", 1) > 1:
         raise OQCError("On one machine, torchrun shares a run among processes. docs/clusters.md shows how.")
-    asked, threads = options.get("n_jobs", -1), options.get("cpus_per_task")
+    cores, asked, threads = options.get("cores", cpu_count()), options.get("n_jobs", -1), options.get("cpus_per_task")
     if asked == 0:
         raise OQCError("hydra.launcher.n_jobs=0 would run nothing. Give a positive number, or leave it out.")
     names = {job.settings.device for job in jobs}
@@ -53,78 +88,90 @@ def divide_machine(launcher: Launcher, jobs: Sequence[Job], total: int) -> Share
     else:
         workers = gpus
     workers = max(1, min(workers, total))
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    threads = threads or min(cores // workers, int(chosen) if chosen.isdigit() else cores)
-    return Shares(workers, max(1, threads), gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return Shares(workers, max(1, threads or min(cores // workers, _thread_limit())), gpus)
 
 
-def run_side_by_side(
-    launcher: Launcher,
-    jobs: Sequence[Job],
-    total: int,
-    deadline: Deadline | None,
-    show_messages: Callable[[], None],
-) -> list[Outcome]:
+def run_side_by_side(launcher: Launcher, jobs: Sequence[Job], total: int, deadline: float) -> list[Outcome]:
+    """A signal makes every worker save, starts no further job, and then stops this process."""
     shares = divide_machine(launcher, jobs, total)
     gpus = f" on {shares.gpus} GPUs" if shares.gpus > 1 else ""
     log.info("%d to run, %d at a time%s. Threads for each: %d.", len(jobs), shares.workers, gpus, shares.threads)
-    outcomes: dict[int, Outcome] = {}
-    rounds = [list(range(len(jobs)))]
-    while rounds:
-        places = rounds.pop(0)
-        with TemporaryDirectory(prefix="oqc-") as folder:
-            queue, chosen = Queue(Path(folder)), [jobs[place] for place in places]
-            task = partial(work, chosen, queue, shares, deadline, show_messages)
-            error = _launch(launcher, task, min(shares.workers, len(chosen)), queue, log_folder(launcher, jobs))
-            outcomes |= {place: outcome for n, place in enumerate(places) if (outcome := queue.outcome(n))}
-            cut = [place for n, place in enumerate(places) if queue.is_taken(n) and place not in outcomes]
-        waiting = [place for place in places if place not in outcomes and place not in cut]
-        if waiting == places:
-            raise OQCError(f"The launcher's processes did not start: {error}")
-        if cut and error is None:
-            raise OQCError("A worker was asked to stop, and has saved its run. The same command resumes.")
-        # When a process dies, joblib kills all the others. Halving finds the job that is to blame.
-        if len(cut) == 1:
-            log.error("%s: %s", jobs[cut[0]], _DIED)
-            record_failure(jobs[cut[0]], _DIED)
-            outcomes[cut.pop()] = "failed"
-        elif cut:
-            log.warning("A process died. The %d runs that were under way resume in smaller groups.", len(cut))
-        rounds[:0] = filter(None, [cut[::2], cut[1::2], waiting])
-    return [outcomes[place] for place in range(len(jobs))]
+    output_dir = jobs[0].settings.output_dir
+    workers = [_Loky() if launcher.kind == "joblib" else _Submitit(launcher, output_dir) for _ in range(shares.workers)]
+    outcomes: list[Outcome] = ["left"] * len(jobs)
+    waiting, signals = list(enumerate(jobs)), list[int]()
+    running: dict[int, tuple[int, Any]] = {}  # by worker: the job's place, and its future
 
-
-def _launch(
-    launcher: Launcher, task: Callable[[int], None], workers: int, queue: Queue, options: dict[str, Any]
-) -> Exception | None:
-    """Run the workers to their end, and return what broke one. A signal stops them, and then this process."""
-    if launcher.kind == "JoblibLauncher":
-        workers = max(2, workers)  # joblib would run a single one inside this process
-        options = {"n_jobs": workers, "batch_size": "1", "pre_dispatch": "all"}
-    elif launcher.options["timeout_min"] == 60:  # the plugin's default, and meant for one job
-        options = options | {"timeout_min": 365 * 24 * 60}
-    received: list[int] = []
-    opener = queue.opener()
-
-    def close(number: int, frame: object) -> None:
-        received.append(number)
-        opener.release(force=True)
-        queue.stop_workers()
-
-    opener.acquire()
-    try:
-        with handling(dict.fromkeys(stop_signals(), close)):
-            try:
-                ended: Sequence[object] = launcher.launch(task, workers, options)
-            except (BrokenExecutor, UncompletedJobError) as error:
-                ended = [error]
-                queue.wait_for_workers()  # submitit's outlive one that died
-            if launcher.kind == "JoblibLauncher":
-                # Idle, its processes would keep their devices' memory for minutes.
-                get_reusable_executor(reuse=True).shutdown()
-    finally:
-        opener.release(force=True)
-    if received:
+    with ExitStack() as stack:
+        stack.enter_context(on_stop_signals(lambda number, frame: signals.append(number)))
+        for worker in workers:
+            stack.callback(worker.close)
+        while running or (waiting and not signals and time.time() < deadline):
+            for index, worker in enumerate(workers):
+                if index in running and running[index][1].done():
+                    place, future = running.pop(index)
+                    if outcome := _outcome(jobs[place], future, worker):
+                        outcomes[place] = outcome
+                    else:
+                        signals.append(signal.SIGTERM)
+                if index in running and signals:
+                    with suppress(ProcessLookupError):
+                        os.kill(worker.pid, signal.SIGTERM)
+                if index not in running and waiting and not signals and time.time() < deadline:
+                    place, job = waiting.pop(0)
+                    label, visible = f"[{place + 1}/{len(jobs)}]", os.environ.get("CUDA_VISIBLE_DEVICES")
+                    task = Task(shares.placed(job, index), label, deadline, shares.threads, visible)
+                    running[index] = place, worker.submit(task)
+            time.sleep(0.05)
+    if signals:
         log.info("Stopped. The same command resumes.")
-        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])
-    return next((error for error in ended if isinstance(error, Exception)), None)
+        raise KeyboardInterrupt if signals[0] == signal.SIGINT else SystemExit(128 + signals[0])
+    return outcomes
+
+
+def _outcome(job: Job, future: Any, worker: "_Loky | _Submitit") -> Outcome | None:
+    try:
+        return future.result()
+    except (BrokenExecutor, UncompletedJobError):
+        log.error("%s: %s", job, _DIED)
+        record_failure(job, _DIED)
+        worker.close()
+        return "failed"
+
+
+class _Loky:
+    """Its process stays for many jobs, and so reuses what it has compiled."""
+
+    executor: Any = None
+
+    def submit(self, task: Task) -> Any:
+        if self.executor is None:
+            # loky's processes do not import the main script again. Its own executor would replace one that grows.
+            self.executor = ProcessPoolExecutor(1, get_context("loky"), attach_to, (os.getpid(),))
+            self.pid = self.executor.submit(os.getpid).result()
+        return self.executor.submit(task)
+
+    def close(self) -> None:
+        if self.executor is not None:
+            self.executor.shutdown()
+            self.executor = None
+
+
+class _Submitit:
+    """A new process for each job, which submitit warns and requeues as it would on a cluster."""
+
+    def __init__(self, launcher: Launcher, output_dir: Path) -> None:
+        self.executor = submitit.LocalExecutor(launcher.log_folder(output_dir))
+        minutes, merged = launcher.options["timeout_min"], launcher.options["stderr_to_stdout"]
+        # 60 is the plugin's default, which nobody chose for a run of ours.
+        self.executor.update_parameters(
+            timeout_min=365 * 24 * 60 if minutes == 60 else minutes, stderr_to_stdout=merged
+        )
+
+    def submit(self, task: Task) -> Any:
+        job = self.executor.submit(task)
+        self.pid = int(job.job_id)  # of its controller, which passes signals on
+        return job
+
+    def close(self) -> None:
+        pass

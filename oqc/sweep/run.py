@@ -1,68 +1,88 @@
-"""A whole sweep: skip what has finished, run the rest, and say how it went."""
+"""A whole sweep: skip what stands, train the rest, and go on with whatever a search has decided meanwhile."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from time import time
 
 from oqc.errors import OQCError
-from oqc.sweep import triage
-from oqc.sweep.cluster import submit
-from oqc.sweep.execute import Outcome, report, run_in_turn
-from oqc.sweep.jobs import Job, Sweep
-from oqc.sweep.pool import POOLS, run_side_by_side
-from oqc.training.deadline import Deadline
-from oqc.training.ranks import Ranks, is_shared, is_speaker
+from oqc.files import is_writable
+from oqc.sweep.execute import Outcome, report, run_job
+from oqc.sweep.jobs import Job
+from oqc.sweep.launcher import Launcher
+from oqc.sweep.pool import default_launcher, run_side_by_side
+from oqc.sweep.prerequisites import startable
+from oqc.sweep.slurm import run_on_slurm
+from oqc.sweep.studies import output_dir_of
+from oqc.sweep.survey import Survey
+from oqc.training.ranks import Ranks, is_shared
 from oqc.training.runtime import choose_device
 
 log = logging.getLogger(__name__)
 
 
-def run_sweep(sweep: Sweep, deadline: Deadline | None, show_messages: Callable[[], None]) -> list[Outcome]:
-    """An outcome for each job. `show_messages` sets up the log in a launcher's processes."""
-    jobs, launcher = sweep.jobs, sweep.launcher
-    on_cluster = launcher is not None and launcher.kind not in POOLS
-    if launcher and is_shared():
+def run_sweep(survey: Survey, deadline: float = math.inf) -> list[tuple[Job, Outcome]]:
+    """Each job with its outcome. Under torchrun, the ranks other than the leader get none."""
+    sweep, launcher = survey.sweep, survey.sweep.launcher
+    if launcher and launcher.kind != "basic" and is_shared():
         raise OQCError("torchrun shares one run among processes, and a launcher starts many runs. Use one of them.")
-    if on_cluster and deadline:
+    if launcher and launcher.kind == "submitit_slurm" and math.isfinite(deadline):
         raise OQCError("A cluster's jobs start when it lets them. Use hydra.launcher.timeout_min, not --max-minutes.")
-    ranks = Ranks.join(choose_device(jobs[0].settings.device)) if is_shared() else Ranks()
+    ranks = Ranks.join(choose_device(sweep.jobs()[0].settings.device)) if is_shared() else Ranks()
+    launcher = launcher or (Launcher("basic", {}) if is_shared() else default_launcher(sweep.jobs()))
 
-    results = ranks.agree(lambda: triage.finished(jobs))
-    if results:
-        log.info("Skipped: %s already run.", "it has" if len(jobs) == 1 else f"{len(results)} of {len(jobs)} have")
-    outcomes = {place: report(jobs[place], result) for place, result in results.items()}
-    places = [place for place in range(len(jobs)) if place not in results]
-    if len(jobs) > 1 or launcher or sweep.plans:  # a lone run finds out by itself, and looks at its data once
-        lacking = ranks.agree(lambda: triage.lacking([jobs[place] for place in places], run_here=not on_cluster))
-        outcomes |= {places[index]: "failed" for index in lacking}
-        places = [place for place in places if place not in outcomes]
-    elif places:  # but it would find out about its folder only after fetching the data
-        ranks.agree(lambda: triage.check_writable(jobs[0].settings.output_dir))
-
-    if is_speaker() and (places or results):
-        _store_plans(sweep, needed=bool(places))
-    if pending := [jobs[place] for place in places]:
-        if launcher is None:
-            ended = run_in_turn(pending, deadline, alone=len(jobs) == 1)
-        elif on_cluster:
-            ended = submit(launcher, pending, show_messages)
+    # A rerun on a cluster may have ended with nobody waiting for it.
+    if ranks.leads and all(survey.need(job).action == "skip" for job in sweep.jobs(survey.studies())):
+        _end_rerun(sweep.jobs(survey.studies()))
+    ended: dict[Path, tuple[Job, Outcome]] = {}
+    while jobs := ranks.leader_decides(lambda: _next_jobs(survey, ended, launcher)):
+        if launcher.kind == "basic":
+            outcomes = _run_in_turn(jobs, deadline, ranks, alone=len(sweep.jobs()) == 1)
+        elif launcher.kind == "submitit_slurm":
+            outcomes = run_on_slurm(launcher, jobs)
         else:
-            ended = run_side_by_side(launcher, pending, len(jobs), deadline, show_messages)
-        outcomes |= zip(places, ended, strict=True)
-    if is_speaker() and set(outcomes.values()) <= {"done", "diverged"}:
-        _end_rerun(jobs)
-    return [outcomes[place] for place in range(len(jobs))]
+            outcomes = run_side_by_side(launcher, jobs, len(sweep.jobs()), deadline)
+        ended.update({job.folder.path: (job, outcome) for job, outcome in zip(jobs, outcomes, strict=True)})
+    if not ranks.leads:
+        return []
+    if not any(outcome in ("left", "running") for _, outcome in ended.values()):
+        _end_rerun([job for job, _ in ended.values()])
+    return list(ended.values())
 
 
-def _store_plans(sweep: Sweep, needed: bool) -> None:
-    try:
-        for plan, output_dir in sweep.plans:
-            plan.write(output_dir)
-    except OQCError:
-        if needed:  # else this is a look at finished runs, which may be read-only
-            raise
+def _next_jobs(survey: Survey, ended: dict[Path, tuple[Job, Outcome]], launcher: Launcher) -> list[Job]:
+    """Those to train now. The ones that stand, or cannot start, are entered in `ended`."""
+    studies = survey.studies()
+    new = [job for job in survey.sweep.jobs(studies) if job.folder.path not in ended]
+    needs = [(job, survey.need(job)) for job in new]
+    standing = [(job, need.result) for job, need in needs if need.action == "skip" and need.result]
+    if standing:
+        log.info("Skipped: %s already run.", "it has" if len(new) == 1 else f"{len(standing)} of {len(new)} have")
+    due = [job for job, need in needs if need.action != "skip"]
+    ready = startable(due, run_here=launcher.kind != "submitit_slurm")
+    ended |= {job.folder.path: (job, report(job, result)) for job, result in standing}
+    ended |= {job.folder.path: (job, "failed") for job in due if job not in ready}
+    for study in studies if ready or standing else []:
+        if is_writable(output_dir_of(study)):  # finished runs may be read-only
+            study.write(output_dir_of(study))
+    return ready
 
 
-def _end_rerun(jobs: list[Job]) -> None:
+def _run_in_turn(jobs: Sequence[Job], deadline: float, ranks: Ranks, *, alone: bool) -> list[Outcome]:
+    outcomes: list[Outcome] = ["left"] * len(jobs)
+    for place, job in enumerate(jobs):
+        if ranks.max(time() >= deadline):
+            break
+        log.info("[%d/%d] %s", place + 1, len(jobs), job)
+        outcomes[place] = run_job(job, deadline, alone=alone)
+        if outcomes[place] == "failed" and is_shared():
+            # The other ranks may be waiting inside a step, and only this process's end frees them.
+            raise OQCError(f"Stopped at {job}, as the ranks cannot go on together. The same command resumes.")
+    return outcomes
+
+
+def _end_rerun(jobs: Sequence[Job]) -> None:
     """From here on, `rerun=true` means all of them again."""
     for job in jobs:
         if job.folder.rerun_mark.exists():

@@ -10,7 +10,7 @@ import torch
 
 from oqc.files import write_atomically
 from oqc.records.folder import RunFolder
-from oqc.records.result import FORMAT_VERSION, Hardware, check_format
+from oqc.records.result import FORMAT_VERSION, check_format
 
 log = logging.getLogger(__name__)
 
@@ -18,16 +18,13 @@ _DAMAGED = ".damaged"
 
 
 class Checkpoints:
-    """Each is stored with its `origin`, the fingerprints of config, data and code, and the hardware it came from."""
-
-    def __init__(self, folder: RunFolder, origin: dict[str, str], hardware: Hardware) -> None:
-        self.folder, self.origin, self.hardware = folder, origin, hardware
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        facts = {"format_version": FORMAT_VERSION, "origin": self.origin, "hardware": self.hardware.model_dump()}
         # Through memory, because torch.save reports a full disk as an internal error.
         buffer = io.BytesIO()
-        torch.save(facts | state, buffer)
+        torch.save({"format_version": FORMAT_VERSION} | state, buffer)
         path = self.folder.path / f"checkpoint-{step:09d}.pt"
         write_atomically(path, buffer.getvalue())
         for old in [other for other in self.folder.checkpoints() if other < path][1:]:

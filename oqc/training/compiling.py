@@ -1,17 +1,20 @@
 """Compiling a model block by block: the blocks are alike, so one graph serves them all, and the next seed."""
 
 import logging
+from functools import cache
+from random import SystemRandom
 
 import torch
-import torch._dynamo
+import torch._functorch.config
 
 from oqc.layers.feed_forward import FeedForward
 from oqc.layers.fused import afbo_cpu, gated_conv_cpu
 from oqc.models.classifier import Classifier
 
-# Past its limit of graphs for one function, PyTorch falls back to eager with no more than a warning.
-_MODELS_KEPT, _GRAPHS_A_MODEL = 16, 8
-_compiled_models: set[str] = set()
+log = logging.getLogger(__name__)
+
+# A model needs one for each shape of pass, mode and kind of block.
+_GRAPHS_A_MODEL = 32
 
 
 def _is_of_use(record: logging.LogRecord) -> bool:
@@ -19,14 +22,28 @@ def _is_of_use(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("No CUDA runtime is found")
 
 
-def compile_blocks(model: Classifier, key: str) -> None:
-    """Models with the same `key` reuse each other's graphs."""
+@cache
+def can_compile(device: torch.device) -> bool:
+    """By trying, since a compiler, Python's headers, Triton or a card that Triton supports may each be missing."""
     logging.getLogger("torch.utils.cpp_extension").addFilter(_is_of_use)
-    if key not in _compiled_models and len(_compiled_models) >= _MODELS_KEPT:
-        torch.compiler.reset()
-        _compiled_models.clear()
-    _compiled_models.add(key)
-    torch._dynamo.config.recompile_limit = _MODELS_KEPT * _GRAPHS_A_MODEL
+    new = SystemRandom().random()  # or the compiler's cache would answer
+    try:
+        torch.compile(lambda x: x + new, dynamic=False)(torch.zeros(8, device=device))
+    except Exception as error:
+        cause = next((line for line in str(error).splitlines() if "error" in line.lower()), type(error).__name__)
+        log.warning("Runs go on uncompiled, with the same result. Compiling fails here: %s", cause.strip()[:200])
+        return False
+    return True
+
+
+def compile_blocks(model: Classifier) -> None:
+    # By default the compiler takes the backward pass to run under autocast, and narrows our float32 regions there.
+    torch._functorch.config.backward_pass_autocast = "off"
+    # The blocks of all models share one limit, past which PyTorch would go on eagerly in a run recorded as compiled.
+    limits = torch.compiler.config
+    limits.recompile_limit += _GRAPHS_A_MODEL
+    limits.accumulated_recompile_limit += _GRAPHS_A_MODEL
+    limits.fail_on_recompile_limit_hit = True
     for block in model.blocks.children():
         block.compile(dynamic=False)
 

@@ -3,7 +3,7 @@
 import logging
 import sys
 from multiprocessing import current_process
-from typing import Any
+from typing import Any, Self
 
 from tqdm import tqdm
 
@@ -26,7 +26,10 @@ class Progress:
         self._bar.set_postfix_str(figures, refresh=False)
         self._bar.update(step - self._bar.n)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.close()
 

@@ -20,7 +20,7 @@ def is_shared() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
 
 
-def is_speaker() -> bool:
+def is_leader() -> bool:
     """Whether this process is the one that writes and reports. Known before the ranks have met."""
     return not is_shared() or os.environ["RANK"] == "0"
 
@@ -65,8 +65,8 @@ class Ranks:
             dist.broadcast_object_list(box, device=torch.device("cpu"))
         return box[0]
 
-    def agree(self, decide: Callable[[], T]) -> T:
-        """The leader decides for all, so that no rank trains while another skips or refuses."""
+    def leader_decides(self, decide: Callable[[], T]) -> T:
+        """So that no rank trains while another skips or refuses."""
         decision: Any = None
         if self.leads:
             try:

@@ -1,108 +1,139 @@
-"""One run from its settings to its record: skipped when finished, resumed when begun."""
+"""One run, from its settings to its record. It reads from top to bottom."""
 
-import gc
 import logging
+import math
+import signal
 from contextlib import ExitStack, nullcontext
-from statistics import median
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from statistics import fmean, median
+from time import perf_counter, time
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from oqc.analysis.measure import analyze
+from oqc.analysis.accuracy import Accuracy, tally
+from oqc.analysis.measure import analyze, overlap
 from oqc.config.settings import Settings
-from oqc.data.batches import TrainBatches
+from oqc.data.batches import Batch, TrainBatches
+from oqc.data.dataset import Split
 from oqc.data.load import load
 from oqc.data.subsets import select
 from oqc.errors import OQCError
 from oqc.files import write_atomically
-from oqc.models.build import build_model, seeded
+from oqc.models.build import build_model, load_model, seeded
 from oqc.models.counting import count_macs, count_parameters
-from oqc.models.weights import load_model, save_weights
+from oqc.models.precision import full_float32
+from oqc.models.weights import renamed_for, save_weights
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, identity, run_path
+from oqc.records.need import Need, Origin, need_of
 from oqc.records.result import DataFacts, Divergence, Result
 from oqc.training import provenance
 from oqc.training.checkpoints import Checkpoints
-from oqc.training.deadline import Deadline
-from oqc.training.earlier import Earlier, changes, find_earlier, origin_of, warn_of_changes
-from oqc.training.loggers import check_logger, epoch_logger
-from oqc.training.loop import Loop, Position
+from oqc.training.divergence import first_nonfinite
+from oqc.training.loggers import EpochLogger, check_logger, epoch_logger
+from oqc.training.optimizers import learning_rate
+from oqc.training.probe import probe_run
+from oqc.training.progress import Progress
+from oqc.training.randomness import drop_path_factors, seed_step
 from oqc.training.ranks import Ranks
 from oqc.training.runtime import choose_device, choose_runtime, describe_hardware, prepare_device
+from oqc.training.signals import HeldSignals
 from oqc.training.step import TrainStep
 
 log = logging.getLogger(__name__)
 
+# Reading a figure makes the host wait for a GPU, so it looks only every so many steps.
+_GPU_STEPS_BETWEEN_LOOKS = 25
+# Where epochs are so short that saving after each would take more than this share of the time, some are skipped.
+_SAVING_SHARE = 0.02
+_OVERLAP_IMAGES = 32
 
-def train(settings: Settings, deadline: Deadline | None = None) -> Result:
+
+class OutOfTime(OQCError):
+    """The deadline has come, and the run is saved."""
+
+
+@dataclass
+class Position:
+    """How far a run has come. With the step's own state, this is a checkpoint."""
+
+    step: int = 0
+    seconds: float = 0.0
+    epochs: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
+    losses: list[float] = field(default_factory=list)  # of each step of the epoch under way
+    norms: list[float] = field(default_factory=list)
+
+
+def train(settings: Settings, command: str = "", deadline: float = math.inf) -> Result:
+    """Skip, resume or train the run. `command` is as for `need_of`, and `deadline` counts as time.time() does."""
     try:
-        return Run(settings).complete(deadline)
+        return Run(settings, command, deadline).complete()
     except torch.OutOfMemoryError as error:
         raise OQCError("The device is out of memory. Set a smaller micro_batch; the result stays the same.") from error
-    finally:
-        free_memory()
-
-
-def free_memory() -> None:
-    """A sweep's jobs share a process, and must not inherit each other's memory."""
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 class Run:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, command: str, deadline: float) -> None:
         """All that bad input can break happens here, before anything is written."""
-        self.settings = settings
+        self.settings, self.command, self.deadline = settings, command, deadline
         self.folder = RunFolder(run_path(settings))
+        self.checkpoints = Checkpoints(self.folder)
         check_logger(settings)
         device = choose_device(settings.device)
         prepare_device(device)
         self.ranks = Ranks.join(device)
 
-        self.dataset = load(settings.dataset, settings.data_dir)
+        self.dataset = data = load(settings.dataset, settings.data_dir)
+        if settings.dataset.fingerprint not in (None, data.fingerprint):
+            raise OQCError(f"{settings.dataset.path} has changed since this command began. Run it again.")
         self.trained, self.evaluated = select(
-            self.dataset,
-            train_subset=settings.train_subset,
-            test_subset=settings.test_subset,
-            holdout=settings.holdout,
+            data, train_subset=settings.train_subset, test_subset=settings.test_subset, holdout=settings.holdout
         )
         if min(settings.batch_size, len(self.trained)) < self.ranks.size:
             raise OQCError(f"A batch cannot be shared by {self.ranks.size} processes. Raise batch_size.")
+
         with seeded(settings.seed):
-            self.model = build_model(settings, len(self.dataset.classes))
-        self.model.use_data(self.dataset.classes, self.dataset.mean, self.dataset.std)
-        self.macs = count_macs(self.model, settings.dataset.image_size)
+            self.model = model = build_model(settings, len(data.classes))
+        shapes = _shapes(model.state_dict())
+        self.origin = Origin(data.fingerprint, probe_run(settings, model), self.folder.path.name, shapes)
+        model.use_data(data.classes, data.mean, data.std)
+        self.macs = count_macs(model, settings.dataset.image_size)
         self.runtime = choose_runtime(settings, device, macs=self.macs, images=settings.epochs * len(self.trained))
+        self.position = Position()
 
-        origin = {
-            "config": self.folder.path.name,
-            "data": self.dataset.fingerprint,
-            "model code": provenance.code_fingerprint(self.model),  # before `TrainStep` switches in its fast paths
-        }
-        self.checkpoints = Checkpoints(self.folder, origin, describe_hardware(device, self.ranks.size))
-
-    def complete(self, deadline: Deadline | None = None) -> Result:
-        def look() -> Earlier:
-            held.enter_context(self.folder.lock())
-            return find_earlier(self.checkpoints, rerun=self.settings.rerun)
-
+    def complete(self) -> Result:
         with ExitStack() as held:
-            earlier = self.ranks.agree(look)
-            result = earlier.result or self._train(earlier, deadline)
+            need, checkpoint = self.ranks.leader_decides(lambda: self._lock_and_look(held))
+            result = need.result or self._train(need, checkpoint)
             if not self.ranks.leads:
                 return result
             self.checkpoints.clear()
-            if changed := changes(origin_of(result), self.checkpoints.origin):
-                warn_of_changes(self.folder, changed)
-            # Also for a run that was killed between its result and its analyses.
-            elif self.settings.analyze and not result.analyses and self.folder.weights.exists():
-                result = self._analyzed(result)
-            elif earlier.result:
-                log.info("Skipped: it has already run.")
+            if self.settings.analyze and not result.analyses and self.folder.weights.exists():
+                # From the saved weights: a model that was never compiled, and proof that they load.
+                model = load_model(self.folder.path).to(self.runtime.device)
+                analyses = analyze(model, self.evaluated, self.runtime.eval_batch)
+                result = result.model_copy(update={"analyses": analyses})
+                self.folder.write_result(result)
         return result
 
-    def _train(self, earlier: Earlier, deadline: Deadline | None) -> Result:
-        settings, model, runtime, leads = self.settings, self.model, self.runtime, self.ranks.leads
-        batches = TrainBatches(
+    def _lock_and_look(self, held: ExitStack) -> tuple[Need, dict[str, Any] | None]:
+        held.enter_context(self.folder.lock())
+        self.folder.remove_scraps()
+        checkpoint, then = self.checkpoints.latest(), None
+        if checkpoint:
+            origin, shapes = checkpoint["origin"], _shapes(checkpoint["training"]["model"])
+            then = Origin(origin["data"], origin.get("probes", {}), origin["config"], shapes)
+        need = need_of(self.settings, lambda result: self.origin, self.command, then)
+        if need.action == "refuse":
+            raise OQCError(need.reason)
+        return need, checkpoint if need.action == "train" else None
+
+    def _train(self, need: Need, checkpoint: dict[str, Any] | None) -> Result:
+        settings, model, runtime, folder = self.settings, self.model, self.runtime, self.folder
+        self.batches = TrainBatches(
             self.trained,
             settings.augment,
             classes=len(model.classes),
@@ -112,39 +143,130 @@ class Run:
             seed=settings.seed,
             device=runtime.device,
         )
-        if deadline:
-            deadline.admit(settings, model, batches, self.evaluated, runtime, self.ranks, earlier.checkpoint)
-            free_memory()  # of the copy that was measured, and its CUDA graph
-        loop = Loop(TrainStep(model, settings, runtime, self.ranks), batches, self.evaluated, self.checkpoints)
+        self.step = TrainStep(model, settings, runtime, self.ranks)
+        self.steps = settings.epochs * self.batches.steps_per_epoch
         how = f"{runtime.device} in {runtime.precision}{', compiled' if runtime.compiled else ''}"
         log.info("%s parameters, %s images, on %s.", f"{count_parameters(model):,}", f"{len(self.trained):,}", how)
-        if earlier.checkpoint:
-            loop.resume(earlier.checkpoint)
-            log.info("Resuming at step %d of %d.", loop.position.step, loop.steps)
+        if checkpoint:
+            state = checkpoint["training"]
+            self.step.load_state_dict(state | {"model": renamed_for(model, state["model"])})
+            self.position = Position(**checkpoint["position"])
+            log.info("Resuming at step %d of %d.", self.position.step, self.steps)
+
+        leads = self.ranks.leads
         if leads:
-            self._begin(earlier)
-        with epoch_logger(settings, loop.position.epochs) if leads else nullcontext(lambda epoch: None) as send:
-            result = self._result(loop.run(send), loop.position)
+            if need.action == "replace":
+                log.warning("%s The earlier run is now in %s.", need.reason, folder.archive())
+            if settings.rerun:
+                write_atomically(folder.rerun_mark, self.command)
+            folder.write_config(settings)
+            folder.failure.unlink(missing_ok=True)
+        with epoch_logger(settings, self.position.epochs) if leads else nullcontext(lambda epoch: None) as send:
+            result = self._result(self._train_epochs(send))
             if leads:
-                self.folder.write_metrics(loop.position.epochs)
+                folder.write_metrics(self.position.epochs)
                 if result.status == "finished":
-                    save_weights(model, self.folder.weights)
-                self.folder.write_result(result)
+                    save_weights(model, folder.weights)
+                folder.write_result(result)
         return result
 
-    def _begin(self, earlier: Earlier) -> None:
-        folder = self.folder
-        if earlier.outdated:
-            log.warning("%s The earlier run is now in %s.", earlier.outdated, folder.archive())
-        if self.settings.rerun:
-            write_atomically(folder.rerun_mark, "")
-        folder.write_config(self.settings)
-        folder.failure.unlink(missing_ok=True)
+    def _train_epochs(self, send: EpochLogger) -> Divergence | None:
+        self._began, self._first_step = perf_counter() - self.position.seconds, self.position.step
+        self._saved_at, self._saving_took = perf_counter(), 0.0
+        with HeldSignals() as self._signals, Progress(self.steps, shown=self.ranks.leads) as self._progress:
+            for epoch in range(len(self.position.epochs), self.settings.epochs):
+                if divergence := self._train_epoch(epoch) or self._evaluate(epoch):
+                    return divergence
+                send(self.position.epochs[-1])
+                if epoch + 1 < self.settings.epochs:
+                    self._save_or_stop(after_seconds=self._saving_took / _SAVING_SHARE)
+        return None
 
-    def _result(self, divergence: Divergence | None, position: Position) -> Result:
-        settings = self.settings
-        last = {} if divergence else position.epochs[-1]
-        speeds = [epoch["images_per_second"] for epoch in position.epochs if epoch["images_per_second"]]
+    def _train_epoch(self, epoch: int) -> Divergence | None:
+        position, batches, seed, device = self.position, self.batches, self.settings.seed, self.runtime.device
+        per_epoch, start = batches.steps_per_epoch, len(position.losses)
+        between_looks = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_LOOKS
+        factors = drop_path_factors(self.model.drop_path_rates, seed, epoch, per_epoch, batches.batch_size).to(device)
+        figures = torch.zeros(per_epoch, 2, device=device)  # loss and gradient norm
+        self._timed_images, self._timed_seconds, looked_at = 0, 0.0, perf_counter()
+        self.model.train()
+        for index, batch in enumerate(batches.epoch(epoch, start), start):
+            seed_step(device, seed, position.step, self.ranks.index)
+            figures[index] = self.step(batch.images, batch.targets, factors[index], self._lr(position.step))
+            position.step += 1
+            if (index + 1) % between_looks and index + 1 < per_epoch:
+                continue
+
+            unseen = figures[len(position.losses) : index + 1].tolist()
+            for offset, (loss, norm) in enumerate(unseen, start=1 - len(unseen)):
+                if not math.isfinite(loss + norm):
+                    module = self._blame(batch, factors[index])
+                    return Divergence(epoch=epoch + 1, step=position.step + offset, module=module)
+                position.losses.append(loss)
+                position.norms.append(norm)
+            # A process's first steps compile and allocate, and are not its steady speed.
+            if position.step - len(unseen) > self._first_step:
+                self._timed_images += len(unseen) * batches.batch_size
+                self._timed_seconds += perf_counter() - looked_at
+            self._show(epoch)
+            self._save_or_stop(after_seconds=60 * self.settings.checkpoint_minutes)
+            looked_at = perf_counter()
+        return None
+
+    def _evaluate(self, epoch: int) -> Divergence | None:
+        position, model = self.position, self.model.eval()
+        mine = self.ranks.share(len(self.evaluated))
+        split = Split(self.evaluated.images[mine], self.evaluated.labels[mine])
+        sample = self.evaluated.images[:_OVERLAP_IMAGES].to(self.runtime.device)
+        # Eager, so that no other shape is compiled. The recorded figure is the one that `load_model` gives.
+        with torch.compiler.set_stance("force_eager"):
+            with full_float32() if epoch + 1 == self.settings.epochs else self.runtime.autocast():
+                accuracy = Accuracy.of(self.ranks.sum(tally(model, split, self.runtime.eval_batch)))
+            if not math.isfinite(accuracy.loss):
+                module = first_nonfinite(model, lambda: model(sample).sum())
+                return Divergence(epoch=epoch + 1, step=position.step, module=module)
+            overlaps = overlap(model, sample)
+        line = {
+            "epoch": epoch + 1,
+            "step": position.step,
+            "lr": self._lr(position.step - 1),
+            "train_loss": fmean(position.losses),
+            "grad_norm": fmean(position.norms),
+            "grad_norm_max": max(position.norms),
+            **accuracy._asdict(),
+            **overlaps,
+            "images_per_second": self._speed(),
+            "seconds": perf_counter() - self._began,
+        }
+        position.epochs.append(_rounded(line) | {"scalars": _rounded(model.scalars())})
+        position.losses, position.norms = [], []
+        if self.ranks.leads:
+            self.folder.write_metrics(position.epochs)
+        return None
+
+    def _save_or_stop(self, after_seconds: float) -> None:
+        """Save if the last checkpoint is that old. On any rank's signal, or at the deadline, save and stop."""
+        number = self.ranks.max(self._signals.pending)
+        late = math.isfinite(self.deadline) and self.ranks.max(time() >= self.deadline)
+        started = perf_counter()
+        if self.ranks.leads and (number or late or started - self._saved_at >= after_seconds):
+            self.position.seconds = started - self._began
+            origin = {"config": self.origin.name, "data": self.origin.data, "probes": self.origin.probes}
+            state = {"origin": origin, "training": self.step.state_dict(), "position": asdict(self.position)}
+            self.checkpoints.save(self.position.step, state)
+            self._saved_at = perf_counter()
+            self._saving_took = self._saved_at - started
+        if number:
+            self.ranks.from_leader(None)  # nobody stops before the leader has saved
+            log.info("%s: saved at step %d. The same command resumes.", signal.Signals(number).name, self.position.step)
+            self._signals.deliver(number)
+        if late:
+            raise OutOfTime(f"The time is up: saved at step {self.position.step} of {self.steps}.")
+
+    def _result(self, divergence: Divergence | None) -> Result:
+        settings, epochs = self.settings, self.position.epochs
+        last = {} if divergence else epochs[-1]
+        speeds = [epoch["images_per_second"] for epoch in epochs if epoch["images_per_second"]]
         return Result(
             status="diverged" if divergence else "finished",
             variant=settings.variant,
@@ -158,7 +280,7 @@ class Run:
             macs=self.macs,
             hidden=self.model.hidden,
             images_per_second=round(median(speeds), 1) if speeds else None,
-            wall_seconds=round(position.seconds, 1),
+            wall_seconds=round(perf_counter() - self._began, 1),
             divergence=divergence,
             hash=config_hash(settings),
             identity=identity(settings),
@@ -169,17 +291,48 @@ class Run:
                 partial=self.dataset.partial,
                 fingerprint=self.dataset.fingerprint,
             ),
-            code_fingerprint=self.checkpoints.origin["model code"],
+            probes=self.origin.probes,
+            ended=datetime.now(UTC).isoformat(timespec="milliseconds"),
             commit=provenance.commit(),
             versions=provenance.versions(),
-            hardware=self.checkpoints.hardware,
+            hardware=describe_hardware(self.runtime.device, self.ranks.size),
             precision=self.runtime.precision,
             compiled=self.runtime.compiled,
         )
 
-    def _analyzed(self, result: Result) -> Result:
-        """From the saved weights: a model that was never compiled, and proof that they load."""
-        model = load_model(self.folder.path).to(self.runtime.device)
-        result = result.model_copy(update={"analyses": analyze(model, self.evaluated, self.runtime.eval_batch)})
-        self.folder.write_result(result)
-        return result
+    def _lr(self, step: int) -> float:
+        return learning_rate(step, self.steps, self.settings.optimizer.lr, self.settings.schedule)
+
+    def _speed(self) -> float | None:
+        return self._timed_images / self._timed_seconds if self._timed_images else None
+
+    def _show(self, epoch: int) -> None:
+        figures = [f"loss {fmean(self.position.losses[-20:]):.3f}"]
+        if speed := self._speed():
+            figures.append(f"{speed:,.0f} images/s")
+        if self.position.epochs:
+            figures.append(f"top-1 {self.position.epochs[-1]['top1']:.2f}%")
+        self._progress.show(self.position.step, f"epoch {epoch + 1}/{self.settings.epochs}", ", ".join(figures))
+
+    def _blame(self, batch: Batch, path_factors: Tensor) -> str:
+        """The module in which this batch's loss stops being a number."""
+
+        def loss() -> Tensor:
+            with self.runtime.autocast():
+                return self.step.loss(self.model(batch.images[part], path_factors[part]), batch.targets[part])
+
+        part = slice(self.runtime.micro_batch)
+        with torch.compiler.set_stance("force_eager"):
+            return first_nonfinite(self.model, loss)
+
+
+def _shapes(state: dict[str, Tensor]) -> list[list[int]]:
+    return sorted(list(tensor.shape) for tensor in state.values() if isinstance(tensor, Tensor))
+
+
+def _rounded(figures: dict[str, Any]) -> dict[str, Any]:
+    """Six digits, and null for what JSON cannot hold."""
+    return {
+        name: (float(f"{value:.6g}") if math.isfinite(value) else None) if isinstance(value, float) else value
+        for name, value in figures.items()
+    }

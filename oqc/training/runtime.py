@@ -1,23 +1,17 @@
 """Where and how a run computes: device, precision, compilation and micro-batches. None changes its hash."""
 
 import ctypes
-import logging
 import os
 import platform
-import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import torch
 
 from oqc.config.settings import Settings, check_device
 from oqc.errors import OQCError
 from oqc.records.result import Hardware
-
-log = logging.getLogger(__name__)
+from oqc.training.compiling import can_compile
 
 # `compile=auto` compiles a run of at least this many forward multiply-adds, where it wins its time back.
 _WORTH_COMPILING = {"cpu": 3e12, "cuda": 2e13}
@@ -72,7 +66,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Emulation is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and bool({"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()))
+    return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def choose_runtime(settings: Settings, device: torch.device, *, macs: int, images: int) -> Runtime:
@@ -80,9 +74,7 @@ def choose_runtime(settings: Settings, device: torch.device, *, macs: int, image
     compiled = settings.compile is True or (
         settings.compile == "auto" and macs * images >= _WORTH_COMPILING.get(device.type, float("inf"))
     )
-    if compiled and not shutil.which(os.environ.get("CXX", "cl" if os.name == "nt" else "c++")):
-        log.warning("No C++ compiler was found, so this run is not compiled. It gives the same result, slower.")
-        compiled = False
+    compiled = compiled and can_compile(device)
     micro_batch = settings.batch_size if settings.micro_batch == "auto" else settings.micro_batch
     if settings.micro_batch == "auto" and device.type == "cpu":
         micro_batch = min(max(int(_CPU_PASS_MACS / macs), _CPU_PASS_IMAGES[0]), _CPU_PASS_IMAGES[-1])
@@ -102,31 +94,10 @@ def prepare_device(device: torch.device) -> None:
         mallopt(m_trim_threshold, 1 << 30)
 
 
-@contextmanager
-def full_float32() -> Iterator[None]:
-    """No TF32, so that a figure does not depend on the device it was measured on."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    before = [backend.allow_tf32 for backend in backends]
-    try:
-        for backend in backends:
-            backend.allow_tf32 = False
-        yield
-    finally:
-        for backend, allowed in zip(backends, before, strict=True):
-            backend.allow_tf32 = allowed
-
-
 def describe_hardware(device: torch.device, world_size: int = 1) -> Hardware:
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
     else:
-        name = f"{_cpu_info('model name') or platform.machine()} ({torch.backends.cpu.get_cpu_capability()})"
+        cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+        name = f"{cpu} ({torch.backends.cpu.get_cpu_capability()})"
     return Hardware(device=device.type, name=name, threads=torch.get_num_threads(), world_size=world_size)
-
-
-def _cpu_info(field: str) -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith(field):
-                return line.partition(":")[2].strip()
-    return ""

@@ -2,10 +2,22 @@
 
 import signal
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 # Ctrl-C, a scheduler's or the system's stop, a closed terminal, and Slurm's warnings.
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in stop_signals()}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -22,7 +34,7 @@ class HeldSignals:
     def __init__(self) -> None:
         # All of them: Slurm follows its warning with a SIGTERM, and submitit requeues on the first alone.
         self._held: list[int] = []
-        self._handlers: dict[int, Any] = {}
+        self._handling = ExitStack()
 
     @property
     def pending(self) -> int:
@@ -30,13 +42,11 @@ class HeldSignals:
         return self._held[0] if self._held else 0
 
     def __enter__(self) -> Self:
-        self._handlers = {number: signal.signal(number, self._hold) for number in stop_signals()}
+        self._handling.enter_context(on_stop_signals(self._hold))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        self._handlers = {}
+        self._handling.close()
         held, self._held = self._held, []
         for number in dict.fromkeys(held):
             signal.raise_signal(number)

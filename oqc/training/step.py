@@ -12,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from oqc.config.settings import Settings
 from oqc.models.classifier import Classifier
-from oqc.records.identity import config_hash
 from oqc.training.compiling import compile_blocks, use_cpu_kernel
 from oqc.training.graphs import Graphed
 from oqc.training.optimizers import build_optimizers
@@ -35,7 +34,7 @@ class TrainStep:
             if hasattr(module, "fused_attn") and runtime.device.type == "cpu":
                 module.fused_attn = False  # type: ignore[assignment]
         if runtime.compiled:
-            compile_blocks(model, f"{config_hash(settings)} {runtime}")
+            compile_blocks(model)
             if runtime.device.type == "cpu":
                 use_cpu_kernel(model, getattr(torch, runtime.precision))
         self.optimizers = build_optimizers(model, settings.optimizer)

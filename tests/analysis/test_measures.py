@@ -15,7 +15,7 @@ from sklearn.neighbors import NearestCentroid
 
 from oqc.analysis.cosines import absolute_cosine, chance
 from oqc.analysis.features import effective_rank, participation_ratio, separation
-from oqc.analysis.redundancy import PENALTY, Ridge, without_tf32
+from oqc.analysis.redundancy import PENALTY, Ridge
 
 
 def normal(*shape, seed=0):
@@ -102,20 +102,3 @@ def test_ridge_agrees_with_scikit_learn(fitted, offset):
     predicted = linear_model.Ridge(alpha).fit(x64[:fitted], y64[:fitted]).predict(x64[fitted:])
     expected = r2_score(y64[fitted:], predicted, multioutput="variance_weighted")
     assert held_out_r2(x, y, fitted) == pytest.approx(expected, rel=2e-3)
-
-
-@pytest.mark.parametrize("switch", ["older", "newer"])
-def test_tf32_is_off_inside_and_back_on_after(switch):
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    try:
-        if switch == "older":
-            torch.set_float32_matmul_precision("high")
-        else:
-            matmul.fp32_precision = "tf32"
-        with without_tf32():
-            assert not matmul.allow_tf32  # raises where the two switches disagree
-        assert matmul.fp32_precision == "tf32"
-    finally:
-        torch.set_float32_matmul_precision("highest")
-        matmul.fp32_precision = before

@@ -1,0 +1,79 @@
+"""How far a sweep is: its folders, held against today's data and code. It fetches no data and writes nothing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from oqc.config.settings import Settings
+from oqc.data.catalog import OFFICIAL
+from oqc.errors import OQCError
+from oqc.records.code import Probes
+from oqc.records.need import Need, Origin, need_of
+from oqc.records.result import Result
+from oqc.records.study import Study
+from oqc.sweep.jobs import Job, Sweep
+from oqc.sweep.search import decided
+from oqc.sweep.studies import with_history
+
+
+class Survey:
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self._probes: dict[str, Probes] = {}
+        self._data: dict[object, str | None] = {}
+
+    def need(self, job: Job) -> Need:
+        return need_of(job.settings, partial(self._origin_now, job.settings), job.command)
+
+    def studies(self) -> list[Study]:
+        """With the rows that their searches have decided by now."""
+        return [
+            with_history(decided(study, lambda row: [self.need(job).result for job in self.sweep.jobs_of(row)]))
+            for study in self.sweep.studies
+        ]
+
+    def describe(self, jobs: Sequence[Job]) -> str:
+        """A line for each row with the state of each seed, the cause of each fault, and the totals."""
+        rows: dict[tuple[str, str], list[str]] = {}
+        causes, totals = [], Counter[str]()
+        for job in jobs:
+            need, name = self.need(job), job.folder.path.name
+            totals[need.state] += 1
+            rows.setdefault((job.row, name.rpartition("-")[0]), []).append(f"seed {job.settings.seed} {need.state:<11}")
+            if need.state in ("failed", "damaged", "stale"):
+                causes.append(f"{name}: {need.reason}")
+        width = max(len(row) for row, _ in rows)
+        lines = [f"{row:<{width}}  {' '.join(cells)} {stem}" for (row, stem), cells in rows.items()]
+        total = ", ".join(f"{count} {state}" for state, count in totals.items())
+        return "\n".join([*lines, *causes, f"{len(jobs)} run{'s' * (len(jobs) != 1)}: {total}."])
+
+    def _origin_now(self, settings: Settings, result: Result | None) -> Origin:
+        """A finished run stands where its data, layer or backbone is not at hand."""
+        assert result
+        source = (settings.dataset, settings.data_dir)
+        if source not in self._data:
+            self._data[source] = _data_at_hand(settings)
+        if result.probes and result.hash not in self._probes:
+            self._probes[result.hash] = _probes_at_hand(settings, result.data.classes)
+        return Origin(self._data[source], self._probes.get(result.hash, {}))
+
+
+def _data_at_hand(settings: Settings) -> str | None:
+    from oqc.data.copies import find_copies
+    from oqc.data.prepare import prepare
+
+    dataset, official = settings.dataset, OFFICIAL.get(settings.dataset.kind)
+    with suppress(OQCError, OSError):
+        if not official or dataset.path or find_copies(official, settings.data_dir):
+            return prepare(dataset, settings.data_dir).contents.fingerprint
+    return None
+
+
+def _probes_at_hand(settings: Settings, classes: int) -> Probes:
+    from oqc.models.build import build_model, seeded
+    from oqc.training.probe import probe_run
+
+    with suppress(OQCError), seeded(0):
+        return probe_run(settings, build_model(settings, classes))
+    return {}
