@@ -6,26 +6,32 @@ import pytest
 
 from oqc.config.compose import stored_settings
 from oqc.config.overrides import choices
+from oqc.data.catalog import OFFICIAL
 from oqc.records.folder import find_runs
 from oqc.records.identity import run_name
-from oqc.records.plan import Plan
-from oqc.records.planning import plan_study
 from oqc.records.result import read_stored
+from oqc.records.study import Study
+from oqc.sweep.studies import load_study
 
 RUNS = Path(__file__).parents[1] / "results" / "runs"
 
 
-def test_every_committed_run_opens_and_keeps_its_name():
+def test_every_committed_run_opens_keeps_its_name_and_had_the_official_data():
     runs = find_runs(RUNS)
     assert runs
     for run in runs:
         settings, result = stored_settings(run.read_config()), run.read_result()
         assert run_name(settings) == run.path.name
+        assert result.data.fingerprint == OFFICIAL[settings.dataset.kind].fingerprint
         assert result.status == "diverged" or len(run.read_metrics()) == settings.epochs
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in choices("experiment") if name != "demo"])
 def test_the_committed_plan_is_the_experiment_file(name):
-    stored = RUNS / "studies" / f"{name}.json"
-    assert read_stored(stored, Plan) == plan_study(name), f"oqc sweep {name} output_dir=results/runs rewrites it"
+    stored, now = read_stored(RUNS / "studies" / f"{name}.json", Study), load_study(name, [f"output_dir='{RUNS}'"])
+    since_format_1 = {"format_version", "seeds", "named_before"}
+    assert stored.model_dump(exclude=since_format_1) == now.model_dump(exclude=since_format_1)
+    assert all(now.is_primary(a, b) for a, b in now.contrasts)
+    if now.paper_protocol:
+        assert {len(row.seeds) for row in now.rows if any(row.name in pair for pair in now.contrasts)} == {5}

@@ -1,10 +1,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from oqc.config.study import load_study
 from torch import nn
 
 import oqc
-from oqc.config.study import load_study
 from oqc.models.adapting import adapt
 from oqc.models.backbones import load_backbone
 from oqc.models.counting import count_parameters

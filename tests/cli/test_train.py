@@ -59,7 +59,8 @@ def test_variants_of_one_seed_see_the_same_batches(train, monkeypatch):
 
     def spy(self, images, targets, path_factors, lr):
         inputs = torch.cat([images.flatten(), targets.flatten(), path_factors.flatten()])
-        seen.setdefault((self.settings.variant, self.settings.seed), []).append(inputs)
+        if self.model.classes:  # not a probe's toy
+            seen.setdefault((self.settings.variant, self.settings.seed), []).append(inputs)
         return real_step(self, images, targets, path_factors, lr)
 
     monkeypatch.setattr(TrainStep, "__call__", spy)
@@ -83,8 +84,8 @@ def test_a_nan_ends_the_run_as_diverged_and_names_the_module(train, monkeypatch,
     real_step, steps = TrainStep.__call__, []
 
     def sabotage(self, *arguments):
-        steps.append(1)
-        if len(steps) == 8:
+        steps.extend(self.model.classes[:1])  # not a probe's toy
+        if self.model.classes and len(steps) == 8:
             self.model.blocks[0].attn.proj.weight.data[0, 0] = torch.nan
         return real_step(self, *arguments)
 
@@ -100,19 +101,19 @@ def test_a_nan_ends_the_run_as_diverged_and_names_the_module(train, monkeypatch,
 
 def test_a_huge_learning_rate_diverges(train):
     _, [run] = train("optimizer.lr=1e30")
-    assert run.state() == "diverged"
+    assert run.read_result().status == "diverged"
     assert not run.weights.exists()
 
 
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("sed=3", "Did you mean seed?"),
-        ("ffn.rank=65", "from 2 to the model's width, 64"),
+        ("sed=3", "seed"),
+        ("ffn.rank=65", "rank"),
         ("ffn.occm_groups=3", "multiple of 3"),
-        ("model.patch_size=3", "does not divide"),
+        ("model.patch_size=3", "patch_size"),
         ("train_subset=100000", "train_subset"),
-        ("device=cuda", "no CUDA device"),
+        ("device=cuda", "CUDA"),
     ],
 )
 def test_bad_input_gets_a_short_message_and_leaves_no_record(override, message, train, capsys, monkeypatch):

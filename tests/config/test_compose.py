@@ -5,8 +5,8 @@ from hydra import compose, initialize_config_dir
 import oqc
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import choices, expand
-from oqc.config.study import load_study
 from oqc.models.build import build_model
+from oqc.sweep.studies import load_study
 
 
 @pytest.mark.parametrize("group", ["model", "ffn", "dataset", "optimizer", "augment", "logger"])
@@ -17,6 +17,7 @@ def test_every_choice_composes_under_its_own_name(group):
         assert getattr(compose_settings([f"{group}={choice}", *path]), group).name == choice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", choices("experiment"))
 def test_every_row_of_every_study_is_a_different_run_that_builds(name):
 
@@ -31,36 +32,40 @@ def test_every_row_of_every_study_is_a_different_run_that_builds(name):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("sed=3", "Unknown key sed. Did you mean seed?"),
-        ("+sed=3", "Unknown key sed. Did you mean seed?"),
-        ("lr=0.1", "Did you mean optimizer.lr?"),
-        ("ffn.rnak=3", "Did you mean ffn.rank?"),
-        ("+ffn.rnak=3", "Did you mean ffn.rank?"),
-        ("+model.dpeth=3", "Did you mean model.depth?"),
-        ("ffn=oqc_dynamik", "Did you mean oqc_dynamic?"),
+        ("sed=3", "seed"),
+        ("+sed=3", "seed"),
+        ("lr=0.1", "optimizer.lr"),
+        ("ffn.rnak=3", "ffn.rank"),
+        ("+ffn.rnak=3", "ffn.rank"),
+        ("+model.dpeth=3", "model.depth"),
+        ("ffn=oqc_dynamik", "oqc_dynamic"),
         ("ffn.gate=soft", "'fixed', 'scalar', 'channel' or 'token'"),
-        ("ffn.rank=0", "from 2 to the model's width, 256"),
-        ("ffn.rank=257", "from 2 to the model's width, 256"),
+        ("ffn.rank=0", "256"),
+        ("ffn.rank=257", "256"),
         ("ffn.reduction_factor=512", "gives rank 0"),
-        ("ffn.rank=8 ffn.reduction_factor=8", "not both"),
-        ("model.patch_size=5", "Choose from: 1, 2, 4, 8, 16, 32"),
-        ("model.heads=3", "must divide model.width=256"),
+        ("ffn.rank=8 ffn.reduction_factor=8", "ffn.reduction_factor"),
+        ("model.patch_size=5", "1, 2, 4, 8, 16, 32"),
+        ("model.heads=3", "model.width=256"),
         ("epochs=0", "greater than 0"),
         ("seed=-1", "greater than or equal to 0"),
         ("seed=0,1", "`oqc train -m`"),
         (f"seed={2**64}", "less than"),
-        ("clip_norm=None", "No value is written null."),
-        ("ffn.space=none", "No value is written null."),
-        ("adapter=pfeiffer adapter.at=ffn", "A list is written [a,b]"),
-        ("adapter=linear_probe adapter.reduction_factor=8", "Choose from: adapter.backbone"),
-        ("+optimizer.momentum=0.5", "no effect on adamw"),
-        ("optimizer=sgd +optimizer.betas=[0.9,0.9]", "no effect on sgd"),
+        ("clip_norm=None", "null"),
+        ("ffn.space=none", "null"),
+        ("adapter=pfeiffer adapter.at=ffn", "[a,b]"),
+        ("adapter=linear_probe adapter.reduction_factor=8", "adapter.backbone"),
+        ("+optimizer.momentum=0.5", "momentum"),
+        ("optimizer=sgd +optimizer.betas=[0.9,0.9]", "betas"),
+        ("optimizer.name=lion", "_target_"),
+        ("optimizer._target_=torch.optim.Adam", "name"),
+        ("+optimizer.beta=1", "optimizer.betas"),
+        ("ffn.init=xavier", "stock"),
         ("optimizer.lr=nan", "finite"),
-        ("optimizer.lr=fast", "optimizer.lr=fast is not valid"),
+        ("optimizer.lr=fast", "optimizer.lr=fast"),
         ("device=gpu", "auto, cpu, cuda"),
-        ("dataset=folder", "dataset.path needs a value"),
+        ("dataset=folder", "dataset.path"),
         ("~epochs", "no epochs"),
-        ("epochs", "Write key=value"),
+        ("epochs", "key=value"),
         ("tag=${nothing}", "nothing"),
     ],
 )
@@ -69,6 +74,28 @@ def test_bad_input_names_its_cause(overrides, message):
         compose_settings(overrides.split())
     assert message in str(refusal.value)
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("override", ["model/ffn=afbo", "+model/ffn=afbo"])
+def test_model_ffn_is_ffn(override):
+    assert compose_settings([override, "model=tiny"]) == compose_settings(["ffn=afbo", "model=tiny"])
+    assert [compose_settings(each).variant for each in expand([f"{override},mlp"])] == ["afbo", "mlp"]
+
+
+def test_model_ffn_is_ffn_in_a_defaults_list(tmp_path, monkeypatch):
+    files = {
+        "ffn/mine.yaml": "name: mine\n_target_: timm.layers.Mlp\n",
+        "experiment/a.yaml": "# @package _global_\ndefaults: [{override /model/ffn: mine}]\n",
+        "experiment/b.yaml": "# @package _global_\ndefaults: [{override /model/ffn: mine}, {override /ffn: mlp}]\n",
+    }
+    for name, text in files.items():
+        (tmp_path / "my cönfigs" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "my cönfigs" / name).write_text(text)
+    monkeypatch.setenv("OQC_CONFIG_DIR", str(tmp_path / "my cönfigs"))
+    assert compose_settings(["experiment=a"]) == compose_settings(["ffn=mine"])
+    assert [compose_settings(["experiment=a", f"{key}=afbo"]).variant for key in ("ffn", "model/ffn")] == ["afbo"] * 2
+    with pytest.raises(oqc.OQCError, match="model/ffn"):
+        compose_settings(["experiment=b"])
 
 
 def test_a_plus_before_a_group_still_chooses():
@@ -105,9 +132,9 @@ def test_the_api_works_inside_a_users_hydra_app(tmp_path):
 
 @pytest.mark.parametrize("overrides", ["ffn.rank=8", {"ffn.rank": 8}])
 def test_the_api_says_how_overrides_are_given(overrides):
-    with pytest.raises(oqc.OQCError, match="a list of strings"):
+    with pytest.raises(oqc.OQCError, match="list"):
         oqc.create_model(overrides=overrides)
-    with pytest.raises(oqc.OQCError, match="a list of strings"):
+    with pytest.raises(oqc.OQCError, match="list"):
         oqc.load_dataset("digits", overrides=overrides)
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from oqc.config.compose import compose_settings, compose_values, stored_settings
-from oqc.records import identity as rules
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, flatten, run_name
 
@@ -13,7 +12,7 @@ HASHED = """
     ffn._target_=a.B ffn.match=false ffn.hidden=8 ffn.host=mlp ffn.activation=gelu ffn.spatial=false ffn.kernel_size=5
     ffn.occm_groups=2 ffn.gccm_groups=4 ffn.space=hidden ffn.rank=8 ffn.reduction_factor=8 ffn.feature=linear
     ffn.project=false ffn.gate=token ffn.gate_init=0 ffn.eps=1e-5 dataset.kind=digits dataset.name=x
-    dataset.image_size=64 dataset.allow_partial=true optimizer.name=muon optimizer.lr=1 optimizer.weight_decay=0
+    dataset.image_size=64 dataset.allow_partial=true optimizer.lr=1 optimizer.weight_decay=0
     optimizer.betas=[0.8,0.9] augment.crop_padding=0 augment.flip=false augment.randaugment_ops=1
     augment.randaugment_magnitude=3 augment.mixup=1 augment.cutmix=1 augment.erasing=1
 """.split()  # noqa: SIM905
@@ -28,7 +27,11 @@ def hash_of(*overrides):
 
 
 def test_every_key_is_hashed_or_not():
-    keys = set(flatten(compose_values([]))) - {"adapter"}
+    keys = set(flatten(compose_values([]))) - {
+        "adapter",
+        "optimizer.name",
+        "optimizer._target_",
+    }  # these two go together
     assert {override.partition("=")[0] for override in HASHED + UNHASHED} == keys
     assert hash_of(*UNHASHED) == hash_of()
     assert len({hash_of(), *map(hash_of, HASHED)}) == len(HASHED) + 1
@@ -47,15 +50,17 @@ def test_the_default_runs_name_never_changes():
         ("ffn=mlp ffn.spatial=false", "ffn=mlp"),
         ("optimizer.lr=1", "optimizer.lr=1.0"),
         ("model.patch_size=4", ""),
+        ("ffn.init=fan_in", ""),
     ],
 )
 def test_two_ways_to_say_the_same_share_a_hash(one, other):
     assert hash_of(*one.split()) == hash_of(*other.split())
 
 
-def test_a_key_at_its_legacy_value_is_left_out(monkeypatch):
-    monkeypatch.setitem(rules.LEGACY, "clip_norm", 1.0)
-    assert hash_of() == hash_of("clip_norm=null") != hash_of("clip_norm=2")
+def test_keys_added_since_the_release_count_wherever_they_change_the_run():
+    theirs = ["ffn._target_=a.B"]
+    assert hash_of("ffn.init=stock") != hash_of() and hash_of(*theirs, "ffn.init=fan_in") != hash_of(*theirs)
+    assert len({hash_of("optimizer.name=x", f"optimizer._target_={target}") for target in ("a.B", "a.C")}) == 2
 
 
 def test_names_are_short_and_plain():

@@ -11,9 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from oqc.cli import main
-from oqc.config.compose import compose_settings
+from oqc.config.compose import compose_settings, stored_settings
 from oqc.records.folder import RunFolder, find_runs
 from oqc.records.identity import run_path
+from oqc.records.need import Origin, need_of
 
 # 3 epochs of 4 steps, with every kind of randomness on.
 SMALL = [
@@ -21,7 +22,7 @@ SMALL = [
     *("train_subset=100", "test_subset=51", "epochs=3", "batch_size=25", "optimizer.lr=3e-3"),
     *("analyze=false", "device=cpu", "precision=float32", "checkpoint_minutes=0"),
 ]
-STEP = "oqc.training.step:TrainStep.__call__"
+STEP = "oqc.training.run:seed_step"  # called just before each step of a run
 PATIENCE = 600  # seconds after which a test takes a process for hung
 
 _forks = multiprocessing.get_context("forkserver")
@@ -49,6 +50,12 @@ def folder_of(settings):
 def only_run(output_dir):
     (run,) = find_runs(output_dir)
     return run
+
+
+def state(run):
+    """As its folder alone tells it."""
+    settings = stored_settings(run.read_config()).model_copy(update={"output_dir": run.path.parent})
+    return need_of(settings, lambda result: Origin(), "").state
 
 
 def computed(run):
@@ -86,15 +93,17 @@ def signal_at(target, number, *signals):
     before_call(target, number, lambda: [os.kill(os.getpid(), each) for each in signals])
 
 
+class Crash(BaseException):
+    pass
+
+
+def crash():
+    raise Crash
+
+
 def interrupt(monkeypatch, settings, step):
     """Leave an unfinished run, as a crash before `step` would, without a process of its own."""
     from oqc.training.run import train
-
-    class Crash(BaseException):
-        pass
-
-    def crash():
-        raise Crash
 
     with monkeypatch.context() as patch:
         before_call(STEP, step, crash, patch.setattr)

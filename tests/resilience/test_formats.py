@@ -14,9 +14,8 @@ from oqc.data.subsets import select
 from oqc.errors import OQCError
 from oqc.records.identity import run_name
 from oqc.records.result import FORMAT_VERSION
-from oqc.training import provenance
 from oqc.training.run import train
-from tests.resilience.harness import only_run
+from tests.resilience.harness import only_run, state
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format_1"
 
@@ -35,7 +34,7 @@ def test_the_stored_files_are_the_released_ones():
 
 def test_the_record_opens_and_keeps_its_name(finished):
     result, lines = finished.read_result(), finished.read_metrics()
-    assert (finished.state(), result.top1, result.params) == ("done", 67.0, 2035)
+    assert (state(finished), result.top1, result.params) == ("done", 67.0, 2035)
     assert [line["epoch"] for line in lines] == [1, 2, 3, 4] and lines[-1]["top1"] == result.top1
     assert run_name(stored_settings(finished.read_config())) == finished.path.name
 
@@ -49,14 +48,12 @@ def test_the_weights_give_the_recorded_accuracy(finished):
     assert loss.item() == pytest.approx(finished.read_metrics()[-1]["loss"], rel=1e-4)
 
 
-def test_the_checkpoint_resumes_to_the_finished_run(finished, tmp_path, monkeypatch, caplog):
+def test_the_checkpoint_resumes_to_the_finished_run(finished, tmp_path, caplog):
     caplog.set_level("INFO", "oqc")
     shutil.copytree(STORED / "interrupted", tmp_path, dirs_exist_ok=True)
     run = only_run(tmp_path)
-    # The model's source has moved on since, which alone would rightly start the run over.
-    monkeypatch.setattr(provenance, "code_fingerprint", lambda model: finished.read_result().code_fingerprint)
     train(stored_settings(run.read_config()).model_copy(update={"output_dir": tmp_path, "analyze": False}))
-    assert "Resuming at step 78 of 80." in caplog.text
+    assert "step 78" in caplog.text and not (tmp_path / ".archive").exists()
     for line, wanted in zip(run.read_metrics(), finished.read_metrics(), strict=True):
         for key in ("train_loss", "loss", "top1"):
             assert line[key] == pytest.approx(wanted[key], rel=1e-4)

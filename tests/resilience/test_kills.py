@@ -24,6 +24,7 @@ from tests.resilience.harness import (
     only_run,
     signal_at,
     small,
+    state,
     steps_saved,
     wait_until,
 )
@@ -52,9 +53,9 @@ def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, expected):
     lives = [  # how each process dies, and the newest checkpoint that it leaves
         (kill_at(STEP, 1), None),
         (kill_at(STEP, 3), 2),
-        (kill_at("oqc.training.loop:tally", 1), 4),  # between an epoch's last step and its evaluation
+        (kill_at("oqc.training.run:tally", 1), 4),  # between an epoch's last step and its evaluation
         (partial(kill_while_writing, "checkpoint-000000007"), 6),
-        (kill_at("oqc.training.saving:Saving.after_epoch", 1), 8),  # the epoch's line is written, but not saved
+        (kill_at("oqc.training.run:Run._save_or_stop", 3), 8),  # the epoch's line is written, but not saved
         (partial(kill_while_writing, "result.json"), 12),
         (kill_at("oqc.training.checkpoints:Checkpoints.clear", 1), 12),
     ]
@@ -64,7 +65,7 @@ def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, expected):
         run = only_run(runs)
         assert max(steps_saved(run), default=None) == saved
         assert len(list(run.path.glob(".*.part"))) == (death.func is kill_while_writing)
-        assert run.state() == ("done" if run.result.exists() else "interrupted")
+        assert state(run) == ("done" if run.result.exists() else "interrupted")
     assert main(command(runs)) == 0
     assert computed(run) == expected
     assert [line["epoch"] for line in run.read_metrics()] == [1, 2, 3]
@@ -80,10 +81,10 @@ def test_each_signal_saves_first_and_ends_the_sweep(tmp_path, expected):
         assert process.wait() == (130 if number == signal.SIGINT else -number), process.output
         assert f"{number.name}: saved at step {2 * life}." in process.output and "Traceback" not in process.output
         run = only_run(runs)  # the queued job has not begun
-        assert (run.state(), steps_saved(run)[0]) == ("interrupted", 2 * life)
+        assert (state(run), steps_saved(run)[0]) == ("interrupted", 2 * life)
     assert main(sweep) == 0
     assert computed(run) == expected
-    assert [run.state() for run in find_runs(runs)] == ["done", "done"]
+    assert [state(run) for run in find_runs(runs)] == ["done", "done"]
 
 
 def test_a_second_ctrl_c_does_not_wait(tmp_path):
@@ -102,7 +103,7 @@ def test_a_live_process_keeps_its_run_and_a_dead_one_does_not(tmp_path, expected
     try:
         wait_until((tmp_path / "paused").exists)
         files = {path: path.stat().st_mtime_ns for path in run.path.iterdir()}
-        assert run.state() == "running"
+        assert state(run) == "running"
         assert main(command(settings.output_dir)) == 1
         assert "running in another process" in capsys.readouterr().err
         with pytest.raises(RunBusy):
@@ -125,7 +126,7 @@ def test_a_write_that_the_system_refuses_leaves_the_checkpoint_whole(tmp_path, m
     assert process.wait() == 1
     assert "Free some space" in process.output and "Traceback" not in process.output
     assert saved == {path: path.read_bytes() for path in run.checkpoints()} and not list(run.path.glob(".*.part"))
-    assert run.state() == "failed" and str(tmp_path) not in run.failure.read_text()
+    assert state(run) == "failed" and str(tmp_path) not in run.failure.read_text()
     train(settings)
     assert computed(run) == expected and not run.failure.exists()
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from oqc.cli import main
 from oqc.records.folder import find_runs
-from oqc.training import loop
+from oqc.training import run as training
 from oqc.training.step import TrainStep
 from tests.resilience.harness import (
     STEP,
@@ -24,6 +24,7 @@ from tests.resilience.harness import (
     only_run,
     signal_at,
     small,
+    state,
 )
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
@@ -50,7 +51,7 @@ def two_ranks(folder, argv, setups=(None, None)):
 
 def note_images(name, patch=setattr):
     """Keep what the model is trained on and evaluated on."""
-    seen, loss, tally = {"trained": [], "evaluated": []}, TrainStep.loss, loop.tally
+    seen, loss, tally = {"trained": [], "evaluated": []}, TrainStep.loss, training.tally
 
     def noting_loss(step, logits, targets):
         seen["trained"].append(targets.clone())
@@ -62,7 +63,7 @@ def note_images(name, patch=setattr):
         return tally(model, split, batch_size)
 
     patch(TrainStep, "loss", noting_loss)
-    patch(loop, "tally", noting_tally)
+    patch(training, "tally", noting_tally)
 
 
 def assert_close(run, reference):
@@ -120,7 +121,7 @@ def test_ranks_stay_in_step_through_a_sweep(tmp_path, undisturbed):
     argv = command(tmp_path, "-m", "seed=0,1", "micro_batch=5", "--max-minutes", "600")
     codes, outputs = two_ranks(tmp_path, argv, [partial(before_call, STEP, 4 + 12 + 2, fail), None])
     assert codes[0] == 1 and codes[1] != 0 and "cannot go on together" in outputs[0]
-    assert [run.state() for run in find_runs(tmp_path)] == ["done", "failed"]
+    assert [state(run) for run in find_runs(tmp_path)] == ["done", "failed"]
     codes, outputs = two_ranks(tmp_path, argv)
     assert codes == [0, 0] and "2 runs: 2 done." in outputs[0] and "2 runs" not in outputs[1]
     assert_close(find_runs(tmp_path)[0], undisturbed)

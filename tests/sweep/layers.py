@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import torch
+import torch._inductor.config as compiler
 from torch import nn
 
 REPOSITORY = Path(__file__).parents[2]
@@ -24,7 +25,7 @@ class Moody(nn.Sequential):
         self.steps += self.training
         if self.training and self.steps == self.at:
             with Path("visits").open("a") as file:
-                print(self.mood, os.getpid(), torch.get_num_threads(), file=file)
+                print(self.mood, os.getpid(), max(torch.get_num_threads(), compiler.compile_threads or 99), file=file)
             if self.mood == "raises":
                 raise RuntimeError("a bug in the layer")
             if self.mood == "exits":
@@ -39,6 +40,6 @@ class Moody(nn.Sequential):
 
 
 def visits(folder):
-    """(mood, process id, threads) of each time that a run came to its `at`th step."""
+    """(mood, process id, threads of torch or of its compiler) of each time that a run came to its `at`th step."""
     lines = (folder / "visits").read_text().splitlines() if (folder / "visits").exists() else []
     return [(mood, int(pid), int(threads)) for mood, pid, threads in map(str.split, lines)]

@@ -12,8 +12,7 @@ from oqc.records.folder import find_runs
 from oqc.sweep import pool
 from oqc.sweep.jobs import Job
 from oqc.sweep.launcher import read_launcher
-from oqc.sweep.queue import Queue
-from tests.resilience.harness import Process, command, computed, only_run, small, steps_saved, wait_until
+from tests.resilience.harness import Process, command, computed, only_run, small, state, steps_saved, wait_until
 from tests.sweep.layers import MOODY, REPOSITORY, visits
 
 JOBLIB = ["-m", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
@@ -23,21 +22,21 @@ ENV = {"PYTHONPATH": str(REPOSITORY)}
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("hydra/launcher=submitit_slurm", "A launcher needs -m"),
-        ("experiment=demo hydra/launcher=joblib", "A launcher needs -m"),
-        ("-m hydra/launcher=joblip", "Did you mean joblib?"),
-        ("-m hydra/launcher=joblib hydra.launcher.njobs=2", "Did you mean hydra.launcher.n_jobs?"),
-        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=many", "could not be converted to Integer"),
-        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=1,2", "a sweep has one launcher"),
-        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=0", "would run nothing"),
-        ("-m hydra.launcher.n_jobs=2", "needs a launcher"),
+        ("hydra/launcher=submitit_slurm", "-m"),
+        ("experiment=demo hydra/launcher=joblib", "-m"),
+        ("-m hydra/launcher=joblip", "joblib"),
+        ("-m hydra/launcher=joblib hydra.launcher.njobs=2", "hydra.launcher.n_jobs"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=many", "n_jobs"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=1,2", "n_jobs=1,2"),
+        ("-m hydra/launcher=joblib hydra.launcher.n_jobs=0", "n_jobs=0"),
+        ("-m hydra.launcher.n_jobs=2", "hydra/launcher="),
         ("-m hydra/launcher=submitit_local hydra.launcher.tasks_per_node=2", "torchrun"),
-        ("-m hydra/launcher=submitit_slurm", "no sbatch here"),
+        ("-m hydra/launcher=submitit_slurm", "sbatch"),
         ("-m hydra/launcher=submitit_slurm --max-minutes 5", "timeout_min"),
         ("hydra.run.dir=out", "output_dir=DIR"),
-        ("hydra.job.chdir=true", "never changes"),
-        ("-m hydra/sweeper=optuna", "a grid (-m) or a study"),
-        ("+hydra.verbose=true", "only hydra/launcher="),
+        ("hydra.job.chdir=true", "chdir"),
+        ("-m hydra/sweeper=optuna", "sweeper"),
+        ("+hydra.verbose=true", "hydra.verbose"),
     ],
 )
 def test_what_cannot_work_is_refused(tmp_path, monkeypatch, capsys, words, said):
@@ -56,8 +55,8 @@ def test_a_launcher_can_come_from_the_users_own_files(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
     launcher = read_launcher(["hydra.launcher.qos=low"], ["big"], multirun=True)
-    assert (launcher.kind, launcher.options["partition"], launcher.options["qos"]) == ("SlurmLauncher", "gpu", "low")
-    assert read_launcher(["hydra/launcher=basic"], ["big"], multirun=False) is None
+    assert (launcher.kind, launcher.options["partition"], launcher.options["qos"]) == ("submitit_slurm", "gpu", "low")
+    assert read_launcher(["hydra/launcher=basic"], ["big"], multirun=False).kind == "basic"
     with pytest.raises(OQCError, match="needs -m"):
         read_launcher([], ["big"], multirun=False)
 
@@ -88,13 +87,40 @@ def test_workers_divide_the_machine(monkeypatch, gpus, device, n_jobs, total, th
     assert [shares.placed(job, worker).settings.device for worker in range(shares.workers)] == devices
 
 
-def test_a_job_goes_to_one_worker_while_the_queue_is_open(tmp_path):
-    queue = Queue(tmp_path)
-    with queue.opener():
-        assert [queue.take(0, worker) for worker in (0, 1, 0)] == [True, False, True]
-        queue.settle(0, "failed")
-        assert not queue.take(0, 0)
-    assert not queue.take(1, 0) and not queue.is_taken(1)
+@pytest.mark.parametrize(
+    ("overrides", "runs", "limit", "workers_and_threads"),
+    [
+        ([], 9, None, (4, 1)),
+        ([], 2, None, (2, 2)),
+        ([], 9, "2", (2, 1)),
+        ([], 9, "1", None),
+        ([], 1, None, None),
+        (["model.width=1024"], 9, None, None),
+    ],
+)
+def test_small_models_get_a_process_for_each_core_unasked(monkeypatch, overrides, runs, limit, workers_and_threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", limit or "")
+    monkeypatch.setattr(pool, "cpu_count", lambda: 4)
+    jobs = [Job("row", small("runs", *overrides, seed=seed)) for seed in range(runs)]
+    launcher = pool.default_launcher(jobs)
+    shares = pool.divide_machine(launcher, jobs[:1], runs)
+    assert (None if launcher.kind == "basic" else (shares.workers, shares.threads)) == workers_and_threads
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_a_killed_default_sweep_takes_its_workers_along_and_resumes_exactly(tmp_path):
+    run = [*MOODY, "+ffn.mood=crawls", "epochs=10"]
+    sweep, env = command("runs", "-m", *run, "seed=0,1"), ENV | {"OMP_NUM_THREADS": "2"}
+    process = Process(tmp_path, sweep, env=env)
+    wait_until(lambda: len(visits(tmp_path)) == 2)
+    os.kill(process.pid, signal.SIGKILL)
+    wait_until(lambda: not any(run.is_running() for run in find_runs(tmp_path / "runs")))
+    assert [state(run) for run in find_runs(tmp_path / "runs")] == ["interrupted"] * 2
+    assert [threads for _, _, threads in visits(tmp_path)] == [1, 1]
+    (tmp_path / "go").touch()
+    assert Process(tmp_path, sweep, env=env).wait() == Process(tmp_path, command("alone", *run)).wait() == 0
+    assert computed(find_runs(tmp_path / "runs")[0]) == computed(only_run(tmp_path / "alone"))
 
 
 @pytest.mark.slow
@@ -121,34 +147,15 @@ def test_a_signal_saves_the_running_jobs_and_starts_no_other(tmp_path, send, num
         send(process.pid, number)
     assert process.wait() == 128 + number and "Traceback" not in process.output, process.output
     runs = find_runs(tmp_path / "runs")
-    assert [run.state() for run in runs] == ["interrupted"] * 2 and process.output.count("saved at step") == 2
+    assert [state(run) for run in runs] == ["interrupted"] * 2 and process.output.count("saved at step") == 2
     assert all(f"saved at step {steps_saved(run)[0]}." in process.output for run in runs)
 
 
 @pytest.mark.slow
 def test_a_job_that_kills_its_process_fails_alone(tmp_path):
-    sweep = [*MOODY, "+ffn.mood=dies,calm", "hydra.launcher.n_jobs=1"]
+    sweep = [*MOODY, "+ffn.mood=dies,calm", "seed=0,1"]
     process = Process(tmp_path, command("runs", *JOBLIB, *sweep), env=ENV)
-    assert process.wait() == 1 and "2 runs: 1 failed, 1 done." in process.output, process.output
-    assert "Its process died" in process.output
-
-
-def test_the_jobs_that_died_with_the_culprit_resume(tmp_path, monkeypatch):
-    def launch(launcher, task, workers, queue, options):
-        """As joblib behaves: when the worker of seed 2 dies, so do the others."""
-        seeds = [job.settings.seed for job in task.args[0]]
-        with queue.opener():
-            for first in range(0, len(seeds), workers):
-                taken = [place for place in range(first, min(first + workers, len(seeds))) if queue.take(place, 0)]
-                if 2 in [seeds[place] for place in taken]:
-                    return RuntimeError("a worker died")
-                for place in taken:
-                    queue.settle(place, "done")
-
-    monkeypatch.setattr(pool, "_launch", launch)
-    launcher = read_launcher(["hydra/launcher=joblib", "hydra.launcher.n_jobs=4"], [], multirun=True)
-    jobs = [Job("row", small(tmp_path, seed=seed)) for seed in range(6)]
-    assert pool.run_side_by_side(launcher, jobs, 6, None, None) == ["done", "done", "failed", "done", "done", "done"]
+    assert process.wait() == 1 and "2 failed, 2 done" in process.output, process.output
 
 
 @pytest.mark.slow

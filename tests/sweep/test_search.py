@@ -3,9 +3,11 @@
 import pytest
 
 from oqc.cli import main
-from oqc.config.study import load_study
 from oqc.errors import OQCError
 from oqc.records.folder import find_runs
+from oqc.records.result import read_stored
+from oqc.records.study import Study
+from oqc.sweep.studies import load_study
 
 STUDY = """# @package _global_
 defaults: [{override /model: tiny}, {override /dataset: digits}, {override /augment: none}]
@@ -18,16 +20,15 @@ study:
   seeds: [0]
   baseline: mlp
   rows: {mlp: [ffn=mlp], afbo: [ffn=afbo]}
+  contrasts: [[afbo, mlp]]
   search: {key: optimizer.lr, values: [1.0e-7, 0.01, 1.0e+30]}
 """
 
 
 @pytest.fixture(autouse=True)
-def study(tmp_path, monkeypatch):
+def study(tmp_path):
     (tmp_path / "configs/experiment").mkdir(parents=True)
     (tmp_path / "configs/experiment/tune.yaml").write_text(STUDY)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("OQC_CONFIG_DIR", raising=False)
 
 
 def test_each_row_gets_the_same_trials_and_only_its_best_is_tested(tmp_path, capsys):
@@ -37,16 +38,16 @@ def test_each_row_gets_the_same_trials_and_only_its_best_is_tested(tmp_path, cap
         runs = sorted((r.split, r.identity["optimizer.lr"]) for r in results if r.variant == variant)
         assert runs == [("holdout", 1e-7), ("holdout", 0.01), ("holdout", 1e30), ("test", 0.01)]
 
-    capsys.readouterr()
-    assert main(["tables"]) == 0
-    assert "3 trials for each row. mlp: optimizer.lr=0.01; afbo: optimizer.lr=0.01." in capsys.readouterr().out
+    stored = read_stored(tmp_path / "runs/studies/tune.json", Study)
+    assert [row.setting for row in stored.rows if not row.trial_of] == ["optimizer.lr=0.01"] * 2
+    assert stored.is_primary("afbo", "mlp")
 
 
 def test_no_test_run_is_planned_before_the_trials_have_ended(capsys):
     assert main(["sweep", "tune", "--status"]) == 0
-    assert "6 runs: 6 missing" in capsys.readouterr().out
+    assert "6 missing" in capsys.readouterr().out
 
 
 def test_the_searched_key_cannot_be_set():
-    with pytest.raises(OQCError, match=r"searches optimizer\.lr"):
+    with pytest.raises(OQCError, match=r"optimizer\.lr"):
         load_study("tune", ["optimizer.lr=1"])

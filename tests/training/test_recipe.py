@@ -5,9 +5,9 @@ import torch
 
 import oqc
 from oqc.config.compose import compose_settings
+from oqc.config.settings import ScheduleSettings
 from oqc.training import runtime
-from oqc.training.muon import Float32Muon
-from oqc.training.optimizers import build_optimizers, learning_rate
+from oqc.training.optimizers import Float32Muon, build_optimizers, learning_rate
 from oqc.training.randomness import drop_path_factors
 
 CPU = torch.device("cpu")
@@ -24,6 +24,24 @@ def test_the_schedule_is_torchs_warm_up_then_cosine():
     assert [learning_rate(step, 100, 0.3, compose_settings().schedule) for step in range(100)] == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize(("decay", "after"), [("linear", [1, 0.75, 0.5, 0.25]), ("constant", [1, 1, 1, 1])])
+def test_the_other_decays(decay, after):
+    schedule = ScheduleSettings(warmup=1 / 3, decay=decay)
+    assert [learning_rate(step, 6, 1.0, schedule) for step in range(6)] == pytest.approx([0.5, 1, *after])
+
+
+def test_a_new_optimizer_is_one_file(tmp_path, monkeypatch):
+    (tmp_path / "optimizer").mkdir()
+    (tmp_path / "optimizer/rms.yaml").write_text("name: rms\n_target_: torch.optim.RMSprop\nlr: 0.01\nalpha: 0.9\n")
+    monkeypatch.setenv("OQC_CONFIG_DIR", str(tmp_path))
+    model = oqc.create_model("mlp", "tiny")
+    [built] = build_optimizers(model, compose_settings(["optimizer=rms", "+optimizer.weight_decay=0.3"]).optimizer)
+    assert type(built) is torch.optim.RMSprop
+    assert [(g["lr"], g["alpha"], g["weight_decay"]) for g in built.param_groups] == [(0.01, 0.9, 0.3), (0.01, 0.9, 0)]
+    with pytest.raises(oqc.OQCError, match=r"optimizer\.alfa"):
+        build_optimizers(model, compose_settings(["optimizer=rms", "+optimizer.alfa=1"]).optimizer)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon", "sgd"])
@@ -50,7 +68,7 @@ def test_drop_path_keeps_the_mean_and_follows_seed_and_epoch():
 
 @pytest.mark.parametrize(("flags", "expected"), [("avx2 fma", "float32"), ("avx512f avx512_bf16", "bfloat16")])
 def test_a_cpu_uses_bfloat16_only_in_hardware(flags, expected, monkeypatch):
-    monkeypatch.setattr(runtime, "_cpu_info", lambda field: flags)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(flags.split(), True))
     assert runtime.choose_precision("auto", CPU) == expected
 
 
@@ -70,15 +88,11 @@ def test_auto_takes_the_best_device(cuda, mps, expected, monkeypatch):
     assert runtime.choose_device("auto").type == expected
 
 
-def test_only_long_runs_compile_and_only_with_a_compiler(monkeypatch, caplog):
-    def compiles(images):
-        return runtime.choose_runtime(compose_settings(), CPU, macs=10**8, images=images).compiled
-
-    monkeypatch.setenv("CXX", "sh")
-    assert (compiles(10**3), compiles(10**6)) == (False, True)
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    assert not compiles(10**6)
-    assert "No C++ compiler" in caplog.text
+@pytest.mark.parametrize("possible", [True, False])
+def test_only_long_runs_compile_and_only_where_that_is_possible(monkeypatch, possible):
+    monkeypatch.setattr(runtime, "can_compile", lambda device: possible)
+    chosen = [runtime.choose_runtime(compose_settings(), CPU, macs=10**8, images=n).compiled for n in (10**3, 10**6)]
+    assert chosen == [False, possible]
 
 
 def test_muon_in_float32_takes_the_same_step_with_no_bfloat16_product():

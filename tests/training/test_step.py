@@ -74,6 +74,7 @@ def test_a_whole_step_runs_on_the_meta_device():
     assert step(*batch(0, "meta"), lr=0.01).shape == (2,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["mlp", "oqc_full", "oqc_dynamic"])
 def test_one_graph_serves_every_block_and_the_next_seed(variant, monkeypatch):
     graphs, real_compile = [], torch.compile

@@ -1,0 +1,121 @@
+"""Probes tell a change in what code computes from a change in how it is written."""
+
+import math
+from functools import cache
+
+import pytest
+import torch
+import torch.nn.functional as F
+from timm.layers import Attention
+from torch import nn
+
+from oqc.config.compose import compose_settings
+from oqc.data.augment import pipeline
+from oqc.layers import feed_forward, hosts
+from oqc.models.build import build_model
+from oqc.models.deep_vit import DeepViT
+from oqc.records.code import changed_parts
+from oqc.training import probe
+from oqc.training.step import TrainStep
+
+SMALL = ["dataset=digits", "model=tiny", "model.depth=1", "model.width=16", "ffn.hidden=32"]
+
+
+@cache
+def composed(*overrides):
+    return compose_settings([*SMALL, *overrides])
+
+
+def probes(*overrides):
+    return probe.probe_run(composed(*overrides), build_model(composed(*overrides), 10))
+
+
+def mlp_with(activation):
+    return hosts.MLP, "forward", lambda self, x: activation(self.up(x))
+
+
+def scaled(owner, name):
+    real = getattr(owner, name)
+    return owner, name, lambda *args, **kwargs: 1.01 * real(*args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("patch", "parts"),
+    [
+        (mlp_with(lambda z: z * (1 + torch.erf(z / math.sqrt(2))) / 2), []),
+        (mlp_with(lambda z: F.gelu(z.float()).to(z.dtype)), []),
+        (mlp_with(lambda z: F.gelu(z, approximate="tanh")), ["layer"]),
+        (mlp_with(lambda z: F.gelu(z).clamp(max=20)), ["layer"]),
+        (mlp_with(lambda z: F.gelu(z.detach()) + z - z.detach()), ["layer's gradient"]),
+        ((feed_forward, "init_by_fan_in", lambda module: None), ["layer's start"]),
+        (scaled(Attention, "forward"), ["backbone"]),
+        (scaled(DeepViT, "forward_features"), ["backbone"]),
+        (scaled(TrainStep, "loss"), ["training step"]),
+        (scaled(probe, "learning_rate"), ["schedule"]),
+        ((pipeline, "flip", lambda images, draws: images), ["augmentation"]),
+    ],
+)
+def test_a_change_is_seen_in_its_part_and_a_rewrite_is_not(monkeypatch, patch, parts):
+    before = probes("ffn=mlp")
+    monkeypatch.setattr(*patch)
+    assert changed_parts(before, probes("ffn=mlp"))[:1] == parts
+
+
+def test_rows_of_one_code_never_differ_whatever_their_settings():
+    rows = [
+        probes(*overrides.split())
+        for overrides in (
+            "",
+            "seed=3 ffn.factored=false precision=bfloat16 micro_batch=3 optimizer.lr=0.3 optimizer.weight_decay=0",
+            "ffn=afbo optimizer=muon schedule.decay=linear schedule.warmup=0 augment=strong label_smoothing=0",
+            "ffn.init=stock optimizer.betas=[0.5,0.6] model.readout=last model.width=32 clip_norm=null",
+        )
+    ]
+    assert rows[0] == rows[1] and not any(changed_parts(a, b) for a in rows for b in rows)
+
+
+def test_probes_leave_the_model_and_the_generator_alone():
+    model = build_model(composed(), 10)
+    before = [torch.get_rng_state(), *(tensor.clone() for tensor in model.parameters())]
+    probe.probe_run(composed(), model)
+    torch.testing.assert_close([torch.get_rng_state(), *model.parameters()], before, rtol=0, atol=0)
+
+
+class Awkward(nn.Module):
+    def __init__(self, width, hidden, quirk, **keys_of_mlp):
+        super().__init__()
+        self.quirk, self.norm, self.mix = quirk, nn.BatchNorm1d(width), nn.Linear(width, width)
+        self.plain, self.unused = torch.eye(width), nn.Parameter(torch.zeros(()))
+        if quirk == "unseeded":
+            nn.init.normal_(self.mix.weight, generator=torch.Generator().manual_seed(id(self) + torch.seed() % 999))
+
+    def forward(self, x):
+        if self.quirk == "float32_only":
+            assert x.dtype == torch.float32
+        y = self.mix(self.norm(x.float().mT).mT) @ self.plain @ torch.eye(x.shape[-1])
+        return (y * 1e3).exp() if self.quirk == "overflows" else y + torch.randn_like(y)
+
+
+@pytest.mark.parametrize("quirk", ["none", "unseeded", "float32_only", "overflows"])
+def test_awkward_layers_agree_with_themselves(quirk, monkeypatch):
+    monkeypatch.setattr(nn, "Awkward", Awkward, raising=False)
+    first, second = (probes("ffn=mlp", "ffn._target_=torch.nn.Awkward", f"+ffn.quirk={quirk}") for _ in range(2))
+    assert first == second and any(key.startswith("layer @") for key in first)
+    assert all(map(math.isfinite, (number for numbers in first.values() for number in numbers)))
+
+
+def test_this_machine_and_release_give_the_numbers_that_records_hold():
+    """Moving one makes every user's finished runs stale. Do so only for a change in what the code computes."""
+    pinned = {
+        "layer @ 1c6634c0": "2.964002 1.281838 1.292198 3.189877 1.538644 1.460217 4.944929 -0.800867 0.621050",
+        "backbone @ 4f53cda1": "0.317188 1.060331 -0.458275 1.217491 0.626903 -0.121879",
+        "layer's gradient @ 1c6634c0": "4.588278 0.903924 -0.534627 4.360235 -1.261882 0.159364 5.713990 -0.219175 0.615448",
+        "backbone @ f6a63932": "2.190819 0.019275 -1.431233 -1.957672 2.276623 0.564788",
+        "training step @ 4f53cda1": "1.654098 1.559837 1.047215 -2.516505 -0.616315 -0.968608",
+        "optimizer @ c3047803": "1.576627 1.587231 1.037643 -1.452708 0.308424 -1.313922",
+        "schedule @ 5a24927f": "1.300644 2.177733 0.611347",
+        "schedule @ b0f10686": "0.963447 2.415852 0.719629",
+    }
+    stored = {key: list(map(float, text.split())) for key, text in pinned.items()}
+    now = probes("optimizer=muon")
+    assert stored.keys() <= now.keys() and not changed_parts(stored, now)
