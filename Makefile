@@ -40,13 +40,12 @@ format: install  ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-tables: install  ## Mean ± std of the committed records, then of your own under runs/
-	$(OQC) tables results/runs --out results/tables
-	@if [ -d runs ]; then $(OQC) tables runs; fi
+tables: install  ## The paper's tables, then those of your own runs under runs/
+	$(OQC) tables results/runs --out results/tables --yours runs
 
 figures: install  ## Figures of the committed records, then of your own under runs/
 	$(OQC) figures results/runs --out results/figures
-	@if [ -d runs ]; then $(OQC) figures runs; fi
+	@if find -L runs -name result.json -not -path '*/.*' 2>/dev/null | grep -q .; then $(OQC) figures runs; fi
 
 report: install  ## Rewrite results/README.md, with its tables and figures, from the committed records
 	$(OQC) report results/runs --out results

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from oqc.models.lora import merge_lora
     from oqc.models.timm_registry import register_timm_models
     from oqc.models.token_grid import follow_grid
+    from oqc.report.collection import load_results
 
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
@@ -24,6 +25,7 @@ _HOMES = {
     "follow_grid": "oqc.models.token_grid",
     "load_dataset": "oqc.api",
     "load_model": "oqc.models.build",
+    "load_results": "oqc.report.collection",
     "merge_lora": "oqc.models.lora",
     "register_timm_models": "oqc.models.timm_registry",
 }
@@ -36,6 +38,7 @@ __all__ = [
     "follow_grid",
     "load_dataset",
     "load_model",
+    "load_results",
     "merge_lora",
     "register_timm_models",
 ]

@@ -7,14 +7,15 @@ from oqc.errors import OQCError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    tables.add_arguments(parser, folder="figures")
+    tables.add_shared_arguments(parser, "figures")
 
 
 def run(args: argparse.Namespace) -> int:
     from oqc.report.figures.catalog import figure_files
     from oqc.report.output import Output
 
-    files = figure_files(tables.read(args))
+    files = figure_files(tables.read(args).views)
     if not files:
         raise OQCError(f"Nothing to draw in {args.runs_dir} yet. `oqc tables` names the runs that are missing.")
-    return tables.deliver(Output(files, ["*.pdf", "*.png"]), args)
+    tables.deliver(Output(files, ["*.pdf", "*.png"]), tables.out_dir(args), args)
+    return 0

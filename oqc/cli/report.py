@@ -6,15 +6,15 @@ from oqc.cli import tables
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    tables.add_arguments(parser, folder="report")
+    tables.add_shared_arguments(parser, "report")
 
 
 def run(args: argparse.Namespace) -> int:
+    from oqc.paper.page import report_files
     from oqc.report.output import Output
-    from oqc.report.page import report_files
 
-    files = report_files(tables.read(args), args.out)
-    code = tables.deliver(Output(files, ["tables/*", "figures/*"]), args)
+    files, out = report_files(tables.read(args).portable(), args.out, args.baseline, args.study), tables.out_dir(args)
+    tables.deliver(Output(files, ["tables/*", "figures/*"]), out, args)
     if not args.check:
-        print(tables.out_dir(args) / "README.md")
-    return code
+        print(out / "README.md")
+    return 0

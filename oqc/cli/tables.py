@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,13 +10,24 @@ from typing import TYPE_CHECKING
 from oqc.errors import OQCError
 
 if TYPE_CHECKING:
+    from oqc.records.study import Study
     from oqc.report.collection import Collection
     from oqc.report.output import Output
 
 log = logging.getLogger(__name__)
 
 
-def add_arguments(parser: argparse.ArgumentParser, folder: str = "tables") -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_shared_arguments(parser, "tables")
+    parser.add_argument(
+        "--yours",
+        type=Path,
+        metavar="DIR",
+        help="print an overview: the paper's tables, those of your runs in DIR, and a line for each study of RUNS_DIR",
+    )
+
+
+def add_shared_arguments(parser: argparse.ArgumentParser, folder: str) -> None:
     """`oqc figures` and `oqc report` take the same, with their own default `folder`."""
     parser.add_argument(
         "runs_dir", nargs="?", type=Path, default=Path("runs"), metavar="RUNS_DIR", help="default: runs"
@@ -30,22 +42,38 @@ def add_arguments(parser: argparse.ArgumentParser, folder: str = "tables") -> No
 
 
 def run(args: argparse.Namespace) -> int:
+    from oqc.paper.tables import overview_text, table_files, tables_text
     from oqc.report.output import Output
-    from oqc.report.tables import table_files, tables_text
 
     collection = read(args)
+    folders = {out_dir(args): collection}
+    if args.yours:
+        yours = _collect(args.yours)
+        _warn(yours)
+        text = overview_text(collection, yours, _collect(args.runs_dir, args.yours), out_dir(args))
+        if yours.views or yours.benchmarks:
+            folders.setdefault(yours.root / "tables", yours)
+    else:
+        text = tables_text(collection)
     if not args.check:
-        print(tables_text(collection), flush=True)
-    return deliver(Output(table_files(collection), ["*.md", "*.tex"]), args)
+        print(text, flush=True)
+    for out, found in folders.items():
+        deliver(Output(table_files(found.portable()), ["*.md", "*.tex"]), out, args)
+    return 0
 
 
 def read(args: argparse.Namespace) -> "Collection":
-    from oqc.report.collection import collect
+    collection = _collect(args.runs_dir)
+    if unknown := [name for name in dict.fromkeys(args.study) if not collection.named(name)]:
+        from oqc.sweep.studies import load_study  # loads Hydra
 
-    collection = collect(args.runs_dir.expanduser(), args.baseline, args.study)
-    for problem in collection.problems:
-        log.warning("Left out: %s", problem)
-    if not collection.studies and not collection.benchmarks:
+        collection = _collect(args.runs_dir, unstarted=[load_study(name) for name in unknown])
+    if args.study:
+        collection = collection.only(args.study)
+    if args.baseline is not None:
+        collection = collection.with_baseline(args.baseline)
+    _warn(collection)
+    if not collection.views and not collection.benchmarks:
         raise OQCError(
             f"No finished runs in {args.runs_dir}. Make some with `oqc sweep demo` or `oqc train`, "
             "or name the folder that holds yours."
@@ -53,12 +81,23 @@ def read(args: argparse.Namespace) -> "Collection":
     return collection
 
 
+def _collect(*roots: Path, unstarted: Sequence["Study"] = ()) -> "Collection":
+    from oqc.paper.published import departures
+    from oqc.report.collection import collect
+
+    return collect(*(root.expanduser() for root in roots), unstarted=unstarted, departures=departures)
+
+
+def _warn(collection: "Collection") -> None:
+    for problem in collection.problems:
+        log.warning("Left out: %s", problem)
+
+
 def out_dir(args: argparse.Namespace) -> Path:
     return Path(args.out or args.runs_dir / args.default_folder).expanduser()
 
 
-def deliver(output: "Output", args: argparse.Namespace) -> int:
-    out = out_dir(args)
+def deliver(output: "Output", out: Path, args: argparse.Namespace) -> None:
     if args.study:  # the files of the other studies are not out of date
         output = replace(output, patterns=())
     if not args.check:
@@ -68,4 +107,3 @@ def deliver(output: "Output", args: argparse.Namespace) -> int:
         raise OQCError(f"{'; '.join(differences)}. Run the command without --check to bring {out} up to date.")
     else:
         log.info("%s is what the records give.", out)
-    return 0

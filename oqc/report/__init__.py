@@ -1,1 +1,1 @@
-"""From run records to statistics, tables, claims, figures and the report page. No torch."""
+"""Records -> one DataFrame -> views of its studies -> tables and figures. No torch, and nothing of the paper."""

@@ -1,130 +1,176 @@
-"""Reading a folder of runs into studies. It changes nothing there, and no bad record stops it."""
+"""Reading a folder of runs into views of its studies. It changes nothing there, and no bad record stops it."""
 
-import os
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
 
 from oqc.errors import OQCError, suggest
 from oqc.records.benchmark import Benchmark, find_benchmarks
-from oqc.records.folder import find_runs
-from oqc.records.plan import Plan, find_plans
+from oqc.records.folder import RunFolder
 from oqc.records.result import S, read_stored
-from oqc.report.rows import Run
-from oqc.report.studies import Study, loose_studies, mark_borrowed, planned_studies
+from oqc.records.study import Row, Study, find_studies
+from oqc.report.formats import file_name
+from oqc.report.loose import loose_views
+from oqc.report.protocol import Identity, as_overrides, shared
+from oqc.report.runs import INTERNAL, OUTCOMES, read_runs, without_root
+from oqc.report.views import RowView, StudyView
 
-# Stands for an absolute path, which would tie the text to one machine.
-RUNS_DIR = "RUNS_DIR"
-_RUN_NAME = re.compile(r".*-([0-9a-f]{10})-s(\d+)")
+log = logging.getLogger(__name__)
+
+Departures = Callable[[str, Identity], Mapping[str, Any]]  # of a configuration from the variant that it is named after
+
+RUNS_DIR = Path("RUNS_DIR")  # stands for an absolute path, which would tie a file to one machine
+_OTHER_FILES = ("paper", "claims", "benchmarks")  # beside the studies' tables
 
 
 @dataclass(frozen=True)
 class Collection:
-    studies: Sequence[Study]
+    root: Path
+    runs: pd.DataFrame
+    views: Sequence[StudyView]
     benchmarks: Sequence[Benchmark]
     problems: Sequence[str]  # what was left out, and why
-    options: Sequence[str] = ()  # the command-line words that select this view
-    root: str = RUNS_DIR  # the folder of runs, as commands name it
+
+    def named(self, name: str) -> list[StudyView]:
+        return [view for view in self.views if name in (view.key, view.study.name, view.study.key)]
+
+    def only(self, names: Sequence[str]) -> Self:
+        return replace(self, views=[view for view in self.views if any(view in self.named(name) for name in names)])
+
+    def with_baseline(self, name: str) -> Self:
+        """`name` is that of a row or a variant."""
+        if self.views and not any(view.find(name) for view in self.views):
+            known = {each for view in self.views for row in view.rows for each in (row.name, row.variant)}
+            raise OQCError(f"No row or variant is named {name}. {suggest(name, known)}")
+        return replace(self, views=[replace(view, baseline=view.find(name) or view.baseline) for view in self.views])
+
+    def portable(self) -> Self:
+        """As written files show it: with no absolute path in its commands."""
+        if not self.root.is_absolute():
+            return self
+        views = [
+            replace(v, output_dir=v.output_dir and RUNS_DIR / v.output_dir.relative_to(self.root)) for v in self.views
+        ]
+        return replace(self, root=RUNS_DIR, views=views)
 
 
-def collect(root: Path, baseline: str | None = None, only: Sequence[str] = ()) -> Collection:
-    """All that `root` holds, or the studies named in `only`. `baseline` is a row's name or a variant."""
-    if root.exists() and not root.is_dir():
-        raise OQCError(f"{root} is not a folder. Name the folder that holds the runs.")
+def load_results(folder: str | Path, study: str | None = None) -> pd.DataFrame:
+    """The runs at or below `folder` that count, each once. With `study`, that table's runs, named in a column `row`.
+
+    Runs with one `hash` differ in the seed alone. docs/reports.md lists the columns.
+    """
+    root = Path(folder).expanduser()
+    if not root.is_dir():
+        raise OQCError(f"{root} is not a folder of runs. `oqc sweep demo` makes some in runs/.")
+    found = collect(root)
+    for problem in found.problems:
+        log.warning("Left out: %s", problem)
+    views = {view.key: view for view in found.views}
+    places = {key: {p for row in view.rows for p in row.ended["place"]} for key, view in views.items()}
+    runs = found.runs[found.runs["state"].isin(OUTCOMES)]
+    if study is not None:
+        if study not in views:
+            raise OQCError(f"{root} has no study named {study}. {suggest(study, views)}")
+        runs = pd.concat([row.ended.assign(row=row.name) for row in views[study].rows])
+    runs = runs.assign(studies=[tuple(key for key in views if place in places[key]) for place in runs["place"]])
+    return runs.drop(columns=list(INTERNAL)).reset_index(drop=True).infer_objects().astype({"top1": float})
+
+
+def collect(
+    root: Path, *more: Path, unstarted: Sequence[Study] = (), departures: Departures = lambda variant, identity: {}
+) -> Collection:
+    """All that `root` holds, together with any `more` folders, and with studies that have no file there yet."""
+    roots = (root, *more)
+    if file := next((path for path in roots if path.exists() and not path.is_dir()), None):
+        raise OQCError(f"{file} is not a folder. Name the folder that holds the runs.")
     problems: list[str] = []
-    runs = _read_runs(root, problems)
-    named = Path(RUNS_DIR) if root.is_absolute() else root
-    stored = _read_all(find_plans(root), Plan, root, problems)
-    plans = [(plan, (named / place).parents[1]) for place, plan in stored.items()]
-    benchmarks = list(_read_all(find_benchmarks(root), Benchmark, root, problems).values())
+    runs = read_runs(roots, problems)
+    stored = [(study, path.parents[1]) for path, study in _read_all(roots, find_studies, Study, problems)]
+    stored += [(study, root) for study in unstarted]
+    benchmarks = [benchmark for _, benchmark in _read_all(roots, find_benchmarks, Benchmark, problems)]
 
-    studies = _studies(plans, runs)
-    if unknown := [name for name in only if not any(_answers_to(study, name) for study in studies)]:
-        from oqc.records.planning import plan_study  # loads Hydra
+    by_hash = {hash: lines.set_index(pd.Index(list(lines["seed"]))) for hash, lines in runs.groupby("hash")}
+    claimed = {(row.hash, seed) for study, _ in stored for row in study.rows for seed in row.seeds}
+    paths = _data_paths(runs)
 
-        studies = _studies([*plans, *((plan_study(name), named) for name in dict.fromkeys(unknown))], runs)
-    shown = {row.hash for study in studies for row in study.rows}
-    for hash, seeds in runs.items():
-        if hash not in shown:
-            problems += [f"{run.place}: {run.state}." for run in seeds.values() if run.state != "damaged"]
+    def view_of(row: Row, planned: bool) -> RowView:
+        """A planned row takes its own seeds, and further ones that no study has claimed."""
+        lines = by_hash.get(row.hash, runs[:0])
+        if others := [s for s in lines.index if planned and s not in row.seeds and (row.hash, s) in claimed]:
+            lines = lines.drop(index=others)
+        identity = dict(row.identity)
+        if fingerprint := identity.pop("dataset.fingerprint", None):
+            identity["dataset.path"] = paths.get(fingerprint, f"({fingerprint[:8]})")
+        facts = (row.name, row.variant, row.dataset, row.hash, identity, departures(row.variant, identity))
+        return RowView(*facts, row.seeds if planned else [], lines)
 
-    if only:
-        studies = [study for study in studies if any(_answers_to(study, name) for name in only)]
-    if baseline is not None and studies:
-        if not any(study.find(baseline) for study in studies):
-            known = {name for study in studies for row in study.rows for name in (row.name, row.variant)}
-            raise OQCError(f"No row or variant is named {baseline}. {suggest(baseline, known)}")
-        studies = [replace(study, baseline=study.find(baseline) or study.baseline) for study in studies]
-    options = ["--baseline", baseline] if baseline else []
-    options += ["--study", *only] if only else []
-    return Collection(studies, benchmarks, problems, options, named.as_posix())
+    views: list[StudyView] = []
+    for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
+        views += _by_split(study, [view_of(row, planned=True) for row in study.rows], output_dir)
+    views = _mark_borrowed(views) + loose_views(runs, {hash for hash, _ in claimed}, lambda row: view_of(row, False))
 
-
-def _answers_to(study: Study, name: str) -> bool:
-    return name == study.key or (study.plan is not None and name in (study.plan.name, study.plan.key))
+    hidden = runs[~runs["hash"].isin({row.hash for view in views for row in view.rows}) & (runs["state"] != "damaged")]
+    problems += [f"{place}: {state}." for place, state in zip(hidden["place"], hidden["state"], strict=True)]
+    return Collection(root, runs, list(_with_unique_keys(views)), benchmarks, problems)
 
 
-def _studies(plans: Sequence[tuple[Plan, Path]], runs: dict[str, dict[int, Run]]) -> list[Study]:
-    """Each plan comes with its output_dir."""
-    claimed = {(row.hash, seed) for plan, _ in plans for row in plan.rows for seed in row.seeds}
-    studies = []
-    for plan, folder in sorted(plans, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
-        studies += [replace(study, output_dir=folder.as_posix()) for study in planned_studies(plan, runs, claimed)]
-    studies = mark_borrowed(studies)
-    studies += loose_studies(runs, planned={hash for hash, _ in claimed})
+def _read_all(
+    roots: Iterable[Path], find: Callable[[Path], list[Path]], kind: type[S], problems: list[str]
+) -> list[tuple[Path, S]]:
+    """Of equal files, the first."""
+    found: dict[Path, S] = {}
+    for root in roots:
+        for path in find(root):
+            try:
+                if (stored := read_stored(path, kind)) not in found.values():
+                    found[path] = stored
+            except OQCError as error:
+                problems.append(without_root(error, path, root))
+    return list(found.items())
 
-    # Merged folders can hold two plans under one key. Each needs a file of its own, whatever the case.
-    taken = {"claims", "benchmarks"}
-    for place, study in enumerate(studies):
-        number, key = 1, study.key
+
+def _data_paths(runs: pd.DataFrame) -> dict[str, str]:
+    """A name for each fingerprint of a user's data: its path, and where that is ambiguous the fingerprint too."""
+    paths: dict[str, str] = {}
+    for fingerprint, folder in zip(runs.get("identity.dataset.fingerprint", ()), runs["folder"], strict=False):
+        if isinstance(fingerprint, str) and fingerprint not in paths:
+            with suppress(OQCError, KeyError, TypeError):
+                paths[fingerprint] = str(RunFolder(folder).read_config()["dataset"]["path"])
+    uses = Counter(paths.values())
+    return {key: path if uses[path] == 1 else f"{path} ({key[:8]})" for key, path in paths.items()}
+
+
+def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterator[StudyView]:
+    """Holdout runs never share a table with test runs."""
+    key = study.key
+    for split in ("test", "holdout"):
+        if part := [row for row in rows if row.split == split]:
+            data = as_overrides(common := shared([row.identity for row in part]), common.keys() & {"dataset.path"})
+            baseline = next((row for row in part if row.name == study.baseline), None)
+            yield StudyView(study, file_name(key), f"{key} ({data})" if data else key, part, baseline, output_dir)
+            key += "-holdout"
+
+
+def _mark_borrowed(views: Sequence[StudyView]) -> list[StudyView]:
+    """Studies share runs, so running one would otherwise make the others look half done."""
+    runs = {view: {(row.hash, seed) for row in view.rows for seed in row.runs.index} for view in views}
+    done = {view: min(1, len(runs[view]) / sum(len(row.planned) for row in view.rows)) for view in views}
+    return [replace(a, borrowed=any(runs[a] <= runs[b] and done[a] < done[b] for b in views)) for a in views]
+
+
+def _with_unique_keys(views: Iterable[StudyView]) -> Iterator[StudyView]:
+    """Merged folders can hold two studies under one key. Each needs a file of its own, whatever the case."""
+    taken = set(_OTHER_FILES)
+    for view in views:
+        number, key = 1, view.key
         while key.lower() in taken:
             number += 1
-            key = f"{study.key}-{number}"
-            studies[place] = replace(study, key=key, title=f"{study.title} ({number})")
+            key = f"{view.key}-{number}"
         taken.add(key.lower())
-    return studies
-
-
-def _read_runs(root: Path, problems: list[str]) -> dict[str, dict[int, Run]]:
-    found = defaultdict(list)
-    for folder in find_runs(root):
-        place = folder.path.relative_to(root).as_posix()
-        state = "failed" if folder.failure.exists() else "unfinished"
-        if folder.result.exists():
-            try:
-                result = folder.read_result()
-            except OQCError as error:
-                problems.append(_without_root(error, folder.result, root))
-                state = "damaged"
-            else:
-                run = Run(folder, place, result.hash, result.seed, result.status, result)
-                found[run.hash, run.seed].append(run)
-                continue
-        # Other tools write a config.yaml too, so only the name tells that this is a run.
-        if name := _RUN_NAME.fullmatch(folder.path.name):
-            found[name[1], int(name[2])].append(Run(folder, place, name[1], int(name[2]), state))
-
-    runs: dict[str, dict[int, Run]] = defaultdict(dict)
-    for (hash, seed), copies in sorted(found.items()):
-        # The place decides which copy counts, never the outcome.
-        first, *others = sorted(copies, key=lambda run: (run.result is None, run.place))
-        runs[hash][seed] = replace(first, copies=tuple(run.place for run in others if run.result))
-    return dict(runs)
-
-
-def _read_all(paths: Iterable[Path], kind: type[S], root: Path, problems: list[str]) -> dict[Path, S]:
-    """By place below `root`. Of equal files, the first."""
-    found: dict[Path, S] = {}
-    for path in paths:
-        try:
-            if (stored := read_stored(path, kind)) not in found.values():
-                found[path.relative_to(root)] = stored
-        except OQCError as error:
-            problems.append(_without_root(error, path, root))
-    return found
-
-
-def _without_root(error: OQCError, path: Path, root: Path) -> str:
-    return str(error).replace(os.fspath(path), path.relative_to(root).as_posix())
+        yield view if number == 1 else replace(view, key=key, title=f"{view.title} ({number})")

@@ -1,9 +1,11 @@
-"""Numbers as text, the same on every platform."""
+"""Numbers and names as text, the same on every platform."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable
 from statistics import fmean
 
-from oqc.report.stats import Estimate, sample_std
+from oqc.records.result import Hardware
+from oqc.report.stats import BySeed, Estimate, sample_std
 
 
 def fixed(value: float | None, digits: int = 2, sign: str = "") -> str:
@@ -27,15 +29,15 @@ def scaled(count: int | None) -> str:
     return str(count)
 
 
-def mean_and_std(values: Sequence[float], digits: int = 2) -> str:
+def mean_and_std(values: BySeed, digits: int = 2) -> str:
     if not values:
         return ""
-    mean, std = fixed(fmean(values), digits), sample_std(values)
+    mean, std = fixed(fmean(values.values()), digits), sample_std(list(values.values()))
     return mean if std is None else f"{mean} ± {fixed(std, digits)}"
 
 
-def with_interval(estimate: Estimate | None, digits: int = 2, unit: str = "") -> str:
-    if estimate is None:
+def with_interval(estimate: Estimate, digits: int = 2, unit: str = "") -> str:
+    if not estimate:
         return ""
     mean = signed(estimate.mean, digits) + unit
     if (interval := estimate.interval) is None:
@@ -43,7 +45,7 @@ def with_interval(estimate: Estimate | None, digits: int = 2, unit: str = "") ->
     return f"{mean} [{signed(interval[0], digits)}, {signed(interval[1], digits)}]"
 
 
-def per_seed(values: Mapping[int, float], digits: int = 2) -> str:
+def per_seed(values: BySeed, digits: int = 2) -> str:
     return ", ".join(f"{seed}: {signed(value, digits)}" for seed, value in values.items())
 
 
@@ -53,6 +55,15 @@ def level(estimate: Estimate) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def machine(hardware: Hardware) -> str:
+    name = f"{hardware.name}, {counted(hardware.threads, 'thread')}" if hardware.device == "cpu" else hardware.name
+    return name if hardware.world_size == 1 else f"{hardware.world_size} × {name}"
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "_", text)[:80]
 
 
 def seed_list(seeds: Iterable[int]) -> str:

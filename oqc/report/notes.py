@@ -1,101 +1,103 @@
 """What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
 
-import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
-from oqc.records.result import Result
 from oqc.report.formats import seed_list
-from oqc.report.protocol import differing, protocol_of, spell
-from oqc.report.rows import Row
-from oqc.report.speed import machine
-from oqc.report.studies import Study
+from oqc.report.protocol import as_overrides, differing, protocol_of
+from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
 
-GAPS = ("diverged", "failed", "damaged", "unfinished", "missing")
+T = TypeVar("T")
 
-_CONDITIONS: dict[str, Callable[[Result], str]] = {
-    "code": lambda result: (result.code_fingerprint or "")[:10],
-    "data": lambda result: result.data.fingerprint[:10],
-    "precision": lambda result: result.precision,
-    "hardware": lambda result: machine(result.hardware),
-}
+# What is flagged where runs differ in it, with its column. `code_fingerprint` is in records of format 1 alone.
+_CONDITIONS = {"code": "code_fingerprint", "data": "data.fingerprint", "precision": "precision", "hardware": "machine"}
 
 
-def mixed(results: Sequence[Result]) -> list[str]:
-    """Which of code, data, precision and hardware are not the same in all `results`."""
-    return [name for name, read in _CONDITIONS.items() if len(set(map(read, results))) > 1]
+def mixed(row: RowView) -> dict[str, dict[str, list[int]]]:
+    """What is not the same for all seeds of a row: condition -> value -> seeds."""
+    found = {name: _by_value(row.column(column).items()) for name, column in _CONDITIONS.items()}
+    return {name: groups for name, groups in found.items() if len(groups) > 1}
 
 
-def mixed_across(rows: Sequence[Row]) -> dict[str, dict[str, list[str]]]:
+def mixed_across(rows: Sequence[RowView]) -> dict[str, dict[str, list[str]]]:
     """What differs between rows that are each of one piece in it: condition -> value -> names of rows.
 
     Never the code: its fingerprint covers the shapes of the parameters, which differ by design.
     """
-    differences = {}
-    for name, read in _CONDITIONS.items():
-        groups = defaultdict(list)
-        for row in rows:
-            if len(values := set(map(read, row.results))) == 1:
-                groups[values.pop()].append(row.name)
-        if name != "code" and len(groups) > 1:
-            differences[name] = dict(groups)
-    return differences
+    found = {}
+    for name, column in _CONDITIONS.items():
+        whole = ((row.name, row.first(column)) for row in rows if len(set(row.column(column).values())) == 1)
+        found[name] = _by_value(whole)
+    return {name: groups for name, groups in found.items() if name != "code" and len(groups) > 1}
 
 
-def protocol_notes(study: Study) -> Iterator[str]:
-    results = [result for row in study.rows for result in row.results]
-    split = study.rows[0].split
-    counts = {(result.data.train, result.data.evaluated) for result in results}
-    images = "; {:,} training and {:,} {} images".format(*counts.pop(), split) if len(counts) == 1 else ""
-    yield f"{study.standing.capitalize()}: {study.protocol or 'see the rows'}{images}."
-    if split == "holdout":
+def protocol_notes(view: StudyView) -> Iterator[str]:
+    counts = {(row.first("data.train"), row.first("data.evaluated")) for row in view.rows if len(row.ended)}
+    images = "; {:,} training and {:,} {} images".format(*counts.pop(), view.split) if len(counts) == 1 else ""
+    yield f"{view.standing.capitalize()}: {view.protocol or 'see the rows'}{images}."
+    if view.split == "holdout":
         yield "Accuracy is on a held-out part of the training set, not on the test set."
-    if study.partial:
+    if view.partial:
         yield "Partial data: a copy with other counts than the official dataset."
-    yield from _search_notes(study)
-
-    searched = {row.setting.partition("=")[0] for row in (study.plan.rows if study.plan else []) if row.setting}
-    keys = [key for key in differing([protocol_of(row.identity) for row in study.rows]) if key not in searched]
-    groups = defaultdict(list)
-    for row in study.rows:
-        groups[spell(row.identity, [key for key in keys if key in row.identity])].append(row.name)
-    yield from (f"{', '.join(names)}: {settings}." for settings, names in groups.items() if settings)
-
-
-def _search_notes(study: Study) -> Iterator[str]:
-    planned = study.plan.rows if study.plan else []
-    trials = Counter(row.trial_of for row in planned if row.trial_of)
-    chosen = {row.name: row.setting for row in planned if not row.trial_of}
-    if trials:
+    if trials := Counter(row.trial_of for row in view.study.rows if row.trial_of):
+        chosen = {row.name: row.setting for row in view.study.rows if not row.trial_of}
         picks = "; ".join(f"{name}: {chosen.get(name) or 'not chosen yet'}" for name in trials)
         yield f"Chosen on holdout, from {max(trials.values())} trials for each row. {picks}."
 
+    searched = {row.setting.partition("=")[0] for row in view.study.rows if row.setting}
+    keys = [key for key in differing([protocol_of(row.identity) for row in view.rows]) if key not in searched]
+    yield from _by_row(
+        (row.name, as_overrides(row.identity, (k for k in keys if k in row.identity))) for row in view.rows
+    )
 
-def gap_notes(study: Study) -> Iterator[str]:
-    if idle := [row for row in study.rows if not row.runs]:
+
+def gap_notes(view: StudyView) -> Iterator[str]:
+    if idle := [row for row in view.rows if row.runs.empty]:
         yield f"Not run: {', '.join(f'{row.name} ({seed_list(row.planned)})' for row in idle)}."
-    remarked = defaultdict(list)
-    for row in study.rows:
-        if row.runs and (remarks := "; ".join(_remarks(row))):
-            remarked[remarks].append(row.name)
-    yield from (f"{', '.join(names)}: {remarks}." for remarks, names in remarked.items())
-
-    for name, groups in mixed_across(study.rows).items():
+    yield from _by_row((row.name, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
+    for name, groups in mixed_across(view.rows).items():
         sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
         yield f"The rows differ in {name}: {sides}."
-    if study.plan and any(row.seeds(state) for row in study.rows for state in ("failed", "unfinished", "missing")):
-        yield f"To complete the study: {study.plan.command} {shlex.quote(f'output_dir={study.output_dir}')}"
+    yield from code_notes(view.rows)
+    yield from to_do_notes(view)
 
 
-def _remarks(row: Row) -> Iterator[str]:
-    yield from (f"{seed_list(seeds)} {state}" for state in GAPS if (seeds := row.seeds(state)))
-    if row.planned and (extra := set(row.runs) - set(row.planned)):
+def code_notes(rows: Sequence[RowView]) -> Iterator[str]:
+    if changed := changed_code(rows):
+        yield f"The code changed between rows ({', '.join(changed)}). Rows of unlike code are not compared."
+
+
+def to_do_notes(view: StudyView) -> Iterator[str]:
+    changed = changed_code(view.rows)
+    undecided = {row.trial_of for row in view.study.rows} - {None, *(row.name for row in view.study.rows)}
+    if view.command and (changed or undecided or any(row.seeds(*TO_DO) for row in view.rows)):
+        yield f"To complete the study: {view.command}"
+    elif changed or any(row.seeds("stale") for row in view.rows):
+        yield "To retrain what is stale, repeat the `oqc train` commands of these rows."
+
+
+def _remarks(row: RowView) -> Iterator[str]:
+    for state in GAPS:
+        if seeds := row.seeds(state):
+            changed = sorted({part for seed in seeds if state == "stale" for part in row.runs["changed"][seed]})
+            yield f"{seed_list(seeds)} {state}" + f" (changed since: {', '.join(changed)})" * bool(changed)
+    if row.planned and (extra := set(row.runs.index) - set(row.planned)):
         yield f"{seed_list(extra)} beyond the plan"
-    for seed, run in row.runs.items():
-        if run.copies:
-            yield f"duplicate seed {seed} ({run.place} counts, {', '.join(run.copies)} left out)"
-    for name in mixed(row.results):
-        groups = defaultdict(list)
-        for result in row.results:
-            groups[_CONDITIONS[name](result)].append(result.seed)
-        yield f"mixed {name} ({' against '.join(f'{seed_list(s)}: {v}' for v, s in groups.items())})"
+    for seed, place, copies in zip(row.runs.index, row.runs["place"], row.runs["copies"], strict=True):
+        if copies:
+            yield f"duplicate seed {seed} ({place} counts, {', '.join(copies)} left out)"
+    for name, groups in mixed(row).items():
+        yield f"mixed {name} ({' against '.join(f'{seed_list(seeds)}: {value}' for value, seeds in groups.items())})"
+
+
+def _by_value(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
+    groups = defaultdict(list)
+    for owner, value in pairs:
+        groups[value].append(owner)
+    return groups
+
+
+def _by_row(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Rows with the same remark share a note."""
+    return (f"{', '.join(names)}: {remark}." for remark, names in _by_value(remarks).items() if remark)

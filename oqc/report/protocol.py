@@ -1,7 +1,7 @@
 """Saying what rows share and how they differ, from their identities."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from oqc.report.formats import counted
@@ -10,7 +10,8 @@ Identity = Mapping[str, Any]
 
 # What a comparison is about. All other keys are its protocol.
 _METHOD = ("ffn.", "adapter.")
-_BACKBONE = ("adapter.backbone", "adapter.image_size")  # to adapters what `model` is to feed-forward layers
+# But for the start of the weights, and for what is to adapters what `model` is to feed-forward layers.
+_NOT_METHOD = ("ffn.init", "adapter.backbone", "adapter.image_size")
 _AUGMENTATIONS = {
     "crop_padding": "crop",
     "flip": "flip",
@@ -22,11 +23,16 @@ _AUGMENTATIONS = {
 
 
 def protocol_of(identity: Identity) -> dict[str, Any]:
-    return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith(_BACKBONE)}
+    return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith(_NOT_METHOD)}
 
 
 def as_key(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
+
+
+def apart_from(identity: Identity, *keys: str) -> str:
+    """Equal for identities that differ in `keys` alone."""
+    return as_key({key: value for key, value in identity.items() if key not in keys})
 
 
 def shared(identities: Sequence[Identity]) -> dict[str, Any]:
@@ -40,21 +46,23 @@ def differing(identities: Sequence[Identity]) -> list[str]:
     return sorted(keys, key=lambda key: (not key.endswith(".name"), key))
 
 
-def telling_apart(identities: Sequence[Identity]) -> list[str]:
-    """A few keys that are enough to tell the identities apart: `model.name` stands for all that follows."""
+def telling_apart(identities: Sequence[Identity], known: Sequence[str] = ()) -> list[str]:
+    """A few keys beyond the `known` that tell the identities apart: `model.name` stands for all that follows."""
+
+    def kinds(*keys: str) -> int:
+        return len({as_key([identity.get(key) for key in (*known, *keys)]) for identity in identities})
+
     keys: list[str] = []
-    kinds = 1
     for key in differing(identities):
-        if (finer := len({as_key([i.get(k) for k in (*keys, key)]) for i in identities})) > kinds:
-            keys, kinds = [*keys, key], finer
+        if kinds(*keys, key) > kinds(*keys):
+            keys.append(key)
     return keys
 
 
-def spell(identity: Identity, keys: Sequence[str]) -> str:
+def as_overrides(identity: Identity, keys: Iterable[str]) -> str:
     """As on the command line: `epochs=5 ffn.project=false`."""
-    values = (identity.get(key) for key in keys)
-    texts = (v if isinstance(v, str) else json.dumps(v, separators=(",", ":")) for v in values)
-    return " ".join(f"{key}={text}" for key, text in zip(keys, texts, strict=True))
+    values = ((key, identity.get(key)) for key in keys)
+    return " ".join(f"{key}={v if isinstance(v, str) else json.dumps(v, separators=(',', ':'))}" for key, v in values)
 
 
 def with_shape(model: str, identity: Identity) -> str:
@@ -84,6 +92,8 @@ def describe(identity: Identity) -> str:
         get("batch_size") and f"batch {get('batch_size')}",
         optimizer,
         augmentation,
-        spell(identity, [key for key in ("train_subset", "test_subset", "holdout", "tag") if get(key)]),
+        as_overrides(
+            identity, filter(get, ("dataset.path", "ffn.init", "train_subset", "test_subset", "holdout", "tag"))
+        ),
     ]
     return ", ".join(str(part) for part in parts if part)

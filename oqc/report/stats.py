@@ -1,10 +1,11 @@
 """Statistics over seeds, as pure functions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -13,6 +14,17 @@ ALPHA = 0.05
 POWER = 0.8
 MOST_SEEDS = 100
 
+BySeed = Mapping[int, float]
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def minus(a: BySeed, b: BySeed) -> BySeed:
+    """On the seeds that both have."""
+    return {seed: a[seed] - b[seed] for seed in sorted(a.keys() & b.keys())}
+
 
 def sample_std(values: Sequence[float]) -> float | None:
     return stdev(values) if len(values) > 1 else None
@@ -20,14 +32,17 @@ def sample_std(values: Sequence[float]) -> float | None:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean of one value a seed, usually a paired difference, with its two-sided t interval."""
+    """The mean of one value a seed, usually a paired difference, with its two-sided t interval. False with no seed."""
 
-    values: tuple[float, ...]
+    values: BySeed
     family: int = 1  # how many intervals share ALPHA (Bonferroni)
+
+    def __len__(self) -> int:
+        return len(self.values)
 
     @property
     def mean(self) -> float:
-        return fmean(self.values)
+        return fmean(self.values.values())
 
     @property
     def level(self) -> float:
@@ -36,8 +51,8 @@ class Estimate:
     @cached_property
     def spread(self) -> float | None:
         """None for one value, and for equal ones: accuracy moves in steps, so a tie is not certainty."""
-        std = sample_std(self.values)
-        return std if std is not None and std > 1e-9 * max(map(abs, self.values)) + 1e-12 else None
+        std = sample_std(values := list(self.values.values()))
+        return std if std is not None and std > 1e-9 * max(map(abs, values)) + 1e-12 else None
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:

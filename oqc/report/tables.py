@@ -1,35 +1,168 @@
-"""All tables of a collection, for the terminal and as files."""
+"""A study's tables: accuracy and cost, the contrasts, the analyses, and its lines in `summary.csv`."""
 
-from oqc.report.claims.catalog import judge
-from oqc.report.claims.tables import claim_table, glance_table, protocol_table
-from oqc.report.collection import Collection
-from oqc.report.output import Content
-from oqc.report.speed import benchmark_tables, benchmark_text
-from oqc.report.study_tables import accuracy_table, analysis_table, contrast_table
-from oqc.report.summary import summary_csv
-from oqc.report.table import markdown
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean, median
+from typing import Any
 
+import pandas as pd
 
-def tables_text(collection: Collection) -> str:
-    """The analyses and the claims are too wide for a terminal, and are left to the files."""
-    tables = []
-    for study in collection.studies:
-        tables += [accuracy_table(study, collection.benchmarks), contrast_table(study)]
-    texts = [table.text() for table in tables if table]
-    return "\n".join([*texts, *map(benchmark_text, collection.benchmarks)])
+from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, with_interval
+from oqc.report.markup import Table
+from oqc.report.notes import gap_notes, mixed, protocol_notes
+from oqc.report.stats import minus, sample_std
+from oqc.report.views import GAPS, RowView, StudyView, speeds
+
+Columns = dict[str, Callable[[RowView], str]]
 
 
-def table_files(collection: Collection) -> dict[str, Content]:
-    claims = judge(collection)
-    groups = {"claims": [glance_table(claims), *map(claim_table, claims), protocol_table(claims)]}
-    for study in collection.studies:
-        tables = [accuracy_table(study, collection.benchmarks), contrast_table(study), analysis_table(study)]
-        groups[study.key] = [table for table in tables if table]
-    if collection.benchmarks:
-        groups["benchmarks"] = [table for each in collection.benchmarks for table in benchmark_tables(each)]
+def accuracy_table(view: StudyView) -> Table:
+    if not view.started:
+        lent = ", ".join(row.name for row in view.rows if len(row.runs))
+        notes = [*protocol_notes(view), *[f"Another study has runs of {lent}."] * bool(lent)]
+        return Table(f"{view.title}: not run", [], [], [*notes, f"To run it: {view.command}"])
 
-    files: dict[str, Content] = {"summary.csv": summary_csv(collection)}
-    for name, group in groups.items():
-        files[f"{name}.md"] = "\n".join(f"## {markdown(table.title)}\n\n{table.markdown()}" for table in group)
-        files[f"{name}.tex"] = "\n".join(table.latex() for table in group)
-    return files
+    def difference(row: RowView) -> str:
+        found = view.to_baseline(row)
+        return with_interval(found) + f" (n = {len(found)})" * (0 < len(found) < len(row.top1))
+
+    speed, speed_notes = speed_column(view.rows)
+    columns: Columns = {
+        "Row": label,
+        "Top-1 %": lambda row: mean_and_std(row.top1),
+        "n": seed_count,
+        f"Δ to {view.baseline.name if view.baseline else ''} [95%]": difference,
+        "Parameters": lambda row: scaled(row.first("params")),
+        "Trainable": lambda row: scaled(row.first("trainable_params")) if frozen else "",
+        "Hidden": lambda row: fixed(row.first("hidden"), 0),
+        "Multiply-adds": lambda row: scaled(row.first("macs")),
+        "Images/s": speed,
+    }
+    frozen = view.has_frozen_weights
+    paired = " Δ is paired on common seeds." * any(map(view.to_baseline, view.rows))
+    method = f"Last epoch, mean ± sample standard deviation over n seeds.{paired}"
+    title = f"{view.title}: {view.split} accuracy" + ", partial data" * view.partial
+    return _table(title, columns, view.rows, [*protocol_notes(view), method, *speed_notes, *gap_notes(view)])
+
+
+def label(row: RowView) -> str:
+    flags = ["partial data"] * row.partial + [f"mixed {name}" for name in mixed(row)]
+    return f"{row.name} ({', '.join(flags)})" if flags else row.name
+
+
+def seed_count(row: RowView) -> str:
+    done, wanted = len(row.top1), len(row.seeds("finished", *GAPS))
+    lost = [
+        f"{len(seeds)} {state}" for state in ("diverged", "stale", "failed", "damaged") if (seeds := row.seeds(state))
+    ]
+    return str(done) if done == wanted else ", ".join([f"{done} of {wanted}", *lost])
+
+
+def speed_column(rows: Sequence[RowView]) -> tuple[Callable[[RowView], str], list[str]]:
+    """With the note that names its setup."""
+    found, setup = speeds(rows)
+    note = f"Images/s: the median of the runs on {setup}. It includes what else kept that machine busy."
+    return (lambda row: fixed(median(found[row]), 0) if row in found else ""), [note] * bool(found)
+
+
+def contrast_tables(view: StudyView) -> Iterator[Table]:
+    kinds = {
+        "primary": "Named before the runs. The intervals hold together at 95%; all other differences are exploratory.",
+        "exploratory": "The study's file came to list these only after their runs, so they are exploratory.",
+    }
+    for kind, note in kinds.items():
+        found = [each for each in view.contrasts if each.primary == (kind == "primary")]
+        if view.started and any(each.estimate for each in found):
+            header = [f"{kind.capitalize()} contrast", f"Δ top-1 [{level(found[0].estimate)}]", "By seed"]
+            rows = [[each.label, with_interval(each.estimate), per_seed(each.estimate.values)] for each in found]
+            yield Table(f"{view.title}: {kind} contrasts{_caveats(view)}", header, rows, [note], text_columns=3)
+
+
+def _mean(row: RowView, analysis: str) -> str:
+    if not (values := row.measure(f"analyses.{analysis}")):
+        return ""
+    mean = fmean(values.values())
+    return f"{mean:.1e}" if analysis == "overlap.after" and mean < 1e-3 else fixed(mean, 3)
+
+
+def _against_chance(row: RowView, analysis: str) -> str:
+    overlap, chance = _mean(row, analysis), _mean(row, f"{analysis}_chance")
+    return f"{overlap} ({chance})" if overlap and chance else overlap
+
+
+_ANALYSES: Columns = {
+    "Effective rank": lambda row: mean_and_std(row.measure("analyses.effective_rank"), 1),
+    "Participation ratio": lambda row: mean_and_std(row.measure("analyses.participation_ratio"), 1),
+    "Separation": lambda row: mean_and_std(row.measure("analyses.separation"), 3),
+    "Overlap before": lambda row: _mean(row, "overlap.before"),
+    "Overlap after": lambda row: _mean(row, "overlap.after"),
+    "Delivered, hidden": lambda row: _against_chance(row, "delivered_overlap.hidden"),
+    "Delivered, output": lambda row: _against_chance(row, "delivered_overlap.output"),
+    "Gate mean": lambda row: _mean(row, "gate.mean"),
+    "Redundancy R²": lambda row: _mean(row, "redundancy"),
+    "Δ top-1 at g = 0": lambda row: mean_and_std(minus(row.measure("analyses.knockout.all"), row.top1)),
+}
+
+
+def analysis_tables(view: StudyView) -> Iterator[Table]:
+    """One, or none where nothing was measured."""
+    if view.started and (rows := [row for row in view.rows if any(cell(row) for cell in _ANALYSES.values())]):
+        notes = ["Means over layers and seeds. Overlaps are absolute cosines, with the chance level in parentheses."]
+        for row in view.rows:
+            errors = [name for name in row.runs.columns if name.startswith("analyses.errors.") and row.column(name)]
+            if failed := sorted(name.removeprefix("analyses.errors.") for name in errors):
+                notes.append(f"{row.name}: not measured on every seed: {', '.join(failed)}.")
+        yield _table(f"{view.title}: analyses{_caveats(view)}", {"Row": label} | _ANALYSES, rows, notes)
+
+
+def _table(title: str, columns: Columns, rows: Sequence[RowView], notes: Sequence[str]) -> Table:
+    return Table(title, list(columns), [[cell(row) for cell in columns.values()] for row in rows], notes).trimmed()
+
+
+def _caveats(view: StudyView) -> str:
+    return ", holdout" * (view.split == "holdout") + ", partial data" * view.partial
+
+
+def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
+    timed, _ = speeds(view.rows)
+    for row in view.rows:
+        top1, top5, difference = list(row.top1.values()), row.measure("top5").values(), view.to_baseline(row)
+        low, high = difference.interval or (None, None)
+        yield {
+            "study": view.key,
+            "row": row.name,
+            **{name: getattr(row, name) for name in ("dataset", "variant", "split", "partial")},
+            "paper_protocol": view.at_paper_size,
+            "n": len(top1),
+            "top1_mean": fmean(top1) if top1 else None,
+            "top1_std": sample_std(top1),
+            "top5_mean": fmean(top5) if top5 else None,
+            "baseline": view.baseline and view.baseline.name,
+            "n_paired": len(difference) or None,
+            "delta_mean": difference.mean if difference else None,
+            "delta_low": low,
+            "delta_high": high,
+            **{name: row.first(name) for name in ("params", "trainable_params", "hidden", "macs")},
+            "images_per_second": median(timed[row]) if row in timed else None,
+            "speed_source": "runs" if row in timed else None,
+            "seeds": list(row.top1),
+            **{f"{state}_seeds": row.seeds(state) for state in GAPS},
+            "duplicate_seeds": [seed for seed, copies in row.runs["copies"].items() if copies],
+            "mixed": list(mixed(row)),
+            "hash": row.hash,
+        }
+
+
+def as_csv(lines: Sequence[dict[str, Any]]) -> str:
+    fields = [{name: _field(value) for name, value in line.items()} for line in lines]
+    table = pd.DataFrame(fields, columns=None if fields else ["study", "row", "hash"], dtype=object)
+    return table.to_csv(index=False, lineterminator="\n")
+
+
+def _field(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{round(value, 9):z.6f}".rstrip("0").rstrip(".")
+    if isinstance(value, list):
+        return " ".join(map(str, value))
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"  # a spreadsheet would take it for a formula
+    return value

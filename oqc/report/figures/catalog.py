@@ -1,18 +1,14 @@
-"""Which figures a study has, with their captions."""
+"""Which figures a study has, with their captions and what they show. A check of the text needs no matplotlib."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from oqc.records.benchmark import Benchmark
-from oqc.report.collection import Collection
-from oqc.report.figures.series import paired, rank_series
+from oqc.records.folder import RunFolder
 from oqc.report.output import Content, signature
-from oqc.report.rows import Row
-from oqc.report.speed import machine, run_speeds
-from oqc.report.studies import Study
-from oqc.report.study_tables import study_speeds
+from oqc.report.protocol import as_overrides, telling_apart
+from oqc.report.views import RANK_KEYS, Difference, RowView, StudyView, by_rank, speeds
 
 _BANDS = "Lines are means, and bands run from the lowest seed to the highest."
 _BARS = "Bars are one standard deviation over seeds."
@@ -32,70 +28,68 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Picture:
-    study: Study
+    view: StudyView
     kind: str
     arguments: Sequence[Any]
 
     @property
     def name(self) -> str:
-        return f"{self.study.key}-{self.kind}"
-
-    @property
-    def title(self) -> str:
-        return KINDS[self.kind][0]
-
-    @property
-    def caption(self) -> str:
-        return ". ".join(KINDS[self.kind])
+        return f"{self.view.key}-{self.kind}"
 
     def content(self, suffix: str) -> bytes:
         return self._rendered[suffix]
 
     @cached_property
     def _rendered(self) -> dict[str, bytes]:
-        from oqc.report.figures import plots, style  # a check of the text needs no matplotlib
+        from oqc.report.figures import plots, style
 
         # A figure travels without its page, so it names its own protocol.
-        size = self.study.standing
-        title = f"{self.title}: {self.study.title} ({size}{', partial data' * self.study.partial})"
+        title = f"{KINDS[self.kind][0]}: {self.view.title} ({self.view.standing}{', partial data' * self.view.partial})"
         marks = {suffix: signature(f"{self.name}.{suffix}") for suffix in ("pdf", "png")}
         return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, marks)
 
 
-def pictures(study: Study, benchmarks: Sequence[Benchmark]) -> Iterator[Picture]:
-    rows = [row for row in study.rows if row.finished]
-    speeds, source = _comparable_speeds(study, rows, benchmarks)
-    frozen = any(result.trainable_params < result.params for row in rows for result in row.results)
+def pictures(view: StudyView) -> Iterator[Picture]:
+    rows = [row for row in view.rows if row.top1]
+    timed, setup = speeds(rows)
+
+    def having(*analyses: str) -> list[RowView]:
+        return [row for row in rows if all(row.layers(f"analyses.{name}") for name in analyses)]
+
     content: dict[str, Sequence[Any]] = {
-        "differences": [paired(study)],
-        "curves": [[row for row in rows if any(row.runs[seed].folder.metrics.exists() for seed in row.top1)]],
-        "ranks": [rank_series(rows), study.baseline],
-        "trainable": [rows if frozen else []],
-        "frontier": [speeds if len(speeds) > 1 else {}, source],
-        "overlap": [[row for row in rows if row.layers("overlap", "after")]],
-        "geometry": [[row for row in rows if row.measure("effective_rank") and row.measure("separation")]],
-        "gates": [[row for row in rows if row.layers("gate", "mean")]],
+        "differences": [_differences(view)],
+        "curves": [[row for row in rows if any(RunFolder(path).metrics.exists() for path in row.ended["folder"])]],
+        "ranks": [_rank_series(rows), view.baseline],
+        "trainable": [rows if view.has_frozen_weights else []],
+        "frontier": [timed if len(timed) > 1 else {}, setup],
+        "overlap": [having("overlap.after")],
+        "geometry": [having("effective_rank", "separation")],
+        "gates": [having("gate.mean")],
     }
-    return (Picture(study, kind, arguments) for kind, arguments in content.items() if study.started and arguments[0])
+    return (Picture(view, kind, arguments) for kind, arguments in content.items() if view.started and arguments[0])
 
 
-def figure_files(collection: Collection) -> dict[str, Content]:
-    return {
-        f"{picture.name}.{suffix}": partial(picture.content, suffix)
-        for study in collection.studies
-        for picture in pictures(study, collection.benchmarks)
-        for suffix in ("pdf", "png")
-    }
+def figure_files(views: Iterable[StudyView]) -> dict[str, Content]:
+    found = [picture for view in views for picture in pictures(view)]
+    return {f"{each.name}.{suffix}": partial(each.content, suffix) for each in found for suffix in ("pdf", "png")}
 
 
-def _comparable_speeds(
-    study: Study, rows: Sequence[Row], benchmarks: Sequence[Benchmark]
-) -> tuple[dict[Row, list[float]], str]:
-    """One axis takes speeds from one source: a benchmark or, in a folder with none, runs on the same hardware."""
-    if benchmarks:
-        bench = study_speeds(study, benchmarks)
-        return {row: bench.speeds[row].rounds for row in rows if row in bench.speeds}, bench.source
-    machines = {machine(result.hardware) for row in rows for result in row.finished}
-    if len(machines) != 1:
-        return {}, ""
-    return {row: speeds for row in rows if (speeds := run_speeds(row))}, machines.pop()
+def _differences(view: StudyView) -> list[Difference]:
+    """The contrasts, then each other row against the baseline."""
+    found = list(view.contrasts)
+    if base := view.baseline:
+        listed = [{each.a, each.b} for each in found]
+        found += [Difference(row, base, view.to_baseline(row)) for row in view.rows if {row, base} not in listed]
+    return [each for each in found if each.estimate]
+
+
+def _rank_series(rows: Sequence[RowView]) -> dict[str, list[RowView]]:
+    series = [group for group in by_rank(rows) if len(group) > 1]
+    labelled = {}
+    for group in series:
+        first = group[0]
+        peers = [other[0].identity for other in series if other[0].variant == first.variant]
+        keys = telling_apart([{k: v for k, v in identity.items() if k not in RANK_KEYS} for identity in peers])
+        keys += [key for key in first.departures if key not in (*keys, *RANK_KEYS)]
+        labelled[f"{first.variant} {as_overrides(first.identity, keys)}".strip()] = group
+    return labelled

@@ -1,5 +1,7 @@
 """The drawing itself. Each function fills the figure that it is given."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 from typing import Any
@@ -8,12 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from oqc.report.figures.series import Curve, Difference, by_layer, dwarfs, history
+from oqc.errors import OQCError
+from oqc.records.folder import RunFolder
 from oqc.report.figures.style import legend, look, variant_look
 from oqc.report.formats import level, with_interval
-from oqc.report.rows import BySeed, Row
-from oqc.report.stats import sample_std
+from oqc.report.stats import BySeed, is_number, sample_std
+from oqc.report.views import Difference, RowView
 
+log = logging.getLogger(__name__)
+
+Curve = dict[int, list[float]]  # epoch or layer -> a value a seed
+
+_FAR = 5  # times the reach of the primary contrasts; on one axis, a difference beyond it would flatten them
 _FLOOR = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
 _GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
 
@@ -22,12 +30,14 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
     figure.set_figheight(0.9 + 0.3 * len(found))
     axes = figure.subplots()
     labels = []
+    primaries = [each.estimate for each in found if each.primary]
+    reach = max((abs(x) for each in primaries for x in (*each.values.values(), *(each.interval or ()))), default=0)
     for y, each in enumerate(found):
         colour = variant_look(each.a.variant)["color"]
-        estimate, interval = each.estimate, each.estimate.interval
+        estimate, interval, seeds = each.estimate, each.estimate.interval, list(each.estimate.values.values())
         kind = "primary" if each.primary else "exploratory"
-        labels.append(f"{each.a.name} − {each.b.name}\n{kind}" + (f", {level(estimate)}" if interval else ""))
-        if dwarfs(each, found):
+        labels.append(f"{each.label}\n{kind}" + (f", {level(estimate)}" if interval else ""))
+        if 0 < _FAR * reach < max(min(seeds), -max(seeds)):
             text = f"{with_interval(estimate)}, off the scale"
             x, side, text = (0.01, "left", f"← {text}") if estimate.mean < 0 else (0.99, "right", f"{text} →")
             axes.text(x, y, text, transform=axes.get_yaxis_transform(), ha=side, va="center", fontsize=7)
@@ -35,17 +45,17 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
         if interval:
             axes.plot(interval, [y, y], color=colour, linewidth=2 if each.primary else 1, marker="|")
         axes.plot(estimate.mean, y, **variant_look(each.a.variant))
-        axes.plot(estimate.values, [y + 0.27] * len(estimate.values), ".", color=colour, alpha=0.5, markersize=4)
+        axes.plot(seeds, [y + 0.27] * len(seeds), ".", color=colour, alpha=0.5, markersize=4)
     axes.axvline(0, **_GUIDE)
     axes.set_yticks(range(len(found)), labels, fontsize=7)
     axes.set(ylim=(len(found) - 0.4, -0.6), xlabel="Difference in top-1 (points)")
     axes.grid(False, axis="y")
 
 
-def curves(figure: Figure, rows: Sequence[Row]) -> None:
+def curves(figure: Figure, rows: Sequence[RowView]) -> None:
     accuracy, loss = figure.subplots(1, 2)
     for row in rows:
-        found = history(row)
+        found = _history(row)
         _band(accuracy, found["top1"], row.name, look(row, rows))
         _band(loss, found["train_loss"], row.name, look(row, rows))
     accuracy.set(xlabel="Epoch", ylabel=_top1(rows))
@@ -53,11 +63,11 @@ def curves(figure: Figure, rows: Sequence[Row]) -> None:
     legend(figure, [accuracy, loss])
 
 
-def overlap(figure: Figure, rows: Sequence[Row]) -> None:
+def overlap(figure: Figure, rows: Sequence[RowView]) -> None:
     before, after = figure.subplots(1, 2)
     for row in rows:
         for axes, when in ((before, "before"), (after, "after")):
-            curve = {x: [max(y, _FLOOR) for y in ys] for x, ys in by_layer(row, "overlap", when).items()}
+            curve = {x: [max(y, _FLOOR) for y in ys] for x, ys in _by_layer(row, f"overlap.{when}").items()}
             _band(axes, curve, row.name, look(row, rows))
             axes.set(xlabel="Layer", title=f"{when.capitalize()} the projection")
     before.set(ylabel="Overlap (mean absolute cosine)", ylim=(0, 1.1 * max(before.dataLim.y1, _FLOOR)))
@@ -68,31 +78,28 @@ def overlap(figure: Figure, rows: Sequence[Row]) -> None:
     legend(figure, [before, after])
 
 
-def gates(figure: Figure, rows: Sequence[Row]) -> None:
+def gates(figure: Figure, rows: Sequence[RowView]) -> None:
     panels = figure.subplots(1, 3)
-    titles = {
-        "mean": "Mean of the gate",
-        "std_tokens": "Spread across tokens",
-        "std_images": "Spread across images",
-    }
+    titles = {"mean": "Mean of the gate", "std_tokens": "Spread across tokens", "std_images": "Spread across images"}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for row in rows:
-            _band(axes, by_layer(row, "gate", key), row.name, look(row, rows))
+            _band(axes, _by_layer(row, f"gate.{key}"), row.name, look(row, rows))
         axes.set(xlabel="Layer", title=title)
         if key != "mean" and axes.dataLim.y1 < 1e-6:  # constant gates: do not magnify rounding
             axes.set_ylim(-0.001, 0.02)
     legend(figure, panels)
 
 
-def geometry(figure: Figure, rows: Sequence[Row]) -> None:
+def geometry(figure: Figure, rows: Sequence[RowView]) -> None:
     axes = figure.subplots()
     for row in rows:
-        _point(axes, row.measure("effective_rank"), row.measure("separation"), row.name, look(row, rows))
+        rank, separation = row.measure("analyses.effective_rank"), row.measure("analyses.separation")
+        _point(axes, rank, separation, row.name, look(row, rows))
     axes.set(xlabel="Effective rank of the features", ylabel="Class separation")
     legend(figure, [axes])
 
 
-def ranks(figure: Figure, series: Mapping[str, Sequence[Row]], baseline: Row | None) -> None:
+def ranks(figure: Figure, series: Mapping[str, Sequence[RowView]], baseline: RowView | None) -> None:
     axes = figure.subplots()
     firsts = [rows[0] for rows in series.values()]
     for label, rows in series.items():
@@ -107,7 +114,7 @@ def ranks(figure: Figure, series: Mapping[str, Sequence[Row]], baseline: Row | N
     legend(figure, [axes])
 
 
-def frontier(figure: Figure, speeds: Mapping[Row, Sequence[float]], source: str) -> None:
+def frontier(figure: Figure, speeds: Mapping[RowView, Sequence[float]], setup: str) -> None:
     axes = figure.subplots()
     rows = list(speeds)
     points = [(median(speeds[row]), fmean(row.top1.values())) for row in rows]
@@ -121,15 +128,15 @@ def frontier(figure: Figure, speeds: Mapping[Row, Sequence[float]], source: str)
             best.append(point)
     if len(best) > 1:
         axes.plot(*zip(*best, strict=True), linestyle=":", zorder=1, label="frontier", **_GUIDE)
-    axes.set(xlabel=f"Training images/s ({source})", ylabel=_top1(rows))
+    axes.set(xlabel=f"Training images/s ({setup})", ylabel=_top1(rows))
     legend(figure, [axes])
 
 
-def trainable(figure: Figure, rows: Sequence[Row]) -> None:
+def trainable(figure: Figure, rows: Sequence[RowView]) -> None:
     axes = figure.subplots()
     for variant in dict.fromkeys(row.variant for row in rows):
-        own = sorted((row for row in rows if row.variant == variant), key=lambda r: r.results[0].trainable_params)
-        sizes = [row.results[0].trainable_params for row in own]
+        own = sorted((row for row in rows if row.variant == variant), key=lambda r: r.first("trainable_params"))
+        sizes = [row.first("trainable_params") for row in own]
         for row, size in zip(own, sizes, strict=True):
             _point(axes, {0: size}, row.top1, variant, variant_look(variant))
         axes.plot(sizes, [fmean(row.top1.values()) for row in own], color=variant_look(variant)["color"], zorder=1)
@@ -140,7 +147,27 @@ def trainable(figure: Figure, rows: Sequence[Row]) -> None:
     legend(figure, [axes])
 
 
-def _top1(rows: Sequence[Row]) -> str:
+def _history(row: RowView) -> dict[str, Curve]:
+    curves: dict[str, Curve] = {"top1": defaultdict(list), "train_loss": defaultdict(list)}
+    for seed in row.top1:
+        try:
+            lines = RunFolder(row.runs["folder"][seed]).read_metrics()
+        except OQCError as error:
+            log.warning("Left out of the learning curves: %s", error)
+            continue
+        for line in lines:
+            for key, curve in curves.items():
+                if isinstance(line, dict) and is_number(line.get("epoch")) and is_number(line.get(key)):
+                    curve[line["epoch"]].append(line[key])
+    return curves
+
+
+def _by_layer(row: RowView, analysis: str) -> Curve:
+    layers = zip(*row.layers(f"analyses.{analysis}").values(), strict=False)
+    return {layer: list(values) for layer, values in enumerate(layers, 1)}
+
+
+def _top1(rows: Sequence[RowView]) -> str:
     return f"{rows[0].split.capitalize()} top-1 (%)"
 
 
@@ -156,12 +183,7 @@ def _band(axes: Axes, curve: Curve, label: str, style: dict[str, Any]) -> None:
 def _point(axes: Axes, xs: BySeed, ys: BySeed, label: str, style: dict[str, Any]) -> None:
     """The mean over seeds, with bars of one standard deviation."""
     x, y = list(xs.values()), list(ys.values())
-    bars: dict[str, Any] = {
-        "xerr": sample_std(x),
-        "yerr": sample_std(y),
-        "ecolor": style["color"],
-        "elinewidth": 0.8,
-    }
+    bars: dict[str, Any] = {"xerr": sample_std(x), "yerr": sample_std(y), "ecolor": style["color"], "elinewidth": 0.8}
     axes.errorbar(fmean(x), fmean(y), fmt="none", capsize=0, **bars)
     dot: dict[str, Any] = {**style, "linestyle": "none", "markersize": 6}
     axes.plot(fmean(x), fmean(y), label=label, zorder=3, **dot)

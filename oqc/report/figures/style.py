@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
 
-from oqc.report.rows import Row
+from oqc.report.views import RowView
 
 WIDTH = 6.5  # inches: a paper's text block
 
@@ -61,7 +61,7 @@ def variant_look(variant: str) -> dict[str, Any]:
     return {"color": colour, "marker": marker}
 
 
-def look(row: Row, among: Sequence[Row]) -> dict[str, Any]:
+def look(row: RowView, among: Sequence[RowView]) -> dict[str, Any]:
     """The variant's colour. Its further rows get other markers and dashes, hollow if unprojected."""
     style = variant_look(row.variant)
     place = [other for other in among if other.variant == row.variant].index(row)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from oqc.report.claims import evidence
-from oqc.report.claims.arms import Arm, arms_of
-from oqc.report.claims.evidence import Evidence, paper_gain, variants_above
-from oqc.report.claims.verdicts import MACHINE_ZERO, Exceeds
+from oqc.paper import evidence
+from oqc.paper.arms import Arm, arms_of
+from oqc.paper.evidence import Evidence, variants_above
+from oqc.paper.published import DATASETS, FAMILY, RANK, WIDTH, paper_gain, paper_speedup
+from oqc.paper.verdicts import MACHINE_ZERO, Exceeds
 from oqc.report.collection import Collection
 from oqc.report.formats import signed
-from oqc.report.paper import FAMILY, RANK, WIDTH
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,7 @@ class Claim:
 
 
 def judge(collection: Collection) -> list[Claim]:
-    # Where studies share their runs, the evidence goes by the name of the narrowest one that was started.
-    studies = sorted(collection.studies, key=lambda study: (not study.started, len(study.rows)))
-    arms = [arm for study in studies for arm in arms_of(study)]
+    arms = arms_of(collection.views)
 
     def on(find: Callable[[Arm], Iterable[Evidence]], dataset: str | None = None) -> list[Evidence]:
         return _ranked(found for arm in arms if dataset in (None, arm.dataset) for found in find(arm))
@@ -55,7 +53,7 @@ def judge(collection: Collection) -> list[Claim]:
         Claim(
             "2b",
             "OQC-LR is faster than full OQC",
-            f"{signed(evidence.paper_speedup(), 0)}%",
+            f"{signed(paper_speedup(), 0)}%",
             "Training images/s are higher, paired by the rounds of a benchmark. Only where there is no benchmark "
             "at all do runs on the same hardware count, paired by seed. The factored form is ours, and removes "
             "most of the difference in work.",
@@ -66,10 +64,7 @@ def judge(collection: Collection) -> list[Claim]:
             "OQC-dynamic beats AFBO and the ungated variants on TinyImageNet",
             gain("tinyimagenet", "oqc_dynamic"),
             "Top-1 is above that of each of afbo, oqc_full and oqc_lr.",
-            on(
-                lambda arm: variants_above(arm, ["oqc_dynamic"], ["afbo", "oqc_full", "oqc_lr"]),
-                "tinyimagenet",
-            ),
+            on(lambda arm: variants_above(arm, ["oqc_dynamic"], ["afbo", "oqc_full", "oqc_lr"]), "tinyimagenet"),
         ),
         Claim(
             "4a",
@@ -98,21 +93,21 @@ def judge(collection: Collection) -> list[Claim]:
             "Full OQC has the highest effective rank",
             "",
             "Its effective rank is above that of AFBO and of each other OQC variant.",
-            on(lambda arm: variants_above(arm, ["oqc_full"], rivals, "effective_rank")),
+            on(lambda arm: variants_above(arm, ["oqc_full"], rivals, "analyses.effective_rank")),
         ),
         Claim(
             "6b",
             "OQC-dynamic separates the classes best",
             "",
             "Its separation is above that of AFBO and of each other OQC variant.",
-            on(lambda arm: variants_above(arm, ["oqc_dynamic"], rivals, "separation", digits=3)),
+            on(lambda arm: variants_above(arm, ["oqc_dynamic"], rivals, "analyses.separation", digits=3)),
         ),
         Claim(
             "7a",
             "The dynamic gate has the lowest mean",
             "",
             "Averaged over the layers, each other OQC variant's gate is above it.",
-            on(lambda arm: variants_above(arm, FAMILY, ["oqc_dynamic"], "gate", "mean", digits=4)),
+            on(lambda arm: variants_above(arm, FAMILY, ["oqc_dynamic"], "analyses.gate.mean", digits=4)),
         ),
         Claim(
             "7b",
@@ -127,9 +122,9 @@ def judge(collection: Collection) -> list[Claim]:
                 f"The whole family gains on {name}",
                 "",
                 "Top-1 of each of the four OQC variants is above AFBO's.",
-                on(lambda arm: variants_above(arm, FAMILY, ["afbo"]), name.lower().replace("-", "")),
+                on(lambda arm: variants_above(arm, FAMILY, ["afbo"]), dataset),
             )
-            for number, name in (("8a", "CIFAR-100"), ("8b", "TinyImageNet"))
+            for number, (dataset, name) in zip(("8a", "8b"), DATASETS.items(), strict=True)
         ),
         Claim(
             "9",
@@ -146,26 +141,15 @@ def _ranked(found: Iterable[Evidence]) -> list[Evidence]:
     """In an order that never looks at an outcome, and without evidence whose runs an earlier one has."""
 
     def order(each: Evidence) -> tuple[bool, bool, int, float, int]:
-        run = [part for part in each.parts if part.verdict != "not run"]
-        primary = sum(isinstance(part, Exceeds) and part.primary for part in run)
-        return (
-            not each.source.at_paper_size,
-            len(run) < len(each.parts),
-            -primary,
-            -each.source.work,
-            -len(run),
-        )
+        primary = sum(isinstance(part, Exceeds) and part.primary for part in each.made)
+        made = len(each.made)
+        return not each.source.at_paper_size, made < len(each.parts), -primary, -each.source.work, -made
 
     kept = []
     seen: list[set[tuple[str, int]]] = []
     for each in sorted(found, key=order):
-        runs = _runs(each)
+        runs = {(row.hash, seed) for row in each.rows for seed in row.ended.index}
         if not (runs and any(runs <= earlier for earlier in seen)):
             kept.append(each)
             seen.append(runs)
     return kept
-
-
-def _runs(each: Evidence) -> set[tuple[str, int]]:
-    rows = [row for part in each.parts if part.verdict != "not run" for row in part.rows if row]
-    return {(row.hash, result.seed) for row in rows for result in row.results}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from oqc.report.rows import BySeed, Row, estimate
-from oqc.report.stats import Estimate
+from oqc.report.stats import BySeed, Estimate
+from oqc.report.views import RowView, changed_code
 
 Verdict = Literal["supported", "contradicted", "inconclusive", "not run"]
 
@@ -19,7 +19,7 @@ class Exceeds:
 
     label: str
     values: BySeed
-    rows: Sequence[Row | None] = ()  # None for one that the study lacks
+    rows: Sequence[RowView | None] = ()  # None for one that the study lacks
     family: int = 1
     primary: bool = False
     bound: float = 0.0
@@ -28,18 +28,18 @@ class Exceeds:
     unit: str = ""
 
     @cached_property
-    def estimate(self) -> Estimate | None:
-        return estimate(self.values, self.family)
+    def estimate(self) -> Estimate:
+        return Estimate(self.values, self.family)
 
     @cached_property
     def flaw(self) -> str | None:
         """What makes the values unfit for a verdict, however clear they look."""
-        rows = [row for row in self.rows if row and row.results]
-        if len(rows) < len(self.rows):
+        rows = [row for row in self.rows if row and len(row.ended)]
+        if len(rows) < len(self.rows) or changed_code(rows):
             return None
         if diverged(rows):  # the seeds that survived are no fair sample
             return "runs diverged"
-        if len({result.data.fingerprint for row in rows for result in row.results}) > 1:
+        if len({row.first("data.fingerprint") for row in rows}) > 1:
             return "runs had different data"
         return None
 
@@ -47,7 +47,7 @@ class Exceeds:
     def verdict(self) -> Verdict:
         if self.flaw:
             return "inconclusive"
-        if self.estimate is None:
+        if not self.estimate:
             return "not run"
         low, high = self.estimate.interval or (self.bound, self.bound)
         return "supported" if low > self.bound else "contradicted" if high < self.bound else "inconclusive"
@@ -60,7 +60,7 @@ class Vanishes:
     label: str
     values: BySeed  # after the projection, in the layer where it is largest
     before: BySeed
-    rows: Sequence[Row | None] = ()
+    rows: Sequence[RowView | None] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -75,7 +75,7 @@ class Vanishes:
 Part = Exceeds | Vanishes
 
 
-def diverged(rows: Sequence[Row | None]) -> list[str]:
+def diverged(rows: Sequence[RowView | None]) -> list[str]:
     return [row.name for row in rows if row and row.seeds("diverged")]
 
 
@@ -93,9 +93,7 @@ def seeds_to_settle(parts: Sequence[Part]) -> float | None:
     in_favour: list[float] = []
     for part in parts:
         if isinstance(part, Exceeds) and part.verdict == "inconclusive":
-            if part.flaw or not part.estimate:
-                return None
-            if (seeds := part.estimate.seeds_to_exclude(part.bound)) is None:
+            if part.flaw or (seeds := part.estimate.seeds_to_exclude(part.bound)) is None:
                 return None
             side = against if part.estimate.mean < part.bound else in_favour
             side.append(seeds)

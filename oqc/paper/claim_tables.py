@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from oqc.report.claims.arms import Source
-from oqc.report.claims.catalog import Claim
-from oqc.report.claims.evidence import Evidence
-from oqc.report.claims.verdicts import Exceeds, Part, Vanishes, Verdict, diverged, seeds_to_settle
+from oqc.paper.arms import DEFAULT_START, Source
+from oqc.paper.claims import Claim
+from oqc.paper.evidence import Evidence, awaits_seeds
+from oqc.paper.verdicts import Exceeds, Part, Vanishes, Verdict, diverged, seeds_to_settle
 from oqc.report.formats import counted, fixed, level, per_seed, signed, with_interval
-from oqc.report.notes import mixed, mixed_across
+from oqc.report.markup import Cell, Strong, Table
+from oqc.report.notes import mixed, mixed_across, to_do_notes
 from oqc.report.stats import ALPHA, MOST_SEEDS, POWER
-from oqc.report.table import Cell, Strong, Table
 
 RULES = (
     "A comparison is the mean of the differences by seed, with a two-sided t interval. It is supported when "
@@ -26,7 +26,7 @@ RULES = (
     f"contradicted at most {ALPHA:.0%}, if the differences are close to normal and the seeds were fixed "
     "beforehand.",
     "One seed, the same difference on every seed, a diverged run or runs on different data make a "
-    "comparison inconclusive.",
+    "comparison inconclusive. Rows of unlike code, or with different starts of the weights, are not compared.",
     f"The seeds that a claim needs give {POWER:.0%} power if the observed mean and spread are the true ones. "
     "From few seeds that is a rough guess.",
     "Studies are never pooled, and holdout runs are no evidence. The outcome has no say in which study "
@@ -62,19 +62,22 @@ def claim_table(claim: Claim) -> Table:
         source = each.source
         study = (source.title, _size(source), source.gist)
         lead: list[Cell] = [study, (Strong(each.verdict + " †" * each.exploratory), *_reasons(each))]
-        for part in each.parts:
-            if part.verdict != "not run":
-                rows.append([*lead, *_part_cells(part)])
-                lead = ["", ""]
+        for part in each.made:
+            rows.append([*lead, *_part_cells(part)])
+            lead = ["", ""]
         notes += [f"{source.title}: {remark}." for remark in _remarks(each)]
+    for each in claim.evidence:
+        if each.changed_code and each.source.view:
+            why = f"{each.source.title}: not compared, since the code changed ({', '.join(each.changed_code)})."
+            notes.append(" ".join([why, *to_do_notes(each.source.view)]))
     if unmeasured := [each.source.title for each in claim.evidence if each.unmeasured]:
         notes.append(f"Run, but without this measurement: {'; '.join(unmeasured)}.")
-    to_run = [each.source for each in claim.evidence if each.verdict == "not run" and not each.unmeasured]
-    waiting = [source.command for source in to_run if source.command]
-    if waiting or not (rows or unmeasured):
+    to_run = [each.source.view for each in claim.evidence if not (each.made or each.unmeasured or each.changed_code)]
+    waiting = [view.study.command for view in to_run if view and not view.loose]
+    if waiting or not (rows or notes[1:]):
         notes.append(f"Not run: {'; '.join(dict.fromkeys(waiting)) or 'no study here bears on it'}.")
     header = ["Study", "Verdict", "Comparison", "Paper", "Ours", "Level", "By seed"]
-    return Table(f"{claim.number}. {claim.statement}", header, rows, notes, len(header)).without_empty_columns()
+    return Table(f"{claim.number}. {claim.statement}", header, rows, notes, len(header)).trimmed()
 
 
 def protocol_table(claims: Sequence[Claim]) -> Table:
@@ -84,7 +87,7 @@ def protocol_table(claims: Sequence[Claim]) -> Table:
 
 
 def _run(claim: Claim) -> list[Evidence]:
-    return [each for each in claim.evidence if each.verdict != "not run"]
+    return [each for each in claim.evidence if each.made]
 
 
 def _size(source: Source) -> str:
@@ -92,9 +95,20 @@ def _size(source: Source) -> str:
 
 
 def _glance(evidence: Sequence[Evidence], with_figure: bool) -> Cell:
-    if not evidence:
-        return "not run"
-    lead, *others = evidence
+    """Each start of the weights has its own verdict."""
+    lines: list[str] = []
+    for start in sorted({each.source.start for each in evidence}, key=lambda start: (start != DEFAULT_START, start)):
+        lead, *others = (each for each in evidence if each.source.start == start)
+        also = ", ".join(f"{n} {verdict}" for verdict, n in sorted(Counter(e.verdict for e in others).items()))
+        lines += [Strong(lead.verdict + " †" * lead.exploratory), *_in_brief(lead, with_figure)]
+        lines += [
+            f"in {lead.source.title}" + f", {start} start" * (start != DEFAULT_START),
+            also and f"elsewhere: {also}",
+        ]
+    return tuple(lines) or "not run"
+
+
+def _in_brief(lead: Evidence, with_figure: bool) -> list[str]:
     first = lead.parts[0]
     if isinstance(first, Vanishes):
         ours = [f"at most {max(value for part in lead.parts for value in part.values.values()):.0e}"]
@@ -106,9 +120,7 @@ def _glance(evidence: Sequence[Evidence], with_figure: bool) -> Cell:
         if ours and first.verdict != "contradicted":  # or that figure would seem to be the reason for the verdict
             ours += [f"{part.label}: {_ours(part)}" for part in lead.parts if part.verdict == "contradicted"]
         ours.append("comparisons: " + ", ".join(f"{tally[v]} {word}" for v, word in _TALLY.items() if tally[v]))
-    also = ", ".join(f"{n} {verdict}" for verdict, n in sorted(Counter(e.verdict for e in others).items()))
-    verdict = Strong(lead.verdict + " †" * lead.exploratory)
-    return (verdict, *ours, f"in {lead.source.title}", f"elsewhere: {also}" if also else "")
+    return ours
 
 
 def _ours(part: Part) -> str:
@@ -129,7 +141,7 @@ def _part_cells(part: Part) -> list[Cell]:
         part.label + " †" * (not part.primary),
         _theirs(part),
         _ours(part),
-        level(part.estimate) if part.estimate and part.estimate.interval else "",
+        level(part.estimate) if part.estimate.interval else "",
         per_seed(part.values, part.digits),
     ]
 
@@ -153,19 +165,22 @@ def _reasons(each: Evidence) -> Iterator[str]:
 
 
 def _remarks(each: Evidence) -> Iterator[str]:
-    run = [part for part in each.parts if part.verdict != "not run"]
     if missing := [part.label for part in each.parts if part.verdict == "not run"]:
         yield f"not run: {', '.join(missing)}"
-    for part in run:
-        interval = part.estimate.interval if isinstance(part, Exceeds) and part.estimate else None
-        if isinstance(part, Exceeds) and part.paper and interval and interval[1] < part.paper:
+    for part in each.made:
+        if (
+            isinstance(part, Exceeds)
+            and part.paper
+            and (interval := part.estimate.interval)
+            and interval[1] < part.paper
+        ):
             yield f"the interval of {part.label} lies below the paper's {_theirs(part)}"
-    rows = list(dict.fromkeys(row for part in run for row in part.rows if row))
-    if short := [row.name for row in rows if row.awaits_seeds]:
+    rows = each.rows
+    if short := [row.name for row in rows if awaits_seeds(row)]:
         yield f"interim, since planned seeds of {', '.join(short)} are still to come"
     if lost := diverged(rows):
         yield f"runs of {', '.join(lost)} diverged"
-    if differs := sorted({name for row in rows for name in mixed(row.results)} | set(mixed_across(rows))):
+    if differs := sorted({name for row in rows for name in mixed(row)} | set(mixed_across(rows))):
         yield f"the runs differ in {' and '.join(differs)}"
     if each.source.unit != "seed":
         yield f"the values by seed are those of its {each.source.unit}s"

@@ -1,6 +1,5 @@
 """What the paper gives: its figures, and which of our configurations are its variants."""
 
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -8,8 +7,13 @@ import yaml
 from pydantic import BaseModel
 
 from oqc.files import bundled
+from oqc.report.formats import fixed
+from oqc.report.protocol import Identity
+from oqc.report.views import RowView
 
 DEPTH, WIDTH, RANK = 8, 256, 56
+DATASETS = {"cifar100": "CIFAR-100", "tinyimagenet": "TinyImageNet"}
+PAPER_COLUMN = "Paper's top-1 %"
 
 # A variant's name alone is not enough: `ffn=oqc_lr ffn.project=false` keeps the name and is another model.
 _AFBO = {"ffn.host": "afbo", "ffn.spatial": True}
@@ -33,6 +37,10 @@ class PaperFigure(BaseModel):
     std: float
     images_per_second: float | None = None
 
+    @property
+    def cell(self) -> str:
+        return f"{fixed(self.top1)} ± {fixed(self.std)}"
+
 
 class Paper(BaseModel):
     source: str
@@ -48,7 +56,7 @@ def paper() -> Paper:
     return Paper.model_validate(yaml.safe_load(bundled("results/paper.yaml").read_bytes()))
 
 
-def departures(variant: str, identity: Mapping[str, Any]) -> dict[str, Any]:
+def departures(variant: str, identity: Identity) -> dict[str, Any]:
     """The settings in which a configuration is not the variant that it is named after, at matched size."""
     if variant not in AXES:
         return {}
@@ -60,3 +68,37 @@ def departures(variant: str, identity: Mapping[str, Any]) -> dict[str, Any]:
     if rank and width and abs(rank - width * RANK / WIDTH) >= 1:
         changed["ffn.rank"] = rank
     return changed
+
+
+def is_plain(row: RowView, but: str | None = None) -> bool:
+    """Whether this is one of the paper's variants as it is defined, apart from the key `but`."""
+    return row.variant in AXES and departures(row.variant, row.identity).keys() <= {but}
+
+
+def has_papers_shape(identity: Identity) -> bool:
+    return (identity.get("model.depth"), identity.get("model.width")) == (DEPTH, WIDTH)
+
+
+def paper_figure(row: RowView) -> PaperFigure | None:
+    same = is_plain(row) and row.split == "test" and row.identity.get("model.readout") != "last"
+    return paper().figure(row.dataset, row.variant) if same else None
+
+
+def paper_cell(row: RowView) -> str:
+    return theirs.cell if (theirs := paper_figure(row)) else ""
+
+
+def paper_note(comparable: bool) -> str:
+    apart = "" if comparable else ", and are not comparable with this protocol"
+    return f"The paper's figures ({paper().source}) are for a {paper().protocol}{apart}."
+
+
+def paper_gain(dataset: str, a: str, b: str) -> float | None:
+    first, second = paper().figure(dataset, a), paper().figure(dataset, b)
+    return first.top1 - second.top1 if first and second else None
+
+
+def paper_speedup() -> float:
+    """In percent: OQC-LR over full OQC."""
+    speeds = {f.variant: f.images_per_second for f in paper().figures if f.images_per_second}
+    return 100 * (speeds["oqc_lr"] / speeds["oqc_full"] - 1)

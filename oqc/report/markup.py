@@ -3,7 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tabulate import tabulate
 
 
 class Strong(str):
@@ -18,35 +21,34 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
     text_columns: int = 1  # that many are aligned left, the others right
 
-    def without_empty_columns(self) -> "Table":
+    def trimmed(self) -> Self:
+        """Without the columns that have no cell."""
         kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
-        rows = [[row[i] for i in kept] for row in self.rows]
-        text_columns = sum(i < self.text_columns for i in kept)
-        return Table(self.title, [self.header[i] for i in kept], rows, self.notes, text_columns)
+        header, rows = [self.header[i] for i in kept], [[row[i] for i in kept] for row in self.rows]
+        return replace(self, header=header, rows=rows, text_columns=sum(i < self.text_columns for i in kept))
+
+    def _sides(self, left: str, right: str) -> list[str]:
+        return [left if i < self.text_columns else right for i in range(len(self.header))]
 
     def text(self) -> str:
-        grid = [[_lines(cell, _printable, "{}", "; ") for cell in row] for row in (self.header, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-        grid.insert(1, ["-" * width for width in widths])
-        pad = [str.ljust if i < self.text_columns else str.rjust for i in range(len(widths))]
-        body = ["  ".join(pad[i](cell, widths[i]) for i, cell in enumerate(row)).rstrip() for row in grid]
-        notes = [f"- {_printable(note)}" for note in self.notes]
-        return "\n".join([_printable(self.title), *(body if self.rows else []), *notes]) + "\n"
+        header, *rows = ([_lines(cell, printable, "{}", "; ") for cell in row] for row in (self.header, *self.rows))
+        body = [tabulate(rows, header, colalign=self._sides("left", "right"), disable_numparse=True)] if rows else []
+        return "\n".join([printable(self.title), *body, *(f"- {printable(note)}" for note in self.notes)]) + "\n"
 
     def markdown(self) -> str:
         """Without the title, which the page sets as it needs."""
         grid = [[_lines(cell, markdown, "**{}**", "<br>") for cell in row] for row in (self.header, *self.rows)]
-        grid.insert(1, ["---" if i < self.text_columns else "---:" for i in range(len(self.header))])
+        grid.insert(1, self._sides("---", "---:"))
         body = "".join(f"| {' | '.join(row)} |\n" for row in grid) if self.rows else ""
         notes = "".join(f"- {paragraph(note)}\n" for note in self.notes)
         return "\n".join(part for part in (body, notes) if part)
 
     def latex(self) -> str:
         """A float that needs booktabs and graphicx, shrunk to the line's width where it is wider."""
-        sides = ["l" if i < self.text_columns else "r" for i in range(len(self.header))]
+        sides = self._sides("l", "r")
         header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (self.header, *self.rows))
         body = [
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
@@ -65,7 +67,7 @@ def _lines(cell: Cell, escape: Callable[[str], str], bold: str, separator: str) 
     return separator.join(bold.format(escape(x)) if isinstance(x, Strong) else escape(x) for x in lines if x)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+", " ", text)
 
 
@@ -74,7 +76,7 @@ _MARKDOWN = re.compile(r"[\\`*<>|&~$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])")
 
 
 def markdown(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", _printable(text))
+    return _MARKDOWN.sub(r"\\\g<0>", printable(text))
 
 
 def paragraph(text: str) -> str:
@@ -84,7 +86,7 @@ def paragraph(text: str) -> str:
 
 def code(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"`{_printable(text)}`" if len(fence) == 1 else f"{fence} {_printable(text)} {fence}"
+    return f"`{printable(text)}`" if len(fence) == 1 else f"{fence} {printable(text)} {fence}"
 
 
 _LATEX = {char: f"\\{char}" for char in "_&%$#{}"} | {
@@ -109,7 +111,7 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 
 
 def latex(text: str) -> str:
-    return "".join(map(_latex_char, unicodedata.normalize("NFC", _printable(text))))
+    return "".join(map(_latex_char, unicodedata.normalize("NFC", printable(text))))
 
 
 def _latex_char(char: str) -> str:

@@ -1,0 +1,90 @@
+"""An arm: the rows of a study that share a protocol, and so may be compared for a claim."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from oqc.paper.published import AXES, is_plain
+from oqc.report.formats import counted
+from oqc.report.protocol import Identity, apart_from, as_overrides, describe, protocol_of, shared, telling_apart
+from oqc.report.views import RowView, StudyView, by_rank
+
+DEFAULT_START = "fan_in"  # of the weights; an identity names only the others
+_RATE = "optimizer.lr"  # within an arm it differs only where each row has its own
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where evidence comes from."""
+
+    title: str
+    at_paper_size: bool
+    gist: str  # of the protocol
+    protocol: str
+    work: float  # of one run; the larger protocol leads, whatever its outcome
+    start: str = DEFAULT_START
+    view: StudyView | None = None  # None for a benchmark, whose rounds stand in for seeds
+
+    @property
+    def unit(self) -> str:
+        return "seed" if self.view else "round"
+
+
+@dataclass(frozen=True)
+class Arm:
+    view: StudyView
+    rows: Sequence[RowView]
+    protocol: Identity
+    source: Source
+
+    @property
+    def dataset(self) -> str:
+        return self.rows[0].dataset
+
+    def plain(self, variant: str) -> RowView | None:
+        return next((row for row in self.rows if row.variant == variant and is_plain(row)), None)
+
+    def by_rank(self, variant: str) -> list[RowView]:
+        rows = (row for row in self.rows if row.variant == variant and is_plain(row, but="ffn.rank"))
+        longest = max(by_rank(rows, _RATE), key=len, default=[])
+        return list({row.identity["ffn.rank"]: row for row in longest}.values())
+
+    def unprojected(self, row: RowView) -> RowView | None:
+        """Without the projection the two spaces are the same function, so a twin from either serves."""
+        free = ("ffn.project", "ffn.space", "ffn.name", _RATE)
+        rows = (other for other in self.rows if other.identity.get("ffn.project") is False)
+        twins = [twin for twin in rows if apart_from(twin.identity, *free) == apart_from(row.identity, *free)]
+        return min(twins, key=lambda twin: twin.variant != row.variant, default=None)
+
+
+def arms_of(views: Iterable[StudyView]) -> list[Arm]:
+    """Where studies share their runs, the narrowest one that was started comes first and gives its name."""
+    return [arm for view in sorted(views, key=lambda v: (not v.started, len(v.rows))) for arm in _arms(view)]
+
+
+def _arms(view: StudyView) -> Iterator[Arm]:
+    rows = [row for row in view.rows if row.split == "test" and row.variant in AXES and "ffn.name" in row.identity]
+    # A study that gives each row its own tuned rate is one protocol. One that tries several rates is not.
+    tuned = not view.loose and len({apart_from(row.identity, _RATE) for row in rows}) == len(rows)
+    groups = defaultdict(list)
+    for row in rows:
+        groups[apart_from(protocol_of(row.identity), *[_RATE] * tuned)].append(row)
+
+    protocols = [protocol_of(shared([row.identity for row in group])) for group in groups.values()]
+    for group, protocol in zip(groups.values(), protocols, strict=True):
+        epochs, start = protocol.get("epochs", 1), protocol.get("ffn.init", DEFAULT_START)
+        size = protocol.get("model.depth", 1) * protocol.get("model.width", 1) ** 2
+        gist = [group[0].dataset, str(protocol.get("model.name", "")), counted(epochs, "epoch")]
+        gist += [f"{start} start"] * (start != DEFAULT_START) + ["partial data"] * any(row.partial for row in group)
+        gist += ["subset"] * bool(protocol.get("train_subset") or protocol.get("test_subset"))
+        source = Source(
+            title=f"{view.title} {as_overrides(protocol, telling_apart(protocols))}".strip(),
+            # The other arms of a paper-size study are ablations of the paper's protocol.
+            at_paper_size=view.at_paper_size and any(row.name == view.study.baseline for row in group),
+            gist=", ".join(gist),
+            protocol=describe(protocol),
+            work=size * epochs * max(row.first("data.train") or 0 for row in group),
+            start=start,
+            view=view,
+        )
+        yield Arm(view, group, protocol, source)

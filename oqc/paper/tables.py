@@ -1,0 +1,79 @@
+"""The report's tables with what the paper adds to them, for the terminal and as files."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from oqc.paper.claim_tables import claim_table, glance_table, protocol_table
+from oqc.paper.claims import judge
+from oqc.paper.headline import headlines
+from oqc.paper.published import PAPER_COLUMN, has_papers_shape, paper_cell, paper_figure, paper_note
+from oqc.report.collection import Collection
+from oqc.report.formats import counted
+from oqc.report.markup import Table, markdown
+from oqc.report.output import Content
+from oqc.report.speed import benchmark_tables, benchmark_text
+from oqc.report.tables import accuracy_table, analysis_tables, as_csv, contrast_tables, summary_lines
+from oqc.report.views import StudyView
+
+
+def main_tables(view: StudyView) -> list[Table]:
+    """Accuracy, with the paper's figures where it has any, and the contrasts."""
+    table, cells = accuracy_table(view), [paper_cell(row) for row in view.rows]
+    if table.rows and any(cells):
+        # Only a study can say that it has the paper's protocol. Other runs of its shape may well have it.
+        comparable = view.at_paper_size or (view.loose and all(has_papers_shape(row.identity) for row in view.rows))
+        rows = [[*row, cell] for row, cell in zip(table.rows, cells, strict=True)]
+        notes = [table.notes[0], paper_note(comparable), *table.notes[1:]]
+        table = replace(table, header=[*table.header, PAPER_COLUMN], rows=rows, notes=notes)
+    return [table, *contrast_tables(view)]
+
+
+def tables_text(collection: Collection) -> str:
+    """The analyses and the claims are too wide for a terminal, and are left to the files."""
+    views = sorted(collection.views, key=lambda view: not view.started)
+    texts = [table.text() for view in views for table in main_tables(view)]
+    return "\n".join([*texts, *map(benchmark_text, collection.benchmarks)])
+
+
+def overview_text(ours: Collection, yours: Collection, both: Collection, out: Path) -> str:
+    """The paper's tables, the user's own in full, and a line for each of our studies, whose files are in `out`."""
+    found = headlines(ours.views, both.views)
+    shown = {key for each in found for key in each.keys}
+    lines = []
+    for view in sorted(ours.views, key=lambda view: not view.started):
+        runs = sum(len(row.ended) for row in view.rows)
+        state = counted(runs, "run") if view.started else "not run"
+        lines.append(
+            [view.title, state + ", shown above" * (view.started and view.key in shown), f"{out / view.key}.md"]
+        )
+    notes = [
+        f"Verdicts on the paper's claims: {out / 'claims.md'}. Each file has a LaTeX twin; all rows are in summary.csv."
+    ]
+    notes += [f"Benchmarks: {out / 'benchmarks.md'}."] * bool(ours.benchmarks)
+    index = Table(f"The studies in {ours.root}", ["Study", "Records", "Tables"], lines, notes, text_columns=3)
+    own = [f"Your runs in {yours.root}\n\n{text}" for text in [tables_text(yours)] if text]
+    return "\n".join([*(each.table.text() for each in found), *own, index.text()])
+
+
+def table_files(collection: Collection) -> dict[str, Content]:
+    claims = judge(collection)
+    groups = {
+        "paper": [each.table for each in headlines(collection.views)],
+        "claims": [glance_table(claims), *map(claim_table, claims), protocol_table(claims)],
+        "benchmarks": [table for each in collection.benchmarks for table in benchmark_tables(each)],
+        **{view.key: [*main_tables(view), *analysis_tables(view)] for view in collection.views},
+    }
+    files: dict[str, Content] = {"summary.csv": as_csv(list(_summary(collection)))}
+    for name, group in groups.items():
+        if group:
+            files[f"{name}.md"] = "\n".join(f"## {markdown(table.title)}\n\n{table.markdown()}" for table in group)
+            files[f"{name}.tex"] = "\n".join(table.latex() for table in group)
+    return files
+
+
+def _summary(collection: Collection) -> Iterator[dict[str, object]]:
+    for view in collection.views:
+        for row, line in zip(view.rows, summary_lines(view), strict=True):
+            theirs = paper_figure(row)
+            yield line | {"paper_top1_mean": theirs and theirs.top1, "paper_top1_std": theirs and theirs.std}

@@ -1,0 +1,196 @@
+"""The DataFrame of runs, seen through a study and through each of its rows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from shlex import quote
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from oqc.records.code import changed_parts
+from oqc.records.study import Study
+from oqc.report.protocol import Identity, apart_from, describe, shared
+from oqc.report.runs import OUTCOMES
+from oqc.report.stats import BySeed, Estimate, is_number, minus
+
+TO_DO = ("stale", "failed", "unfinished", "missing")  # a sweep trains these
+GAPS = ("diverged", "damaged", *TO_DO)  # every way for a seed not to be in the mean
+RANK_KEYS = ("ffn.rank", "ffn.reduction_factor")
+
+
+@dataclass(frozen=True, eq=False)
+class RowView:
+    name: str
+    variant: str
+    dataset: str
+    hash: str
+    identity: Identity  # with a user's data under a readable `dataset.path`
+    departures: Mapping[str, Any]  # the settings in which it is not what its variant's name stands for
+    planned: Sequence[int]
+    runs: pd.DataFrame  # by seed
+
+    @cached_property
+    def ended(self) -> pd.DataFrame:
+        """The runs that count. A diverged one has no accuracy, but tells the model's size and its data."""
+        return self.runs[self.runs["state"].isin(OUTCOMES)]
+
+    @cached_property
+    def _states(self) -> dict[int, str]:
+        return dict.fromkeys(self.planned, "missing") | dict(zip(self.runs.index, self.runs["state"], strict=True))
+
+    def seeds(self, *states: str) -> list[int]:
+        return sorted(seed for seed, state in self._states.items() if state in states)
+
+    def column(self, name: str) -> dict[int, Any]:
+        """By seed, of the runs that count and have it."""
+        found = self.ended[name].items() if name in self.ended else ()
+        return {seed: value for seed, value in found if value is not None and value == value}  # type: ignore[misc]
+
+    def first(self, name: str) -> Any:
+        """What all seeds share, such as the model's size. None without a run."""
+        return next(iter(self.column(name).values()), None)
+
+    def layers(self, name: str) -> dict[int, list[float]]:
+        """A measure of the finished runs by seed, with a value for each layer or one for the model."""
+        found = {seed: v if isinstance(v, list) else [v] for seed, v in self.column(name).items()}
+        return {s: v for s, v in found.items() if self._states[s] == "finished" and v and all(map(is_number, v))}
+
+    def measure(self, name: str) -> BySeed:
+        """A measure by seed, averaged over the layers."""
+        return {seed: fmean(values) for seed, values in self.layers(name).items()}
+
+    @cached_property
+    def top1(self) -> BySeed:
+        return self.measure("top1")
+
+    @cached_property
+    def partial(self) -> bool:
+        return any(self.column("data.partial").values())
+
+    @cached_property
+    def setups(self) -> dict[int, str]:
+        """By seed, what a speed depends on beside the model."""
+        found = zip(self.ended.index, *(self.ended[name] for name in ("machine", "precision", "compiled")), strict=True)
+        return {seed: f"{on}, {dtype}, {'compiled' if compiled else 'eager'}" for seed, on, dtype, compiled in found}
+
+    @property
+    def split(self) -> str:
+        return "holdout" if self.identity.get("holdout") else "test"
+
+
+def changed_code(rows: Sequence[RowView]) -> list[str]:
+    """The parts of the code that were not the same for all these rows."""
+    probes = [list(filter(None, row.column("probes").values())) for row in rows]
+    return sorted({part for xs, ys in combinations(probes, 2) for x in xs for y in ys for part in changed_parts(x, y)})
+
+
+def differences(a: RowView, b: RowView, measure: str = "top1") -> BySeed:
+    """a − b on the seeds that both have. There is none across unlike code."""
+    return {} if changed_code([a, b]) else minus(a.measure(measure), b.measure(measure))
+
+
+def by_rank(rows: Iterable[RowView], *free: str) -> list[list[RowView]]:
+    """Each set of rows that differ in the rank alone, or also in the `free` keys. Lowest rank first."""
+    groups = defaultdict(list)
+    for row in sorted((row for row in rows if "ffn.rank" in row.identity), key=lambda row: row.identity["ffn.rank"]):
+        groups[apart_from(row.identity, *RANK_KEYS, *free)].append(row)
+    return list(groups.values())
+
+
+def speeds(rows: Sequence[RowView]) -> tuple[dict[RowView, list[float]], str]:
+    """Images/s of the runs on one setup, the one that most rows have, and that setup."""
+    timed = [(row.setups[s], row, speed) for row in rows for s, speed in row.measure("images_per_second").items()]
+    runs = Counter(setup for setup, _, _ in timed)
+    best = max(runs, key=lambda each: (len({row for setup, row, _ in timed if setup == each}), runs[each]), default="")
+    found: dict[RowView, list[float]] = {}
+    for setup, row, speed in timed:
+        if setup == best:
+            found.setdefault(row, []).append(speed)
+    return found, best
+
+
+@dataclass(frozen=True)
+class Difference:
+    a: RowView
+    b: RowView
+    estimate: Estimate
+    primary: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.a.name} − {self.b.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class StudyView:
+    """The rows of a study on one split: what one table shows."""
+
+    study: Study
+    key: str  # unique, and safe as a file name
+    title: str
+    rows: Sequence[RowView]
+    baseline: RowView | None
+    output_dir: Path | None = None  # of its sweep; None for runs that belong to no study
+    borrowed: bool = False  # its only runs are those of another study that is further along
+
+    @property
+    def loose(self) -> bool:
+        return self.output_dir is None
+
+    @property
+    def command(self) -> str | None:
+        """It trains whatever the study lacks."""
+        return self.output_dir and f"{self.study.command} {quote(f'output_dir={self.output_dir.as_posix()}')}"
+
+    @property
+    def started(self) -> bool:
+        return not self.borrowed and any(len(row.runs) for row in self.rows)
+
+    @property
+    def split(self) -> str:
+        return self.rows[0].split
+
+    @property
+    def partial(self) -> bool:
+        return any(row.partial for row in self.rows)
+
+    @property
+    def has_frozen_weights(self) -> bool:
+        return any(row.first("trainable_params") != row.first("params") for row in self.rows)
+
+    @property
+    def at_paper_size(self) -> bool:
+        return self.study.paper_protocol and self.split == "test" and not self.partial
+
+    @property
+    def standing(self) -> str:
+        if self.at_paper_size:
+            return "at the paper's size"
+        return "outside any study" if self.loose else "not the paper's protocol"
+
+    @property
+    def protocol(self) -> str:
+        return describe(shared([row.identity for row in self.rows]))
+
+    @cached_property
+    def contrasts(self) -> list[Difference]:
+        """Those that the study lists, at its corrected level."""
+        rows, study = {row.name: row for row in self.rows}, self.study
+        pairs = [(rows[a], rows[b]) for a, b in study.contrasts if a in rows and b in rows]
+        return [
+            Difference(a, b, Estimate(differences(a, b), study.family), study.is_primary(a.name, b.name))
+            for a, b in pairs
+        ]
+
+    def to_baseline(self, row: RowView) -> Estimate:
+        return Estimate(differences(row, self.baseline) if self.baseline and row is not self.baseline else {})
+
+    def find(self, name: str) -> RowView | None:
+        """The row of that name, else the plainest row of that variant."""
+        rows = [row for row in self.rows if row.name == name] or [row for row in self.rows if row.variant == name]
+        return min(rows, key=lambda row: len(row.departures), default=None)
