@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from oqc.models.lora import merge_lora
     from oqc.models.timm_registry import register_timm_models
     from oqc.models.token_grid import follow_grid
-    from oqc.report.collection import load_results
+    from oqc.report.results import load_results
 
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
@@ -25,7 +25,7 @@ _HOMES = {
     "follow_grid": "oqc.models.token_grid",
     "load_dataset": "oqc.api",
     "load_model": "oqc.models.build",
-    "load_results": "oqc.report.collection",
+    "load_results": "oqc.report.results",
     "merge_lora": "oqc.models.lora",
     "register_timm_models": "oqc.models.timm_registry",
 }

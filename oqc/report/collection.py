@@ -1,6 +1,5 @@
 """Reading a folder of runs into views of its studies. It changes nothing there, and no bad record stops it."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,10 +17,8 @@ from oqc.records.study import Row, Study, find_studies
 from oqc.report.formats import file_name
 from oqc.report.loose import loose_views
 from oqc.report.protocol import Identity, as_overrides, shared
-from oqc.report.runs import INTERNAL, OUTCOMES, read_runs, without_root
+from oqc.report.runs import read_runs, without_root
 from oqc.report.views import RowView, StudyView
-
-log = logging.getLogger(__name__)
 
 Departures = Callable[[str, Identity], Mapping[str, Any]]  # of a configuration from the variant that it is named after
 
@@ -58,28 +55,6 @@ class Collection:
             replace(v, output_dir=v.output_dir and RUNS_DIR / v.output_dir.relative_to(self.root)) for v in self.views
         ]
         return replace(self, root=RUNS_DIR, views=views)
-
-
-def load_results(folder: str | Path, study: str | None = None) -> pd.DataFrame:
-    """The runs at or below `folder` that count, each once. With `study`, that table's runs, named in a column `row`.
-
-    Runs with one `hash` differ in the seed alone. docs/reports.md lists the columns.
-    """
-    root = Path(folder).expanduser()
-    if not root.is_dir():
-        raise OQCError(f"{root} is not a folder of runs. `oqc sweep demo` makes some in runs/.")
-    found = collect(root)
-    for problem in found.problems:
-        log.warning("Left out: %s", problem)
-    views = {view.key: view for view in found.views}
-    places = {key: {p for row in view.rows for p in row.ended["place"]} for key, view in views.items()}
-    runs = found.runs[found.runs["state"].isin(OUTCOMES)]
-    if study is not None:
-        if study not in views:
-            raise OQCError(f"{root} has no study named {study}. {suggest(study, views)}")
-        runs = pd.concat([row.ended.assign(row=row.name) for row in views[study].rows])
-    runs = runs.assign(studies=[tuple(key for key in views if place in places[key]) for place in runs["place"]])
-    return runs.drop(columns=list(INTERNAL)).reset_index(drop=True).infer_objects().astype({"top1": float})
 
 
 def collect(

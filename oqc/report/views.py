@@ -1,5 +1,6 @@
 """The DataFrame of runs, seen through a study and through each of its rows."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -145,7 +146,12 @@ class StudyView:
     @property
     def command(self) -> str | None:
         """It trains whatever the study lacks."""
-        return self.output_dir and f"{self.study.command} {quote(f'output_dir={self.output_dir.as_posix()}')}"
+        if self.output_dir is None:
+            return None
+        path = self.output_dir.as_posix()
+        if not re.fullmatch(r"[A-Za-z_./][\w./ -]*", path, re.ASCII):  # Hydra reads any other only in quotes
+            path = '"{}"'.format(path.replace('"', r"\""))
+        return f"{self.study.command} {quote(f'output_dir={path}')}"
 
     @property
     def started(self) -> bool:

@@ -4,13 +4,13 @@ import argparse
 import hashlib
 import importlib
 import json
-from pathlib import Path
 
+from oqc.paper.published import departures
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
 from oqc.records.folder import RunFolder
-from oqc.records.plan import Plan, PlannedRow
 from oqc.records.result import Result
-from oqc.report.rows import Row, Run
+from oqc.records.study import Row, Study
+from oqc.report import collection
 
 CPU = {"device": "cpu", "name": "Test CPU", "threads": 2}
 
@@ -99,10 +99,10 @@ def write_runs(root, identity, top1s, first_seed=0, **fields):
     return folders
 
 
-def plan(name, rows, seeds=3, contrasts=(), paper=False):
+def study(name, rows, seeds=3, contrasts=(), paper=False, **fields):
     """`rows` maps names to identities; the first is the baseline."""
     planned = [
-        PlannedRow(
+        Row(
             name=row,
             variant=variant_of(identity),
             dataset=identity["dataset.name"],
@@ -112,24 +112,18 @@ def plan(name, rows, seeds=3, contrasts=(), paper=False):
         )
         for row, identity in rows.items()
     ]
-    facts = {"overrides": [], "description": "A made-up study.", "paper_protocol": paper}
-    return Plan(name=name, key=name, baseline=planned[0].name, contrasts=contrasts, rows=planned, **facts)
+    facts = {"key": name, "description": "A made-up study.", "paper_protocol": paper} | fields
+    return Study(name=name, baseline=planned[0].name, contrasts=contrasts, rows=planned, **facts)
 
 
-def row(identity, top1s):
-    """A row that never touches the disk."""
-    runs = {}
-    for seed, top1 in enumerate(top1s):
-        found = result(identity, seed, top1)
-        runs[seed] = Run(RunFolder(Path("nowhere")), "nowhere", found.hash, seed, found.status, found)
-    return Row(
-        variant_of(identity),
-        variant_of(identity),
-        identity["dataset.name"],
-        hash_of(identity),
-        identity,
-        runs,
-    )
+def code(ended=1, **parts):
+    """The fields of a run whose parts of the code compute these numbers."""
+    probes = {f"{part} @ 0": [1.0, float(value)] for part, value in parts.items()}
+    return {"probes": probes, "ended": f"2030-01-{ended:02}T00:00:00+00:00", "code_fingerprint": None}
+
+
+def collect(*roots):
+    return collection.collect(*roots, departures=departures)
 
 
 def entry(identity, rounds, kind="ours", **fields):
@@ -171,8 +165,8 @@ def analyses(identity, rng, layers=4):
 
 
 def write_study(root, name, means, rng, seeds=3, **details):
-    """A plan and its complete runs. `means` maps a row's name to its identity and true accuracy."""
-    plan(name, {row: identity for row, (identity, _) in means.items()}, seeds, **details).write(root)
+    """A study and its complete runs. `means` maps a row's name to its identity and true accuracy."""
+    study(name, {row: identity for row, (identity, _) in means.items()}, seeds, **details).write(root)
     for identity, mean in means.values():
         top1s = rng.normal(mean, 0.22, seeds).round(2).tolist()
         speed = rng.uniform(800, 1200)

@@ -1,88 +1,92 @@
 import numpy as np
 import pytest
+from oqc.sweep.studies import load_study
+from scipy import stats
 
-from oqc.report.claims.arms import arms_of
-from oqc.report.claims.catalog import judge
-from oqc.report.claims.evidence import keeps_the_gain, peaks_at_rank, rises_with_rank, variants_above
-from oqc.report.claims.tables import claim_table, glance_table
-from oqc.report.claims.verdicts import Exceeds, seeds_to_settle
-from oqc.report.collection import collect
-from oqc.report.studies import Study
+from oqc.paper.claim_tables import claim_table, glance_table
+from oqc.paper.claims import judge
+from oqc.paper.verdicts import Exceeds, seeds_to_settle
+from oqc.report import collection
 from tests.report import simulated as sim
-from tests.report.simulated import config, write_runs
+from tests.report.simulated import collect, config, write_runs
 
-AFBO, LR, FULL, DYNAMIC = map(config, ("afbo", "oqc_lr", "oqc_full", "oqc_dynamic"))
+AFBO, LR, FULL = map(config, ("afbo", "oqc_lr", "oqc_full"))
 TWIN = config("oqc_full", ffn__project=False)
 PAPER_STD = 0.22
 
 
-def rates(trials, means, find, seeds=5, primary=(), std=PAPER_STD):
+def verdict_rates(trials, gain, seeds, family=1, std=PAPER_STD):
     """The share of each verdict in simulated studies. Seeds are independent, so pairing does not help."""
-    rng = np.random.default_rng(0)
-    verdicts = []
-    for _ in range(trials):
-        rows = [sim.row(identity, rng.normal(mean, std, seeds).round(2).tolist()) for identity, mean in means]
-        study = Study("s", "s", rows, rows[0], [(rows[a], rows[b]) for a, b in primary])
-        verdicts.append(next(find(next(arms_of(study)))).verdict)
+    a, b = np.random.default_rng(0).normal(60, std, (2, trials, seeds)).round(2)
+    verdicts = [Exceeds("", dict(enumerate(values)), family=family).verdict for values in (a + gain - b).tolist()]
     return {verdict: verdicts.count(verdict) / trials for verdict in ("supported", "contradicted")}
 
 
-def at_most(rate, trials):
-    """The stated rate, and three standard errors of the simulation."""
-    return rate + 3 * (rate * (1 - rate) / trials) ** 0.5
-
-
-def full_beats_afbo(arm):
-    return variants_above(arm, ["oqc_full"], ["afbo"])
-
-
-@pytest.mark.parametrize("seeds", [3, 5])
-def test_a_true_null_is_supported_at_the_stated_rate(seeds):
-    found = rates(2000, [(AFBO, 64), (FULL, 64)], full_beats_afbo, seeds, primary=[(1, 0)])
-    assert 0.015 < found["supported"] < at_most(0.025, 2000)
-    assert 0.015 < found["contradicted"] < at_most(0.025, 2000)
-
-
-def test_three_primary_nulls_share_that_rate():
-    def any_supported(arm):
-        found = [next(variants_above(arm, [v], ["afbo"])) for v in ("oqc_full", "oqc_lr", "oqc_dynamic")]
-        yield max(found, key=lambda evidence: evidence.verdict == "supported")
-
-    means = [(identity, 64) for identity in (AFBO, FULL, LR, DYNAMIC)]
-    found = rates(1200, means, any_supported, 3, primary=[(1, 0), (2, 0), (3, 0)])
-    assert found["supported"] < at_most(0.025, 1200)
+@pytest.mark.parametrize(("seeds", "family"), [(3, 1), (5, 1), (3, 3)])
+def test_a_true_null_is_supported_at_the_stated_rate(seeds, family):
+    rate, trials = 0.025 / family, 3000
+    for found in verdict_rates(trials, 0, seeds, family).values():
+        assert found == pytest.approx(rate, abs=3 * (rate / trials) ** 0.5)
 
 
 @pytest.mark.parametrize(("gain", "std"), [(1.34, 0.22), (1.43, 0.27)])
 def test_the_papers_effect_is_found_nine_times_in_ten_with_five_seeds(gain, std):
-    means = [(AFBO, 60), (FULL, 60 + gain), (LR, 60)]
-    assert rates(300, means, full_beats_afbo, primary=[(1, 0), (2, 0), (1, 2)], std=std)["supported"] >= 0.9
+    assert verdict_rates(300, gain, 5, family=3, std=std)["supported"] >= 0.9
 
 
-def test_keeping_the_gain_needs_the_margin():
-    def with_share(share, trials):
-        return rates(trials, [(AFBO, 60), (FULL, 64), (LR, 60 + 4 * share)], keeps_the_gain)
+def write_means(root, *means):
+    """Five seeds a row, with a spread of 0.2 and exactly these means."""
+    for place, (identity, mean) in enumerate(means):
+        write_runs(root, identity, (mean + np.roll([-0.3, -0.1, 0, 0.1, 0.3], place)).tolist())
 
-    assert with_share(1, 100)["supported"] > 0.9
-    assert with_share(0.75, 500)["supported"] < at_most(0.025, 500)
-    assert with_share(0.5, 100)["contradicted"] > 0.9
+
+@pytest.mark.parametrize(("share", "verdict"), [(1, "supported"), (0.75, "inconclusive"), (0.5, "contradicted")])
+def test_keeping_the_gain_needs_the_margin(tmp_path, share, verdict):
+    write_means(tmp_path, (AFBO, 60), (FULL, 64), (LR, 60 + 4 * share))
+    assert verdicts_in(tmp_path)["2a"] == verdict
 
 
 @pytest.mark.parametrize(
-    ("variant", "find", "holds", "ties", "fails"),
+    ("claim", "variant", "means", "verdict"),
     [
-        ("oqc_full", rises_with_rank, (60, 62, 64), (60, 64, 64), (60, 64, 62)),
-        ("oqc_lr", peaks_at_rank, (60, 62, 60), (60, 62, 62), (60, 62, 64)),
+        ("4a", "oqc_full", (60, 62, 64), "supported"),
+        ("4a", "oqc_full", (60, 64, 64), "inconclusive"),
+        ("4a", "oqc_full", (60, 64, 62), "contradicted"),
+        ("4b", "oqc_lr", (60, 62, 60), "supported"),
+        ("4b", "oqc_lr", (60, 62, 62), "inconclusive"),
+        ("4b", "oqc_lr", (60, 62, 64), "contradicted"),
     ],
 )
-def test_order_and_peak_need_every_comparison(variant, find, holds, ties, fails):
-    def with_means(means, trials):
-        rows = [(config(variant, ffn__rank=rank), mean) for rank, mean in zip((28, 56, 112), means, strict=True)]
-        return rates(trials, rows[::-1], find)
+def test_order_and_peak_need_every_comparison(tmp_path, claim, variant, means, verdict):
+    write_means(tmp_path, *zip((config(variant, ffn__rank=rank) for rank in (28, 56, 112)), means, strict=True))
+    assert verdicts_in(tmp_path)[claim] == verdict
 
-    assert with_means(holds, 50)["supported"] > 0.9
-    assert with_means(ties, 400)["supported"] < at_most(0.025, 400)
-    assert with_means(fails, 50)["contradicted"] > 0.9
+
+@pytest.mark.parametrize(("named_before", "exploratory"), [(None, False), ([], True)])
+def test_a_verdict_has_the_studys_level_and_knows_a_late_contrast(tmp_path, named_before, exploratory):
+    contrasts = [("full", "afbo"), ("lr", "afbo"), ("full", "lr")]
+    rows = {"afbo": AFBO, "full": FULL, "lr": LR}
+    sim.study("study", rows, contrasts=contrasts, named_before=named_before).write(tmp_path)
+    a, b = [70.0, 70.3, 70.1], around(60)
+    write_runs(tmp_path, FULL, a)
+    write_runs(tmp_path, AFBO, b)
+    (found,) = claims_in(tmp_path)["1"].evidence
+    assert found.parts[0].estimate.interval == pytest.approx(stats.ttest_rel(a, b).confidence_interval(1 - 0.05 / 3))
+    assert found.exploratory == exploratory
+
+
+def test_each_start_has_its_own_verdict(tmp_path):
+    stock = [config(variant, ffn__init="stock") for variant in ("afbo", "oqc_full")]
+    sim.study("plain", {"afbo": AFBO, "full": FULL}, seeds=5, paper=True).write(tmp_path)
+    sim.study("stock", {"afbo": stock[0], "full": stock[1]}, seeds=5, paper=True).write(tmp_path)
+    write_means(tmp_path, (AFBO, 64), (FULL, 60), (stock[0], 50), (stock[1], 55))
+    cell = glance_table([claims_in(tmp_path)["1"]]).rows[0][2]
+    assert [line.split()[0] for line in cell if line[:3] in ("con", "sup", "−4.", "+5.")] == [
+        "contradicted",
+        "−4.00",
+        "supported",
+        "+5.00",
+    ]
 
 
 def test_the_first_comparison_to_fall_or_the_last_to_hold_settles_a_claim():
@@ -141,7 +145,7 @@ def test_every_claim_follows_the_records(tmp_path, sign):
         ([70.0, 70.3, 70.1, None], {}, "runs diverged"),
         ([None, None, None], {}, "runs diverged"),
         ([70.0, 70.3, 70.1], {"fingerprint": "other"}, "different data"),
-        ([59.4, 60.5, 61.6], {}, "needs about 34 seeds"),
+        ([59.4, 60.5, 61.6], {}, "34 seeds"),
     ],
 )
 def test_weak_evidence_is_inconclusive_and_says_why(tmp_path, top1s, fields, reason):
@@ -160,11 +164,12 @@ def test_weak_evidence_is_inconclusive_and_says_why(tmp_path, top1s, fields, rea
         (config("oqc_full", ffn__match=False), AFBO),
         (config("oqc_full", ffn__rank=8), AFBO),
         (TWIN, AFBO),
+        (config("oqc_full", ffn__init="stock"), AFBO),
         (FULL, config("afbo", ffn__spatial=False)),
     ],
 )
 def test_rows_are_found_by_identity_and_not_by_name(tmp_path, ours, theirs):
-    sim.plan("study", {"afbo": theirs, "oqc_full": ours}, paper=True).write(tmp_path)
+    sim.study("study", {"afbo": theirs, "oqc_full": ours}, paper=True).write(tmp_path)
     write_runs(tmp_path, theirs, around(60))
     write_runs(tmp_path, ours, [70.0, 70.3, 70.1])
     assert verdicts_in(tmp_path)["1"] == "not run"
@@ -187,7 +192,7 @@ def test_a_peak_at_the_edge_of_the_sweep_is_not_supported(tmp_path):
 
 @pytest.mark.parametrize(("paper", "partial", "column"), [(True, False, 2), (False, False, 3), (True, True, 3)])
 def test_a_reduced_protocol_is_never_shown_as_the_papers(tmp_path, paper, partial, column):
-    sim.plan("study", {"a": AFBO, "b": FULL}, contrasts=[("b", "a")], paper=paper).write(tmp_path)
+    sim.study("study", {"a": AFBO, "b": FULL}, contrasts=[("b", "a")], paper=paper).write(tmp_path)
     write_runs(tmp_path, AFBO, around(60), partial=partial)
     write_runs(tmp_path, FULL, [70.0, 70.3, 70.1], partial=partial)
     line = glance_table(judge(collect(tmp_path))).rows[0]
@@ -215,18 +220,18 @@ def test_rows_with_their_own_tuned_rates_are_compared(tmp_path):
 
 def test_runs_that_two_studies_share_count_once(tmp_path):
     rows = {"a": AFBO, "b": FULL}
-    sim.plan("another", rows).write(tmp_path)
-    sim.plan("main", rows, contrasts=[("b", "a")]).write(tmp_path)
+    sim.study("another", rows).write(tmp_path)
+    sim.study("main", rows, contrasts=[("b", "a")]).write(tmp_path)
     write_runs(tmp_path, AFBO, around(60))
     write_runs(tmp_path, FULL, [70.0, 70.3, 70.1])
     assert [evidence.source.title for evidence in claims_in(tmp_path)["1"].evidence] == ["main"]
 
 
 def test_a_finished_study_without_analyses_is_not_called_unrun(tmp_path):
-    sim.plan("check", {"oqc_lr": LR}, seeds=2).write(tmp_path)
-    assert claim_table(claims_in(tmp_path)["5"]).notes[1:] == ["Not run: oqc sweep check."]
+    sim.study("check", {"oqc_lr": LR}, seeds=2).write(tmp_path)
+    assert "oqc sweep check" in claim_table(claims_in(tmp_path)["5"]).text()
     write_runs(tmp_path, LR, [60.0, 61.0])
-    assert claim_table(claims_in(tmp_path)["5"]).notes[1:] == ["Run, but without this measurement: check."]
+    assert "oqc sweep check" not in claim_table(claims_in(tmp_path)["5"]).text()
 
 
 def test_the_glance_shows_the_comparison_that_contradicts_a_claim(tmp_path):
@@ -234,8 +239,7 @@ def test_the_glance_shows_the_comparison_that_contradicts_a_claim(tmp_path):
     write_runs(tmp_path, FULL, [62.0, 64.0, 66.0])
     write_runs(tmp_path, LR, [58.4, 60.0, 61.6])
     verdict, shown, deciding, *_ = glance_table([claims_in(tmp_path)["2a"]]).rows[0][-1]
-    assert "contradicted" in str(verdict) and shown.endswith("to afbo")
-    assert deciding.startswith("gain of oqc_lr − ¾ gain of oqc_full: −3.00 [")
+    assert verdict.startswith("contradicted") and shown.startswith("+0.00 [") and "−3.00 [" in deciding
 
 
 def test_a_benchmark_decides_the_speed_in_each_form(tmp_path):
@@ -254,12 +258,7 @@ def test_benchmarks_of_two_machines_or_datasets_are_told_apart(tmp_path):
     here.write(tmp_path)
     here.model_copy(update={"hardware": here.hardware.model_copy(update={"name": "Other CPU"})}).write(tmp_path)
     here.model_copy(update={"dataset": "tinyimagenet"}).write(tmp_path)
-    notes = claim_table(claims_in(tmp_path)["2b"]).notes
-    assert {note.partition(":")[0] for note in notes if "its rounds" in note and not note.startswith("Rule")} == {
-        "cifar100 benchmark of deep_vit on Bench CPU, factored form",
-        "cifar100 benchmark of deep_vit on Other CPU, factored form",
-        "tinyimagenet benchmark of deep_vit on Bench CPU, factored form",
-    }
+    assert len({each.source.title for each in claims_in(tmp_path)["2b"].evidence}) == 3
 
 
 def test_any_benchmark_rules_out_the_runs_speeds(tmp_path):
@@ -278,7 +277,9 @@ def test_speeds_on_different_hardware_are_not_compared(tmp_path):
 
 def test_the_studies_that_ship_bear_on_every_claim_at_the_papers_size(tmp_path):
     """Holds the variants' definitions here against the real configs."""
-    claims = judge(collect(tmp_path, only=["cifar100", "tinyimagenet", "rank_sweep"]))
+    claims = judge(
+        collection.collect(tmp_path, unstarted=list(map(load_study, ("cifar100", "tinyimagenet", "rank_sweep"))))
+    )
     for claim in claims:
         complete = [e for e in claim.evidence if all(row for part in e.parts for row in part.rows)]
         assert any(evidence.source.at_paper_size for evidence in complete), claim.statement

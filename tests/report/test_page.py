@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from oqc.errors import OQCError
-from oqc.report.collection import collect
+from oqc.paper.page import report_files
 from oqc.report.figures import plots
 from oqc.report.figures.catalog import KINDS, pictures
-from oqc.report.page import report_files
 from tests.report import simulated as sim
-from tests.report.simulated import command, config, write_runs
+from tests.report.simulated import collect, command, config, write_runs
 
 AFBO, LR, FULL = config("afbo"), config("oqc_lr"), config("oqc_full")
 
@@ -26,7 +25,7 @@ def runs(tmp_path):
     """A study that has every figure but the adapters'."""
     means = {"afbo": (AFBO, 60), "lr": (LR, 61), "_$lr$ 8": (config("oqc_lr", ffn__rank=8), 59)}
     sim.write_study(tmp_path / "runs", "study", means, np.random.default_rng(0), contrasts=[("lr", "afbo")])
-    sim.plan("later", {"full": FULL}).write(tmp_path / "runs")
+    sim.study("later", {"full": FULL}).write(tmp_path / "runs")
     return tmp_path / "runs"
 
 
@@ -39,8 +38,7 @@ def few(tmp_path):
 
 
 def drawn(root, kind):
-    collection = collect(root)
-    found = (picture for study in collection.studies for picture in pictures(study, collection.benchmarks))
+    found = (picture for view in collect(root).views for picture in pictures(view))
     figure = Figure(layout="constrained")
     getattr(plots, kind)(figure, *next(picture for picture in found if picture.kind == kind).arguments)
     return figure.axes
@@ -50,7 +48,7 @@ def lines(axes):
     return {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
 
 
-def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs, capsys):
+def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs):
     for name, size in (("lora", 1000), ("pfeiffer", 2000)):
         write_runs(runs, sim.adapter_config(name), [60.0], trainable_params=size, images_per_second=None)
     assert command("report", runs) == 0
@@ -60,14 +58,14 @@ def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs, caps
     assert {path.stem.rsplit("-", 1)[1] for path in (out / "figures").iterdir()} == set(KINDS)
     assert all(path.stat().st_size < 60_000 for path in (out / "figures").iterdir())
     assert all(Image.open(path).width == 1040 for path in out.glob("figures/*.png"))
-    assert "`oqc sweep later`" in page and str(runs) not in page
+    assert "`oqc sweep later`" in page
+    assert not any(str(runs).encode() in path.read_bytes() for path in out.rglob("*.*"))
     for line in re.findall(r"`oqc tables (.*?)`", page):
         assert command("tables", *[runs if word == "RUNS_DIR" else word for word in shlex.split(line)]) == 0
-    assert "study: test accuracy" in capsys.readouterr().out
 
 
 def test_with_relative_paths_the_commands_work_as_printed(few, tmp_path, monkeypatch):
-    sim.plan("study", {"afbo": AFBO, "lr": LR}).model_copy(update={"overrides": ["tag=a b"]}).write(few)
+    sim.study("study", {"afbo": AFBO, "lr": LR}).model_copy(update={"overrides": ["tag=a b"]}).write(few)
     pages = []
     for place in ("here", "there"):
         shutil.copytree(few, tmp_path / place / "my runs/gpu")
@@ -75,30 +73,18 @@ def test_with_relative_paths_the_commands_work_as_printed(few, tmp_path, monkeyp
         command("report", "./my runs/", "--out", "results")
         pages.append((tmp_path / place / "results/README.md").read_text())
     assert pages[0] == pages[1] and "RUNS_DIR" not in pages[0]
-    assert "To complete the study: oqc sweep study 'tag=a b' 'output_dir=my runs/gpu'" in pages[0]
+    assert "oqc sweep study 'tag=a b' 'output_dir=my runs/gpu'" in pages[0]
     report, *others = map(shlex.split, re.findall(r"`oqc ((?:report|tables|figures) .*?)`", pages[0]))
     assert command(*report, "--check") == 0
     assert [command(*words) for words in others] == [0, 0]
 
 
-def test_the_speed_figure_never_takes_the_runs_speeds_beside_a_benchmark(runs):
-    def speeds():
-        collection = collect(runs)
-        found = (picture for study in collection.studies for picture in pictures(study, collection.benchmarks))
-        return [list(picture.arguments[0].values()) for picture in found if picture.kind == "frontier"]
-
-    assert len(speeds()[0]) == 3
-    entries = [sim.entry(AFBO, [300]), sim.entry(LR, [290])]
-    sim.benchmark(entries, "digits").write(runs)
-    assert speeds() == []
-    sim.benchmark(entries).write(runs)
-    assert speeds() == [[[300], [290]]]
-
-
 def test_the_same_records_give_the_same_text_anywhere(runs, tmp_path):
     next(runs.glob("*/result.json")).write_text("damaged")
     copy = shutil.copytree(runs, tmp_path / "elsewhere" / "copy")
-    texts = [{k: v for k, v in report_files(collect(root)).items() if isinstance(v, str)} for root in (runs, copy)]
+    texts = [
+        {k: v for k, v in report_files(collect(root).portable()).items() if isinstance(v, str)} for root in (runs, copy)
+    ]
     assert texts[0] == texts[1] and "is damaged" in texts[0]["README.md"]
 
 
@@ -128,7 +114,7 @@ def test_check_finds_each_kind_of_difference_and_writes_nothing(few, tmp_path):
     assert "65.5," in summary.read_text()
     write_runs(few, LR, [70.0], first_seed=2)
     fails("README.md differs")
-    sim.plan("study", {"afbo": AFBO, "lr": LR}).write(few)
+    sim.study("study", {"afbo": AFBO, "lr": LR}).write(few)
     fails(r"runs-cifar100-\w+\.tex is left over")
 
 
@@ -137,7 +123,7 @@ def test_only_its_own_files_are_replaced_or_removed(few, tmp_path):
     command("report", few, "--out", out)
     old = [*out.glob("tables/runs-*"), *out.glob("figures/runs-*")]
     kept = [shutil.copy(path, path.with_stem("mine")) for path in [*old, out / "tables/summary.csv"]]
-    sim.plan("study", {"afbo": AFBO, "lr": LR}).write(few)
+    sim.study("study", {"afbo": AFBO, "lr": LR}).write(few)
     command("report", few, "--out", out)
     assert len(old) == 4 and not any(path.exists() for path in old) and all(path.exists() for path in kept)
 
@@ -149,7 +135,7 @@ def test_only_its_own_files_are_replaced_or_removed(few, tmp_path):
 
 def test_a_study_that_was_never_started_is_resolved_from_its_file(tmp_path, capsys):
     assert command("tables", tmp_path, "--study", "demo") == 0
-    assert "demo: not run" in capsys.readouterr().out
+    assert "oqc sweep demo" in capsys.readouterr().out
     with pytest.raises(OQCError, match="demo"):
         command("tables", tmp_path, "--study", "dmeo")
     with pytest.raises(OQCError, match="Nothing to draw"):
@@ -179,8 +165,8 @@ def test_figures_draw_the_records_values(tmp_path):
 @pytest.mark.parametrize(
     ("mlp", "contrasts", "written"),
     [
-        ([30.0, 31.0, 32.0], [("lr", "afbo")], ["← −29.00 [−31.48, −26.52], off the scale"]),
-        ([90.0, 91.0, 92.0], [("lr", "afbo")], ["+31.00 [+28.52, +33.48], off the scale →"]),
+        ([30.0, 31.0, 32.0], [("lr", "afbo")], ["−29.00 [−31.48, −26.52]"]),
+        ([90.0, 91.0, 92.0], [("lr", "afbo")], ["+31.00 [+28.52, +33.48]"]),
         ([30.0, 31.0, 59.0], [("lr", "afbo")], []),
         ([30.0, 31.0, 32.0], [("lr", "afbo"), ("mlp", "afbo")], []),
         ([30.0, 31.0, 32.0], [], []),
@@ -189,14 +175,21 @@ def test_figures_draw_the_records_values(tmp_path):
 )
 def test_a_far_difference_does_not_flatten_the_primary_contrasts(tmp_path, mlp, contrasts, written):
     rows = {"afbo": AFBO, "lr": LR, "mlp": config("mlp")}
-    sim.plan("study", rows, contrasts=contrasts).write(tmp_path)
+    sim.study("study", rows, contrasts=contrasts).write(tmp_path)
     for row, top1 in zip(rows.values(), ([60.0] * 3, [60.4, 60.5, 60.6], mlp), strict=True):
         write_runs(tmp_path, row, top1)
 
     axes = drawn(tmp_path, "differences")[0]
-    assert [text.get_text() for text in axes.texts] == written
+    assert [re.search(r"[+−].*]", text.get_text())[0] for text in axes.texts] == written
     assert (np.ptp(axes.get_xlim()) < 2) == bool(written)
     assert len(axes.get_yticklabels()) == 2
+
+
+def test_the_figure_calls_a_late_contrast_exploratory(few):
+    for named_before, kind in ((None, "primary"), ([], "exploratory")):
+        sim.study("study", {"afbo": AFBO, "lr": LR}, contrasts=[("lr", "afbo")], named_before=named_before).write(few)
+        (label,) = drawn(few, "differences")[0].get_yticklabels()
+        assert kind in label.get_text()
 
 
 def test_a_variant_keeps_its_colour(runs):
@@ -210,5 +203,5 @@ def test_odd_analyses_and_metrics_cost_no_report(tmp_path):
     for folder in write_runs(tmp_path, LR, [60.0, 61.0], analyses=odd):
         folder.metrics.write_text('{"epoch": 1, "top1": NaN}\n[]\n' if folder.path.name[-1] == "0" else "{")
     files = report_files(collect(tmp_path))
-    assert "not measured on every seed: gate" in files["README.md"]
+    assert re.search(r"oqc_lr: .*: gate", files["README.md"])
     assert all(Image.open(io.BytesIO(draw())).width for name, draw in files.items() if name.endswith(".png"))

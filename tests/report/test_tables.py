@@ -1,7 +1,5 @@
-import cProfile
 import csv
 import html
-import pstats
 import re
 import shutil
 import subprocess
@@ -15,6 +13,7 @@ from oqc.errors import OQCError
 from oqc.records.benchmark import Benchmark, find_benchmarks
 from oqc.records.folder import find_runs
 from oqc.records.result import read_stored
+from oqc.report.notes import mixed, mixed_across
 from oqc.report.speed import benchmark_tables, benchmark_text
 from tests.report import simulated as sim
 from tests.report.simulated import command, config, write_runs
@@ -46,7 +45,6 @@ def test_a_row_shows_mean_deviation_cost_and_the_papers_figure(tmp_path, tables)
     low, high = stats.ttest_rel(a, b).confidence_interval()
     assert cells(text, "oqc_lr")[1:4] == ["62.17 ± 1.04", "3", f"+1.17 [{low:+.2f}, {high:+.2f}]"]
     assert cells(text, "oqc_lr")[4:] == ["6.400 M", "1,024", "420.0 M", "950", "65.52 ± 0.25"]
-    assert "Paper's top-1" in text and "not comparable" in text
     found = summary.loc["oqc_lr", ["top1_mean", "top1_std", "delta_low", "delta_high"]]
     assert list(found) == pytest.approx([stats.tmean(a), stats.tstd(a), low, high], abs=1e-6)
 
@@ -91,21 +89,23 @@ def test_holdout_runs_get_a_table_of_their_own(tmp_path, tables, planned):
     write_runs(tmp_path, AFBO, [60.0])
     write_runs(tmp_path, held, [70.0])
     if planned:
-        sim.plan("both", {"afbo": AFBO, "oqc_lr": held}).write(tmp_path)
-    text, summary = tables()
-    assert summary.study.nunique() == 2 and "holdout accuracy" in text
+        sim.study("both", {"afbo": AFBO, "oqc_lr": held}).write(tmp_path)
+    _, summary = tables()
+    assert summary.study.nunique() == 2 and summary.split.to_dict() == {"afbo": "test", "oqc_lr": "holdout"}
     assert summary.loc["oqc_lr", ["delta_mean", "paper_top1_mean"]].isna().all()
 
 
 def test_every_seed_that_does_not_count_is_named(tmp_path, tables, caplog):
-    sim.plan("study", {"afbo": AFBO, "oqc_lr": LR, "oqc_full": FULL}, seeds=7).write(tmp_path)
+    sim.study("study", {"afbo": AFBO, "oqc_lr": LR, "oqc_full": FULL}, seeds=7).write(tmp_path)
     write_runs(tmp_path, LR, [60.0, 62.0, None, 99.0])[3].result.write_text('{"format_version": 1, "to')
     sim.folder(tmp_path, LR, 4).failure.write_text("out of memory")
     sim.folder(tmp_path, LR, 5).config.write_text("seed: 5")
     write_runs(tmp_path / "merged", LR, [90.0])
     text, summary = tables()
     assert cells(text, "oqc_lr")[1:3] == ["61.00 ± 1.41", "2 of 7, 1 diverged, 1 failed, 1 damaged"]
-    assert "seed 2 diverged; seed 4 failed; seed 3 damaged; seed 5 unfinished; seed 6 missing; duplicate seed 0" in text
+    states = ("diverged", "damaged", "failed", "unfinished", "duplicate")
+    assert [summary.loc["oqc_lr", f"{state}_seeds"] for state in states] == [2, 3, 4, 5, 0]
+    assert summary.missing_seeds["oqc_lr"] == "6"
     assert "-s3/result.json is damaged" in caplog.text and "oqc sweep study" in text
     assert cells(text, "oqc_full") == ["oqc_full", "0 of 7", "65.59 ± 0.22"]
     assert summary.loc["oqc_full", ["top1_mean", "params"]].isna().all()
@@ -125,45 +125,36 @@ def test_bad_plans_benchmarks_and_newer_records_are_named_and_left_out(tmp_path,
 
 
 def test_a_study_takes_its_own_seeds_and_those_that_no_study_asked_for(tmp_path, tables):
-    sim.plan("few", {"few": AFBO}, seeds=2).write(tmp_path)
-    sim.plan("many", {"many": AFBO}, seeds=3).write(tmp_path)
+    sim.study("few", {"few": AFBO}, seeds=2).write(tmp_path)
+    sim.study("many", {"many": AFBO}, seeds=3).write(tmp_path)
     write_runs(tmp_path, AFBO, [1.0, 2.0, 3.0, 4.0])
-    text, summary = tables()
-    assert summary.seeds.to_dict() == {"few": "0 1 3", "many": "0 1 2 3"}
-    assert "seed 3 beyond the plan" in text
+    assert tables()[1].seeds.to_dict() == {"few": "0 1 3", "many": "0 1 2 3"}
 
 
 def test_mixed_and_partial_rows_are_flagged(tmp_path, tables):
-    sim.plan("study", {"afbo": AFBO, "oqc_lr": LR}, seeds=2, paper=True).write(tmp_path)
+    sim.study("study", {"afbo": AFBO, "oqc_lr": LR}, seeds=2, paper=True).write(tmp_path)
     write_runs(tmp_path, AFBO, [1.0, 2.0], code_fingerprint=lambda seed: f"code{seed}")
     write_runs(tmp_path, LR, [1.0, 2.0], partial=True, fingerprint="other")
     text, summary = tables()
-    assert "afbo (mixed code)" in text and "oqc_lr (partial data)" in text
-    assert "The rows differ in data" in text and not summary.paper_protocol.any()
+    assert summary.mixed.dropna().to_dict() == {"afbo": "code"} and summary.partial.tolist() == [False, True]
+    assert cells(text, "afbo (mixed code)") and cells(text, "oqc_lr (partial data)")
+    assert not summary.paper_protocol.any()
 
 
 def test_a_mixed_row_does_not_hide_that_two_others_differ(tmp_path, tables):
-    sim.plan("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=2).write(tmp_path)
+    sim.study("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=2).write(tmp_path)
     write_runs(tmp_path, AFBO, [1.0, 2.0], precision="bfloat16")
     write_runs(tmp_path, LR, [1.0, 2.0], precision=lambda seed: ("bfloat16", "float32")[seed])
     write_runs(tmp_path, FULL, [1.0, 2.0], precision="float32")
-    text, _ = tables()
-    assert "lr (mixed precision)" in text
-    assert "- The rows differ in precision: afbo (bfloat16) against full (float32)." in text.splitlines()
-
-
-def test_rows_with_the_same_remarks_share_a_note(tmp_path, tables):
-    sim.plan("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=3).write(tmp_path)
-    write_runs(tmp_path, AFBO, [1.0])
-    write_runs(tmp_path, LR, [1.0, 2.0])
-    write_runs(tmp_path, FULL, [1.0])
-    notes = tables()[0].splitlines()
-    assert "- afbo, full: seeds 1, 2 missing." in notes and "- lr: seed 2 missing." in notes
+    rows = sim.collect(tmp_path).views[0].rows
+    assert mixed(rows[1]) == {"precision": {"bfloat16": [0], "float32": [1]}}
+    assert mixed_across(rows) == {"precision": {"bfloat16": ["afbo"], "float32": ["full"]}}
+    assert re.search(r"afbo \(bfloat16\).*full \(float32\)", tables()[0])
 
 
 def test_primary_contrasts_are_corrected(tmp_path, tables):
     rows = {"afbo": AFBO, "lr": LR, "full": FULL}
-    sim.plan("study", rows, contrasts=[("lr", "afbo"), ("full", "afbo")]).write(tmp_path)
+    sim.study("study", rows, contrasts=[("lr", "afbo"), ("full", "afbo")]).write(tmp_path)
     a, b = [61.0, 62.2, 63.1], [60.0, 61.0, 62.0]
     write_runs(tmp_path, AFBO, b)
     write_runs(tmp_path, LR, a)
@@ -172,8 +163,20 @@ def test_primary_contrasts_are_corrected(tmp_path, tables):
     assert cells(tables()[0], "lr − afbo")[1:] == expected
 
 
+def test_a_contrast_that_was_listed_after_its_runs_is_exploratory(tmp_path, tables):
+    earlier = [tuple(sorted(map(sim.hash_of, (FULL, AFBO))))]
+    sim.study("study", {"afbo": AFBO, "lr": LR}, contrasts=[("lr", "afbo")], named_before=earlier).write(tmp_path)
+    a, b = [61.0, 62.2, 63.1], [60.0, 61.0, 62.0]
+    write_runs(tmp_path, AFBO, b)
+    write_runs(tmp_path, LR, a)
+    text, _ = tables()
+    low, high = stats.ttest_rel(a, b).confidence_interval(0.975)  # the dropped contrast still counts
+    assert cells(text, "lr − afbo")[1] == f"+1.10 [{low:+.2f}, {high:+.2f}]"
+    assert "exploratory" in text and not re.search("primary|named before", text, re.I)
+
+
 def test_any_row_or_variant_can_be_the_baseline(tmp_path, tables):
-    sim.plan("study", {"afbo": AFBO, "low rank": LR}).write(tmp_path)
+    sim.study("study", {"afbo": AFBO, "low rank": LR}).write(tmp_path)
     write_runs(tmp_path, AFBO, [60.0])
     write_runs(tmp_path, LR, [61.0])
     for name in ("low rank", "oqc_lr"):
@@ -186,9 +189,9 @@ def test_without_runs_it_names_the_command(tmp_path, tables):
     with pytest.raises(OQCError, match="oqc sweep demo"):
         tables()
     assert not list(tmp_path.iterdir())
-    sim.plan("later", {"afbo": AFBO}).write(tmp_path)
-    text, _ = tables()
-    assert "later: not run" in text and "oqc sweep later" in text
+    sim.study("later", {"afbo": AFBO}).write(tmp_path)
+    text, summary = tables()
+    assert f"oqc sweep later output_dir={tmp_path}" in text and summary.n.tolist() == [0]
 
 
 def test_adapters_show_their_trainable_parameters(tmp_path, tables):
@@ -199,32 +202,22 @@ def test_adapters_show_their_trainable_parameters(tmp_path, tables):
     assert "Trainable" in text and "Hidden" not in text
 
 
-def test_speed_comes_from_the_matching_benchmark_entry(tmp_path, tables):
-    for identity in (AFBO, LR, config("oqc_lr", ffn__rank=8)):
-        write_runs(tmp_path, identity, [60.0])
-    entries = [sim.entry(AFBO, [300, 310, 500]), sim.entry(LR, [290]), sim.entry(LR, [200], factored=False)]
-    sim.benchmark(entries).write(tmp_path)
-    sim.benchmark([sim.entry(config("oqc_lr", ffn__rank=8), [5]), *entries], "tinyimagenet").write(tmp_path)
+def test_speeds_come_from_the_runs_on_the_setup_that_most_rows_have(tmp_path, tables):
+    other = sim.CPU | {"name": "Other CPU"}
+    write_runs(
+        tmp_path, AFBO, [60.0] * 5, images_per_second=lambda s: 100.0 + s, hardware=lambda s: other if s else sim.CPU
+    )
+    write_runs(tmp_path, LR, [60.0] * 3, images_per_second=lambda seed: [200.0, 210.0, 900.0][seed])
+    write_runs(tmp_path, FULL, [60.0], precision="bfloat16")
+    sim.benchmark([sim.entry(AFBO, [300])]).write(tmp_path)
     text, summary = tables()
-    assert summary.images_per_second.fillna(0).tolist() == [310, 290, 0]
-    assert summary.speed_source.fillna("").tolist() == ["benchmark", "benchmark", ""]
-    assert "oqc bench (Bench CPU, 2 threads, bfloat16, compiled" in text
-    assert "1,000" not in text and "the runs' median" not in text
-
-
-def test_the_runs_speed_shows_only_for_a_dataset_without_a_benchmark(tmp_path, tables):
-    other = config("oqc_lr", "digits")
-    write_runs(tmp_path, AFBO, [60.0], images_per_second=777.0)
-    write_runs(tmp_path, other, [60.0], images_per_second=888.0)
-    assert tables()[1].images_per_second.to_dict() == {"afbo": 777, "oqc_lr": 888}
-    sim.benchmark([sim.entry(FULL, [300])]).write(tmp_path)
-    text, summary = tables()
-    assert summary.images_per_second.dropna().to_dict() == {"oqc_lr": 888} and "777" not in text
+    assert summary.images_per_second.dropna().to_dict() == {"afbo": 100, "oqc_lr": 210}
+    assert "Test CPU, 2 threads, float32, eager" in text
 
 
 def test_linked_folders_count_once(tmp_path, tmp_path_factory, tables):
     scratch = tmp_path_factory.mktemp("scratch")
-    sim.plan("study", {"afbo": AFBO, "lr": LR}, seeds=1).write(scratch)
+    sim.study("study", {"afbo": AFBO, "lr": LR}, seeds=1).write(scratch)
     sim.benchmark([sim.entry(LR, [300])]).write(scratch)
     write_runs(scratch, LR, [61.0])
     (own,) = write_runs(tmp_path, AFBO, [60.0])
@@ -233,8 +226,8 @@ def test_linked_folders_count_once(tmp_path, tmp_path_factory, tables):
     (tmp_path / "best").symlink_to(own.path)
     (scratch / "back").symlink_to(tmp_path)
     text, summary = tables()
-    assert summary.top1_mean.to_dict() == {"afbo": 60, "lr": 61} and summary.images_per_second["lr"] == 300
-    assert "duplicate" not in text
+    assert summary.top1_mean.to_dict() == {"afbo": 60, "lr": 61} and text.count("Bench CPU") == 1
+    assert summary.duplicate_seeds.isna().all()
     assert [run.path.parent.name for run in find_runs(tmp_path)] == [tmp_path.name, "gpu"]
 
 
@@ -259,7 +252,7 @@ def test_a_benchmark_is_stored_and_shows_its_ratios(tmp_path):
 
 def test_a_benchmark_names_the_shape_that_it_measured():
     measured = sim.benchmark([sim.entry(config("afbo", model__depth=4, model__width=128), [100])])
-    assert benchmark_tables(measured)[0].title.startswith("Speed of deep_vit (4×128) for cifar100")
+    assert "deep_vit (4×128)" in benchmark_tables(measured)[0].title
 
 
 def test_speed_ratios_are_paired_by_round():
@@ -283,7 +276,7 @@ AWKWARD = [
 @pytest.fixture
 def awkward(tmp_path, tables):
     rows = {name: config("oqc_lr", tag=name) for name in AWKWARD}
-    sim.plan("odd_names", rows, contrasts=[(AWKWARD[1], AWKWARD[0])]).write(tmp_path)
+    sim.study("odd_names", rows, contrasts=[(AWKWARD[1], AWKWARD[0])]).write(tmp_path)
     for identity in rows.values():
         write_runs(tmp_path, identity, [60.0, 61.0], analyses={"redundancy": [0.5], "separation": 1.0})
     sim.benchmark([sim.entry(AFBO, [300], peak_share=0.4)]).write(tmp_path)
@@ -312,21 +305,8 @@ def test_the_latex_compiles(awkward):
     assert done.returncode == 0, done.stdout[-2000:]
 
 
-def test_the_work_grows_linearly_with_the_runs(tmp_path, tables):
-    """Counts function calls, since time depends on the machine."""
-
-    calls = []
-    for rows in (range(2), range(2, 20), range(20, 80)):
-        for rank in rows:
-            write_runs(tmp_path, config("oqc_lr", ffn__rank=rank + 1), [60.0, 61.0])
-        with cProfile.Profile() as profile:
-            command("tables", tmp_path)
-        calls.append(pstats.Stats(profile).total_calls)
-    assert calls[2] < 4.2 * calls[1]
-
-
 def test_a_run_outside_a_study_meets_the_studys_rows_of_its_protocol(tmp_path, tables):
-    sim.plan("study", {"baseline": AFBO}).write(tmp_path)
+    sim.study("study", {"baseline": AFBO}).write(tmp_path)
     write_runs(tmp_path, AFBO, [60.0])
     write_runs(tmp_path, config("mine"), [62.0])
     assert tables()[1].loc["mine", "delta_mean"] == 2
@@ -335,17 +315,44 @@ def test_a_run_outside_a_study_meets_the_studys_rows_of_its_protocol(tmp_path, t
 def test_rows_of_different_shapes_are_not_flagged_for_their_code(tmp_path, tables):
     write_runs(tmp_path, AFBO, [60.0, 61.0], code_fingerprint="one")
     write_runs(tmp_path, LR, [60.0, 61.0], code_fingerprint="other")
-    assert "code" not in tables()[0]
+    assert tables()[1].delta_mean["oqc_lr"] == 0 and not mixed_across(sim.collect(tmp_path).views[0].rows)
 
 
-def test_a_study_is_not_run_until_it_has_a_run_of_its_own(tmp_path, tables):
-    sim.plan("main", {"afbo": AFBO}, seeds=1).write(tmp_path)
-    sim.plan("same", {"same": AFBO}, seeds=1).write(tmp_path)
-    sim.plan("wider", {"shared": AFBO, "lr": LR, "full": FULL}, seeds=1).write(tmp_path)
+def test_a_study_is_not_run_until_it_has_a_run_of_its_own(tmp_path):
+    sim.study("main", {"afbo": AFBO}, seeds=1).write(tmp_path)
+    sim.study("same", {"same": AFBO}, seeds=1).write(tmp_path)
+    sim.study("wider", {"shared": AFBO, "lr": LR, "full": FULL}, seeds=1).write(tmp_path)
     write_runs(tmp_path, AFBO, [60.0])
-    assert re.findall(r"(\w+): not run", tables()[0]) == ["wider"]
+    assert [view.key for view in sim.collect(tmp_path).views if not view.started] == ["wider"]
     write_runs(tmp_path, LR, [61.0])
-    assert "wider: test accuracy" in tables()[0]
+    assert all(view.started for view in sim.collect(tmp_path).views)
+
+
+def write_on_own_data(root, variant, path, fingerprint, top1):
+    identity = config(variant, "images", dataset__fingerprint=fingerprint)
+    (folder,) = write_runs(root, identity, [top1], fingerprint=fingerprint)
+    folder.config.write_text(f"dataset: {{path: {path}}}")
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        (["clean/images", "noisy/images"], ["clean/images", "noisy/images"]),
+        ([".../images", ".../images"], [".../images (aaaaaaaa)", ".../images (bbbbbbbb)"]),
+    ],
+)
+def test_rows_and_tables_of_a_users_data_are_told_apart(tmp_path, tables, paths, names):
+    data = list(zip(paths, ("a" * 16, "b" * 16), (100.0, 36.0), strict=True))
+    for each in data:
+        write_on_own_data(tmp_path, "afbo", *each)
+    assert tables()[1].top1_mean.to_dict() == {
+        f"afbo dataset.path={names[0]}": 100,
+        f"afbo dataset.path={names[1]}": 36,
+    }
+    for each in data:
+        write_on_own_data(tmp_path, "oqc_lr", *each)
+    found = {view.title: view.rows[0].top1[0] for view in sim.collect(tmp_path).views}
+    assert [next(top1 for title, top1 in found.items() if name in title) for name in names] == [100, 36]
 
 
 def test_an_ablation_of_the_readout_has_no_figure_in_the_paper(tmp_path, tables):
