@@ -7,8 +7,7 @@ from statistics import fmean
 
 from oqc.paper.arms import DEFAULT_START, Source
 from oqc.paper.claims import Claim
-from oqc.paper.evidence import Evidence, awaits_seeds
-from oqc.paper.verdicts import Exceeds, Part, Vanishes, Verdict, diverged, seeds_to_settle
+from oqc.paper.evidence import Evidence, Exceeds, Part, Vanishes, awaits_seeds, seeds_to_settle
 from oqc.report.formats import counted, fixed, level, per_seed, signed, with_interval
 from oqc.report.markup import Cell, Strong, Table
 from oqc.report.notes import mixed, mixed_across, to_do_notes
@@ -32,12 +31,6 @@ RULES = (
     "Studies are never pooled, and holdout runs are no evidence. The outcome has no say in which study "
     "leads: it is one that has all the comparisons, then the one with more of them primary, then the larger.",
 )
-_TALLY: dict[Verdict, str] = {
-    "supported": "for",
-    "contradicted": "against",
-    "inconclusive": "open",
-    "not run": "not run",
-}
 
 
 def glance_table(claims: Sequence[Claim]) -> Table:
@@ -99,13 +92,14 @@ def _glance(evidence: Sequence[Evidence], with_figure: bool) -> Cell:
     lines: list[str] = []
     for start in sorted({each.source.start for each in evidence}, key=lambda start: (start != DEFAULT_START, start)):
         lead, *others = (each for each in evidence if each.source.start == start)
-        also = ", ".join(f"{n} {verdict}" for verdict, n in sorted(Counter(e.verdict for e in others).items()))
         lines += [Strong(lead.verdict + " †" * lead.exploratory), *_in_brief(lead, with_figure)]
-        lines += [
-            f"in {lead.source.title}" + f", {start} start" * (start != DEFAULT_START),
-            also and f"elsewhere: {also}",
-        ]
+        lines += [f"in {lead.source.title}" + f", {start} start" * (start != DEFAULT_START)]
+        lines += [f"elsewhere: {_tally(others)}"] * bool(others)
     return tuple(lines) or "not run"
+
+
+def _tally(judged: Sequence[Evidence | Part]) -> str:
+    return ", ".join(f"{n} {verdict}" for verdict, n in sorted(Counter(each.verdict for each in judged).items()))
 
 
 def _in_brief(lead: Evidence, with_figure: bool) -> list[str]:
@@ -115,11 +109,10 @@ def _in_brief(lead: Evidence, with_figure: bool) -> list[str]:
     elif len(lead.parts) == 1:
         ours = [_ours(first)]
     else:
-        tally = Counter(part.verdict for part in lead.parts)
         ours = [f"{_ours(first)} to afbo"] if with_figure and first.values else []
         if ours and first.verdict != "contradicted":  # or that figure would seem to be the reason for the verdict
             ours += [f"{part.label}: {_ours(part)}" for part in lead.parts if part.verdict == "contradicted"]
-        ours.append("comparisons: " + ", ".join(f"{tally[v]} {word}" for v, word in _TALLY.items() if tally[v]))
+        ours.append(f"comparisons: {_tally(lead.parts)}")
     return ours
 
 
@@ -168,17 +161,12 @@ def _remarks(each: Evidence) -> Iterator[str]:
     if missing := [part.label for part in each.parts if part.verdict == "not run"]:
         yield f"not run: {', '.join(missing)}"
     for part in each.made:
-        if (
-            isinstance(part, Exceeds)
-            and part.paper
-            and (interval := part.estimate.interval)
-            and interval[1] < part.paper
-        ):
+        if isinstance(part, Exceeds) and part.falls_short:
             yield f"the interval of {part.label} lies below the paper's {_theirs(part)}"
     rows = each.rows
     if short := [row.name for row in rows if awaits_seeds(row)]:
         yield f"interim, since planned seeds of {', '.join(short)} are still to come"
-    if lost := diverged(rows):
+    if lost := [row.name for row in rows if row.seeds("diverged")]:
         yield f"runs of {', '.join(lost)} diverged"
     if differs := sorted({name for row in rows for name in mixed(row)} | set(mixed_across(rows))):
         yield f"the runs differ in {' and '.join(differs)}"

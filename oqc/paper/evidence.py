@@ -1,22 +1,86 @@
-"""The comparisons that each kind of claim asks of an arm."""
+"""Comparisons between rows, and the rules that turn them into a verdict."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from typing import Literal
 
 from oqc.paper.arms import Arm, Source
-from oqc.paper.published import FAMILY, departures, has_papers_shape, is_plain, paper_gain, paper_speedup
-from oqc.paper.verdicts import Exceeds, Part, Vanishes, Verdict, combine
-from oqc.records.benchmark import Benchmark, BenchmarkEntry
-from oqc.report.formats import machine
-from oqc.report.speed import compared
-from oqc.report.stats import BySeed, minus
+from oqc.paper.published import is_plain, paper_gain
+from oqc.report.stats import BySeed, Estimate
 from oqc.report.views import TO_DO, RowView, changed_code, differences
 
-KEPT = 0.75  # "nearly all" of a gain; the rest is the equivalence margin
-GATE_VARIATION = 1.0  # percent of its mean, below which a gate counts as constant
-
+Verdict = Literal["supported", "contradicted", "inconclusive", "not run"]
 Side = RowView | str  # a row, or the name of one that the arm lacks
+
+MACHINE_ZERO = 1e-5  # of a cosine in float32
+
+
+@dataclass(frozen=True)
+class Exceeds:
+    """The statement that the mean of `values` is above `bound`."""
+
+    label: str
+    values: BySeed
+    rows: Sequence[RowView | None] = ()  # None for one that the study lacks
+    family: int = 1
+    primary: bool = False
+    bound: float = 0.0
+    paper: float | None = None
+    digits: int = 2
+    unit: str = ""
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return Estimate(self.values, self.family)
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether the whole interval lies below the paper's figure."""
+        return bool(self.paper and self.estimate.interval and self.estimate.interval[1] < self.paper)
+
+    @cached_property
+    def flaw(self) -> str | None:
+        """What makes the values unfit for a verdict, however clear they look."""
+        rows = [row for row in self.rows if row and len(row.ended)]
+        if len(rows) < len(self.rows) or changed_code(rows):
+            return None
+        if any(row.seeds("diverged") for row in rows):  # the seeds that survived are no fair sample
+            return "runs diverged"
+        if len({row.first("data.fingerprint") for row in rows}) > 1:
+            return "runs had different data"
+        return None
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self.flaw:
+            return "inconclusive"
+        if not self.estimate:
+            return "not run"
+        low, high = self.estimate.interval or (self.bound, self.bound)
+        return "supported" if low > self.bound else "contradicted" if high < self.bound else "inconclusive"
+
+
+@dataclass(frozen=True)
+class Vanishes:
+    """The statement that the projection removes an overlap. It is arithmetic, so one seed can show it."""
+
+    label: str
+    values: BySeed  # after the projection, in the layer where it is largest
+    before: BySeed
+    rows: Sequence[RowView | None] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        if not self.values:
+            return "not run"
+        if max(self.values.values()) >= MACHINE_ZERO:
+            return "contradicted"
+        was_there = all(self.before.get(seed, 0) >= MACHINE_ZERO for seed in self.values)
+        return "supported" if was_there else "inconclusive"
+
+
+Part = Exceeds | Vanishes
 
 
 @dataclass(frozen=True)
@@ -26,7 +90,11 @@ class Evidence:
 
     @property
     def verdict(self) -> Verdict:
-        return combine(self.parts)
+        """A claim holds when all its parts do, and falls with any one."""
+        verdicts = {part.verdict for part in self.parts}
+        if "contradicted" in verdicts:
+            return "contradicted"
+        return verdicts.pop() if len(verdicts) == 1 else "inconclusive"
 
     @property
     def made(self) -> list[Part]:
@@ -90,90 +158,32 @@ def variants_above(
     return above(arm, pairs, measure, digits)
 
 
-def keeps_the_gain(arm: Arm) -> Iterator[Evidence]:
-    lr, full, afbo = (arm.plain(variant) for variant in ("oqc_lr", "oqc_full", "afbo"))
-    if not (lr and afbo):
-        return
-    gain = next(above(arm, [(lr, afbo)])).parts[0]
-    whole = differences(full, afbo) if full and not changed_code([full, lr]) else {}
-    values = minus(gain.values, {seed: KEPT * value for seed, value in whole.items()})
-    theirs = [paper_gain(arm.dataset, variant, "afbo") or 0 for variant in ("oqc_lr", "oqc_full")]
-    label, family = "gain of oqc_lr − ¾ gain of oqc_full", max(arm.view.study.family, 2)
-    kept = Exceeds(label, values, (lr, full, afbo), family, paper=theirs[0] - KEPT * theirs[1])
-    yield Evidence(arm.source, [gain, kept])
+def ranked(found: Iterable[Evidence]) -> list[Evidence]:
+    """In an order that never looks at an outcome, and without evidence whose runs an earlier one has."""
+
+    def order(each: Evidence) -> tuple[bool, bool, int, float, int]:
+        primary = sum(isinstance(part, Exceeds) and part.primary for part in each.made)
+        made = len(each.made)
+        return not each.source.at_paper_size, made < len(each.parts), -primary, -each.source.work, -made
+
+    kept = []
+    seen: list[set[tuple[str, int]]] = []
+    for each in sorted(found, key=order):
+        runs = {(row.hash, seed) for row in each.rows for seed in row.ended.index}
+        if not (runs and any(runs <= earlier for earlier in seen)):
+            kept.append(each)
+            seen.append(runs)
+    return kept
 
 
-def rises_with_rank(arm: Arm) -> Iterator[Evidence]:
-    rows = arm.by_rank("oqc_full")
-    if len(rows) >= 3:
-        # The last pair catches a steady fall whose single steps are too small to show.
-        yield from above(arm, [*((high, low) for low, high in pairwise(rows)), (rows[-1], rows[0])])
-
-
-def peaks_at_rank(arm: Arm) -> Iterator[Evidence]:
-    rows = arm.by_rank("oqc_lr")
-    if peak := next((row for row in rows if is_plain(row)), None):
-        others: list[Side] = [row for row in rows if row is not peak]
-        others += ["a lower rank"] * (peak is rows[0]) + ["a higher rank"] * (peak is rows[-1])
-        yield from above(arm, [(peak, other) for other in others])
-
-
-def overlap_vanishes(arm: Arm) -> Iterator[Evidence]:
-    parts = []
-    for row in arm.rows:
-        if row.identity.get("ffn.project") and row.identity.get("ffn.space"):
-            after = {seed: max(layers) for seed, layers in row.layers("analyses.overlap.after").items()}
-            parts.append(Vanishes(row.name, after, row.measure("analyses.overlap.before"), [row]))
-    if parts:
-        yield Evidence(arm.source, [part for part in parts if part.values] or parts)
-
-
-def gate_varies(arm: Arm) -> Iterator[Evidence]:
-    if row := arm.plain("oqc_dynamic"):
-        mean, std = row.measure("analyses.gate.mean"), row.measure("analyses.gate.std")
-        values = {seed: 100 * std[seed] / mean[seed] for seed in std if mean.get(seed)}
-        label, family = f"spread / mean of {row.name}'s gate", arm.view.study.family
-        part = Exceeds(label, values, [row], family, bound=GATE_VARIATION, digits=1, unit="%")
-        yield Evidence(arm.source, [part])
-
-
-def projection_helps(arm: Arm) -> Iterator[Evidence]:
-    for row in filter(None, map(arm.plain, FAMILY)):
-        if twin := arm.unprojected(row):
-            yield from above(arm, [(row, twin)])
-
-
-def faster_in_runs(arm: Arm) -> Iterator[Evidence]:
-    lr, full = arm.plain("oqc_lr"), arm.plain("oqc_full")
-    if not (lr and full):
-        return
-    gains, theirs = differences(lr, full, "images_per_second"), full.measure("images_per_second")
-    values = {seed: 100 * gain / theirs[seed] for seed, gain in gains.items() if lr.setups[seed] == full.setups[seed]}
-    yield Evidence(arm.source, [_faster(values, arm.dataset, (lr, full), arm.view.study.family)])
-
-
-def faster_in_benchmark(benchmark: Benchmark) -> Iterator[Evidence]:
-    """The direct form comes first: it is the formula as the paper gives it."""
-    for full, lr in sorted(compared(benchmark.entries), key=lambda pair: bool(pair[0].factored)):
-        if _is(full, "oqc_full") and _is(lr, "oqc_lr") and full.train and lr.train:
-            rounds = zip(lr.train.rounds, full.train.rounds, strict=False)
-            values = {number: 100 * (a / b - 1) for number, (a, b) in enumerate(rounds, 1)}
-            form = "factored" if lr.factored else "direct"
-            mode = "compiled" if lr.compiled else "eager"
-            source = Source(
-                title=f"{benchmark.dataset} benchmark of {benchmark.model} on {benchmark.hardware.name}, {form} form",
-                at_paper_size=has_papers_shape(lr.model_identity or {}),
-                gist=f"{machine(benchmark.hardware)}, {lr.precision}, {mode}, batch {benchmark.batch_size}",
-                protocol=f"training steps for {benchmark.dataset}",
-                work=max(entry.macs for entry in benchmark.entries),
-            )
-            yield Evidence(source, [_faster(values, benchmark.dataset)])
-
-
-def _faster(values: BySeed, dataset: str, rows: Sequence[RowView] = (), family: int = 1) -> Exceeds:
-    theirs = paper_speedup() if dataset == "cifar100" else None
-    return Exceeds("oqc_lr's speed over oqc_full's", values, rows, family, paper=theirs, digits=1, unit="%")
-
-
-def _is(entry: BenchmarkEntry, variant: str) -> bool:
-    return entry.variant == variant and not departures(variant, entry.model_identity or {})
+def seeds_to_settle(parts: Sequence[Part]) -> float | None:
+    """The seeds for the first part that leans against the claim to fall, else for all open parts to hold."""
+    against: list[float] = []
+    in_favour: list[float] = []
+    for part in parts:
+        if isinstance(part, Exceeds) and part.verdict == "inconclusive":
+            if part.flaw or (seeds := part.estimate.seeds_to_exclude(part.bound)) is None:
+                return None
+            side = against if part.estimate.mean < part.bound else in_favour
+            side.append(seeds)
+    return min(against) if against else max(in_favour, default=None)

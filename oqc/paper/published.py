@@ -93,7 +93,7 @@ def paper_note(comparable: bool) -> str:
     return f"The paper's figures ({paper().source}) are for a {paper().protocol}{apart}."
 
 
-def paper_gain(dataset: str, a: str, b: str) -> float | None:
+def paper_gain(dataset: str, a: str, b: str = "afbo") -> float | None:
     first, second = paper().figure(dataset, a), paper().figure(dataset, b)
     return first.top1 - second.top1 if first and second else None
 

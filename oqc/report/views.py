@@ -49,8 +49,7 @@ class RowView:
 
     def column(self, name: str) -> dict[int, Any]:
         """By seed, of the runs that count and have it."""
-        found = self.ended[name].items() if name in self.ended else ()
-        return {seed: value for seed, value in found if value is not None and value == value}  # type: ignore[misc]
+        return dict(self.ended[name].dropna().items()) if name in self.ended else {}  # type: ignore[arg-type]
 
     def first(self, name: str) -> Any:
         """What all seeds share, such as the model's size. None without a run."""

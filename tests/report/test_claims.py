@@ -5,7 +5,7 @@ from scipy import stats
 
 from oqc.paper.claim_tables import claim_table, glance_table
 from oqc.paper.claims import judge
-from oqc.paper.verdicts import Exceeds, seeds_to_settle
+from oqc.paper.evidence import Exceeds, seeds_to_settle
 from oqc.report import collection
 from tests.report import simulated as sim
 from tests.report.simulated import collect, config, write_runs
