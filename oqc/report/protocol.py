@@ -4,14 +4,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from oqc.config.ffn import TARGET
 from oqc.report.formats import counted
 
 Identity = Mapping[str, Any]
 
 # What a comparison is about. All other keys are its protocol.
 _METHOD = ("ffn.", "adapter.")
-# But for the start of the weights, and for what is to adapters what `model` is to feed-forward layers.
-_NOT_METHOD = ("ffn.init", "adapter.backbone", "adapter.image_size")
+_BACKBONE = ("adapter.backbone", "adapter.image_size")  # to adapters what `model` is to feed-forward layers
 _AUGMENTATIONS = {
     "crop_padding": "crop",
     "flip": "flip",
@@ -23,7 +23,9 @@ _AUGMENTATIONS = {
 
 
 def protocol_of(identity: Identity) -> dict[str, Any]:
-    return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith(_NOT_METHOD)}
+    # The start of our layers' weights is protocol too. In a user's layer, `init` may mean anything.
+    kept = (*_BACKBONE, "ffn.init") if identity.get("ffn._target_") == TARGET else _BACKBONE
+    return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith(kept)}
 
 
 def as_key(value: Any) -> str:

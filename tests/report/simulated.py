@@ -31,6 +31,7 @@ def config(variant, dataset="cifar100", **changes):
     base = {"dataset.name": dataset, "epochs": 50, "batch_size": 512, "holdout": 0.0}
     base |= {"optimizer.name": "adamw", "optimizer.lr": 0.001}
     base |= {"model.name": "deep_vit", "model.depth": 8, "model.width": 256, "ffn.name": variant}
+    base["ffn._target_"] = "oqc.FeedForward" if variant in _FFN else "mine.Layer"
     return base | _FFN.get(variant, {}) | {key.replace("__", "."): value for key, value in changes.items()}
 
 

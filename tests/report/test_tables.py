@@ -308,7 +308,7 @@ def test_the_latex_compiles(awkward):
 def test_a_run_outside_a_study_meets_the_studys_rows_of_its_protocol(tmp_path, tables):
     sim.study("study", {"baseline": AFBO}).write(tmp_path)
     write_runs(tmp_path, AFBO, [60.0])
-    write_runs(tmp_path, config("mine"), [62.0])
+    write_runs(tmp_path, config("mine", ffn__init="xavier"), [62.0])
     assert tables()[1].loc["mine", "delta_mean"] == 2
 
 
