@@ -65,9 +65,11 @@ def run(args: argparse.Namespace) -> int:
 def read(args: argparse.Namespace) -> "Collection":
     collection = _collect(args.runs_dir)
     if unknown := [name for name in dict.fromkeys(args.study) if not collection.named(name)]:
+        from oqc.report.protocol import output_override
         from oqc.sweep.studies import load_study  # loads Hydra
 
-        collection = _collect(args.runs_dir, unstarted=[load_study(name) for name in unknown])
+        studies = [load_study(name, [output_override(collection.root)]) for name in unknown]
+        collection = _collect(args.runs_dir, unstarted=studies)
     if args.study:
         collection = collection.only(args.study)
     if args.baseline is not None:

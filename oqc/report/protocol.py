@@ -1,7 +1,9 @@
 """Saying what rows share and how they differ, from their identities."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from oqc.config.ffn import TARGET
@@ -65,6 +67,13 @@ def as_overrides(identity: Identity, keys: Iterable[str]) -> str:
     """As on the command line: `epochs=5 ffn.project=false`."""
     values = ((key, identity.get(key)) for key in keys)
     return " ".join(f"{key}={v if isinstance(v, str) else json.dumps(v, separators=(',', ':'))}" for key, v in values)
+
+
+def output_override(folder: Path) -> str:
+    """Hydra reads accents and most signs only in quotes."""
+    path = folder.as_posix()
+    plain = re.fullmatch(r"[A-Za-z_./][\w./ -]*", path, re.ASCII)
+    return f"output_dir={path}" if plain else 'output_dir="{}"'.format(path.replace('"', r"\""))
 
 
 def with_shape(model: str, identity: Identity) -> str:

@@ -1,6 +1,5 @@
 """The DataFrame of runs, seen through a study and through each of its rows."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import pandas as pd
 
 from oqc.records.code import changed_parts
 from oqc.records.study import Study
-from oqc.report.protocol import Identity, apart_from, describe, shared
+from oqc.report.protocol import Identity, apart_from, describe, output_override, shared
 from oqc.report.runs import OUTCOMES
 from oqc.report.stats import BySeed, Estimate, is_number, minus
 
@@ -145,12 +144,7 @@ class StudyView:
     @property
     def command(self) -> str | None:
         """It trains whatever the study lacks."""
-        if self.output_dir is None:
-            return None
-        path = self.output_dir.as_posix()
-        if not re.fullmatch(r"[A-Za-z_./][\w./ -]*", path, re.ASCII):  # Hydra reads any other only in quotes
-            path = '"{}"'.format(path.replace('"', r"\""))
-        return f"{self.study.command} {quote(f'output_dir={path}')}"
+        return f"{self.study.command} {quote(output_override(self.output_dir))}" if self.output_dir else None
 
     @property
     def started(self) -> bool:
