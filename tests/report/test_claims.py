@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from oqc.sweep.studies import load_study
 from scipy import stats
 
 from oqc.paper.claim_tables import claim_table, glance_table
 from oqc.paper.claims import judge
 from oqc.paper.evidence import Exceeds, seeds_to_settle
 from oqc.report import collection
+from oqc.sweep.studies import load_study
 from tests.report import simulated as sim
 from tests.report.simulated import collect, config, write_runs
 
