@@ -25,6 +25,8 @@ dependencies:
   - joblib>=1.4
   - platformdirs>=4
   - tqdm>=4.66
+  - huggingface_hub>=1
+  - pooch>=1.8.2
   - pip
   - pip:
       - -e .  # also brings Hydra's two launchers

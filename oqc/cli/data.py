@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from oqc.config.compose import compose_dataset
-    from oqc.data.listing import some
+    from oqc.data.listing import first_few
     from oqc.data.prepare import prepare
 
     settings, data_dir = compose_dataset(args.dataset.removeprefix("dataset="), args.overrides)
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     facts = {
         "dataset": settings.name + (" (partial)" if contents.differences else ""),
         "source": f"{data_dir / contents.source} ({contents.layout})" if contents.source else contents.layout,
-        "classes": f"{len(contents.classes)}: {some(contents.classes)}",
+        "classes": f"{len(contents.classes)}: {first_few(contents.classes)}",
         "train": _counts(contents.train_labels, len(contents.classes)),
         "test": _counts(contents.test_labels, len(contents.classes)),
         "size": f"{contents.image_size} px",

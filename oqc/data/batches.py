@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from oqc.config.settings import AugmentSettings
-from oqc.data.augment import Augmenter, generator, upload
+from oqc.data.augment import upload
+from oqc.data.augment.pipeline import Augmenter, generator
 from oqc.data.dataset import Split
 from oqc.errors import OQCError
 

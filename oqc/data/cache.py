@@ -8,14 +8,16 @@ import logging
 import mmap
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import numpy as np
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from oqc.files import is_writable, replacing
 
@@ -39,7 +41,7 @@ class Contents(BaseModel):
     fingerprint: str
     differences: list[str] = []  # from the official counts
     source: str = ""  # the copy that was decoded, relative to data_dir when inside it
-    stamps: dict[str, str] = {}  # of the copies whose change makes this stale
+    signatures: dict[str, str] = Field({}, alias="stamps")  # of the copies whose change makes this stale
     train_labels: list[int]
     test_labels: list[int]
 
@@ -64,8 +66,26 @@ def path_key(path: Path) -> str:
     return hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:12]
 
 
+@contextmanager
+def locked(folder: Path, kind: str) -> Iterator[None]:
+    """One job prepares a dataset and the others wait. The system frees the lock of a job that dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / f".{kind}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info("Waiting for another job that is preparing the data in %s", folder)
+        lock.acquire()
+    try:
+        for leftover in folder.glob(f".{kind}-*.part"):  # of a killed job
+            leftover.unlink()
+        yield
+    finally:
+        lock.release()
+
+
 def write_cache(path: Path, contents: Contents, chunks: Iterable[np.ndarray]) -> None:
-    header = contents.model_dump_json().encode()
+    header = contents.model_dump_json(by_alias=True).encode()
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(header + b" " * (-(len(header) + 1) % 4096) + b"\n")
         for chunk in chunks:

@@ -2,20 +2,42 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from posixpath import basename, dirname
 
 
 @dataclass(frozen=True)
-class RemoteFile:
+class WebFile:
     url: str
-    size: int
+    megabytes: int
     checksum: str  # "<algorithm>:<hex digest>"
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return basename(self.url)
+
+    @property
+    def origin(self) -> str:
+        return dirname(self.url)
 
 
-Source = tuple[RemoteFile, ...]  # files that together make one copy
+@dataclass(frozen=True)
+class HubFile:
+    repository: str  # a dataset on Hugging Face
+    revision: str
+    path: str
+    megabytes: int
+    sha256: str
+
+    @property
+    def name(self) -> str:
+        return basename(self.path)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.repository} on Hugging Face"
+
+
+Source = tuple[WebFile] | tuple[HubFile, ...]  # an archive, or parquet files that share a folder of their repository
 
 
 @dataclass(frozen=True)
@@ -28,7 +50,7 @@ class Official:
     test_per_class: int
     test_names: tuple[str, ...]  # what copies call the labelled split that is not train, best first
     columns: tuple[str, str]  # of image and label, in parquet
-    marks: tuple[str, ...]  # patterns that give away a copy in a folder of any name
+    telltale_files: tuple[str, ...]  # patterns that give away a copy in a folder of any name
     sources: tuple[Source, ...]  # best first
     names: tuple[str, ...] = ()  # by label, where all copies agree on the numbers
     aliases: Mapping[str, str] = field(default_factory=dict)  # a public copy's class name -> the official one
@@ -44,7 +66,8 @@ _CIFAR_NAMES = """
     tank telephone television tiger tractor train trout tulip turtle wardrobe whale willow_tree wolf woman
     worm
 """
-_CIFAR_HUB = "https://huggingface.co/datasets/uoft-cs/cifar100/resolve/aadb3af77e9048adbea6b47c21a81e47dd092ae5"
+_CIFAR_HUB = ("uoft-cs/cifar100", "aadb3af77e9048adbea6b47c21a81e47dd092ae5")
+_TORONTO = "https://www.cs.toronto.edu/~kriz"
 
 CIFAR100 = Official(
     kind="cifar100",
@@ -55,34 +78,24 @@ CIFAR100 = Official(
     test_per_class=100,
     test_names=("test", "val", "valid", "validation"),
     columns=("img", "fine_label"),
-    marks=("meta", "fine_label_names.txt", "train/aquarium_fish"),
+    telltale_files=("meta", "fine_label_names.txt", "train/aquarium_fish"),
     sources=(
         (
-            RemoteFile(
-                f"{_CIFAR_HUB}/cifar100/train-00000-of-00001.parquet",
-                118_518_617,
-                "sha256:694865d6b990e234804f01268586c41e88bcbbb75e20858432c05ad4081aca23",
+            HubFile(
+                *_CIFAR_HUB,
+                "cifar100/train-00000-of-00001.parquet",
+                119,
+                "694865d6b990e234804f01268586c41e88bcbbb75e20858432c05ad4081aca23",
             ),
-            RemoteFile(
-                f"{_CIFAR_HUB}/cifar100/test-00000-of-00001.parquet",
-                23_772_751,
-                "sha256:98776c529bb146a9c791229df74a5cf076be9b43d82dbbd334b6a7788d73dc68",
-            ),
-        ),
-        (
-            RemoteFile(
-                "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
-                168_513_733,
-                "md5:03b5dce01913d631647c71ecec9e9cb8",
+            HubFile(
+                *_CIFAR_HUB,
+                "cifar100/test-00000-of-00001.parquet",
+                24,
+                "98776c529bb146a9c791229df74a5cf076be9b43d82dbbd334b6a7788d73dc68",
             ),
         ),
-        (
-            RemoteFile(
-                "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
-                169_001_437,
-                "md5:eb9058c3a382ffc7106e4002c42a8d85",
-            ),
-        ),
+        (WebFile(f"{_TORONTO}/cifar-100-binary.tar.gz", 169, "md5:03b5dce01913d631647c71ecec9e9cb8"),),
+        (WebFile(f"{_TORONTO}/cifar-100-python.tar.gz", 169, "md5:eb9058c3a382ffc7106e4002c42a8d85"),),
     ),
     names=tuple(_CIFAR_NAMES.split()),
     aliases={"cra": "crab"},  # label 26 in Hugging Face's list of names
@@ -97,15 +110,9 @@ TINYIMAGENET = Official(
     test_per_class=50,
     test_names=("val", "valid", "validation", "test"),  # the official test folder has no labels
     columns=("image", "label"),
-    marks=("wnids.txt", "val/val_annotations.txt"),
+    telltale_files=("wnids.txt", "val/val_annotations.txt"),
     sources=tuple(
-        (
-            RemoteFile(
-                f"{scheme}://cs231n.stanford.edu/tiny-imagenet-200.zip",
-                248_100_043,
-                "md5:90528d7ca1a48142e341f4ef8d21d0de",
-            ),
-        )
+        (WebFile(f"{scheme}://cs231n.stanford.edu/tiny-imagenet-200.zip", 248, "md5:90528d7ca1a48142e341f4ef8d21d0de"),)
         for scheme in ("https", "http")
     ),
     # zh-plus/tiny-imagenet names these classes by another sense of the same word in words.txt.

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from oqc.data.archives import is_archive
 from oqc.data.catalog import Official
 from oqc.data.layouts.cifar import read_binary, read_python
 from oqc.data.layouts.folders import read_official
 from oqc.data.layouts.parquet import read_parquet
 from oqc.data.listing import Listing, differences
-from oqc.data.trees import Tree, is_archive, is_clutter
+from oqc.data.trees import Tree, is_clutter
 from oqc.errors import OQCError
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ _READERS = (read_binary, read_python, read_parquet, read_official)
 PARTS_OF_A_COPY = ("train", "test", "val", "data", "meta", "fine_label_names")
 
 _DEPTH = 3
-_PARQUET_MARKS = ("train*.parquet", "data/train*.parquet")
+_PARQUET_FILES = ("train*.parquet", "data/train*.parquet")
 
 
 def find_copies(official: Official, folder: Path) -> list[Path]:
@@ -30,9 +31,11 @@ def find_copies(official: Official, folder: Path) -> list[Path]:
     """
     if is_archive(folder):
         return [folder]
-    marks = [*official.marks, *_PARQUET_MARKS, *(["train*"] if _is_named(official, folder.resolve()) else [])]
+    telltales = [*official.telltale_files, *_PARQUET_FILES]
+    if _is_named(official, folder.resolve()):
+        telltales.append("train*")
     try:
-        itself = [folder] if any(any(folder.glob(mark)) for mark in marks) else []
+        itself = [folder] if any(any(folder.glob(pattern)) for pattern in telltales) else []
         return [*_named_below(official, folder), *itself]
     except OSError as error:
         raise OQCError(f"Cannot read {error.filename}: {error.strerror}. Check data_dir.") from error

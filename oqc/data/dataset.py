@@ -1,16 +1,18 @@
 """A dataset as training sees it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import torch
+if TYPE_CHECKING:  # decoding splits a folder with `subsets`, and needs no torch
+    from torch import Tensor
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     """Images in the order of their content hashes, so that any prefix is a fair sample."""
 
-    images: torch.Tensor  # uint8, N×3×H×W
-    labels: torch.Tensor  # int64, N
+    images: "Tensor"  # uint8, N×3×H×W
+    labels: "Tensor"  # int64, N
 
     def __len__(self) -> int:
         return len(self.labels)

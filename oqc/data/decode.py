@@ -16,8 +16,8 @@ from tqdm import tqdm
 
 from oqc.data.cache import Contents, PerChannel
 from oqc.data.images import decode_images
-from oqc.data.listing import Listing, Sample, some
-from oqc.data.strata import set_aside
+from oqc.data.listing import Listing, Sample, first_few
+from oqc.data.subsets import set_aside
 from oqc.errors import OQCError
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ def _warn_of_leaks(samples: list[Sample], keys: list[bytes], train: np.ndarray, 
             "%d of %d test images are also train images, which inflates accuracy: %s",
             len(leaked),
             len(test),
-            some(leaked),
+            first_few(leaked),
         )
 
 

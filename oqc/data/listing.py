@@ -42,10 +42,9 @@ def differences(listing: Listing, official: Official) -> list[str]:
             found.append(f"{len(samples):,} {split} images instead of {each * official.classes:,}")
         counts = Counter(sample.label for sample in samples)
         if odd := sorted((name for name in classes if counts[name] != each), key=counts.__getitem__):
-            found.append(f"not {each} {split} images in {some([f'{name} ({counts[name]})' for name in odd])}")
+            found.append(f"not {each} {split} images in {first_few([f'{name} ({counts[name]})' for name in odd])}")
     return found
 
 
-def some(names: list[str]) -> str:
-    """The first few of a list that may be long."""
+def first_few(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

@@ -3,14 +3,14 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from oqc.config.settings import DatasetSettings
 from oqc.data import cache
+from oqc.data.archives import is_archive, open_archive
 from oqc.data.cache import Decoded
 from oqc.data.catalog import OFFICIAL
 from oqc.data.copies import PARTS_OF_A_COPY, choose_copy, find_copies
@@ -19,7 +19,7 @@ from oqc.data.download import download
 from oqc.data.layouts.digits import read_digits
 from oqc.data.layouts.folders import read_own
 from oqc.data.listing import Listing, differences
-from oqc.data.trees import Tree, is_archive, open_tree, stamp
+from oqc.data.trees import Tree, folder_tree, signature
 from oqc.errors import OQCError
 from oqc.files import is_writable
 
@@ -54,10 +54,10 @@ class _Preparation:
 
     def run(self) -> Decoded:
         try:
-            decoded = self._current()
+            decoded = self._valid_cache()
             if decoded is None:
-                with self._lock():
-                    decoded = self._current() or self._build()  # the job before us may have built it
+                with cache.locked(self.folder, self.settings.kind):
+                    decoded = self._valid_cache() or self._build()  # the job before us may have built it
         except OSError as error:
             raise OQCError(
                 f"Cannot prepare {self.settings.name} in {error.filename or self.folder}: "
@@ -74,66 +74,49 @@ class _Preparation:
         downloaded = [] if self.folder.parent == self.data_dir else find_copies(self.official, self.folder)
         return find_copies(self.official, self.data_dir) + downloaded
 
-    def _only(self, copy: Path) -> tuple[str, ...]:
+    def _prefixes(self, copy: Path) -> tuple[str, ...]:
         return PARTS_OF_A_COPY if copy == self.data_dir and not self.settings.path else ("",)
 
-    def _stamp(self, copy: Path) -> str:
-        return stamp(copy, self._only(copy))
+    def _signature(self, copy: Path) -> str:
+        return signature(copy, self._prefixes(copy))
 
     def _key(self, copy: Path) -> str:
         """Relative where it can be, so that data_dir can move. Printable, whatever bytes the name has."""
         path = copy.relative_to(self.data_dir) if copy.is_relative_to(self.data_dir) else copy
         return os.fsencode(path.as_posix()).decode(errors="replace")
 
-    def _cached(self) -> Iterator[Decoded]:
+    def _caches(self) -> Iterator[Decoded]:
         return filter(None, (cache.read_cache(folder / self.file_name) for folder in self.folders))
 
-    def _current(self) -> Decoded | None:
+    def _valid_cache(self) -> Decoded | None:
         """A cache whose source is unchanged, or gone without a successor."""
         copies = {self._key(copy): copy for copy in self._copies()}
-        for decoded in self._cached():
-            stamps = decoded.contents.stamps
+        for decoded in self._caches():
+            signatures = decoded.contents.signatures
             # A partial copy is in use only as long as no better one has appeared.
-            watched = copies if decoded.contents.differences else copies.keys() & stamps.keys()
-            if stamps == {key: self._stamp(copies[key]) for key in watched}:
+            watched = copies if decoded.contents.differences else copies.keys() & signatures.keys()
+            if signatures == {key: self._signature(copies[key]) for key in watched}:
                 return decoded
-        return None if copies else self._orphan()
+        return None if copies else self._cache_without_source()
 
-    def _orphan(self) -> Decoded | None:
-        """A cache whose source is gone. One that would be refused must not stand in the way of a download."""
-        for decoded in self._cached():
+    def _cache_without_source(self) -> Decoded | None:
+        """One that would be refused must not stand in the way of a download."""
+        for decoded in self._caches():
             if self.settings.allow_partial or not decoded.contents.differences:
                 log.info("%s is gone; using what was decoded from it, %s", decoded.contents.source, decoded.path)
                 return decoded
         return None
 
-    @contextmanager
-    def _lock(self) -> Iterator[None]:
-        """One job prepares and the others wait. The system frees the lock of a job that dies."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.folder / f".{self.settings.kind}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            log.info("Waiting for another job that is preparing %s", self.settings.name)
-            lock.acquire()
-        try:
-            for leftover in self.folder.glob(f".{self.settings.kind}-*.part"):  # of a killed job
-                leftover.unlink()
-            yield
-        finally:
-            lock.release()
-
     def _build(self) -> Decoded:
-        # Stamped before reading: a copy that changes meanwhile is then decoded again the next time.
-        stamps = {copy: self._stamp(copy) for copy in self._copies()}
+        # Taken before reading: a copy that changes meanwhile is then decoded again the next time.
+        signatures = {copy: self._signature(copy) for copy in self._copies()}
         with ExitStack() as stack:
-            chosen = self._choose(list(stamps), stack)
+            chosen = self._choose(list(signatures), stack)
             if chosen is None:
-                if orphan := self._orphan():
-                    return orphan
+                if decoded := self._cache_without_source():
+                    return decoded
                 copy = self._download()
-                stamps = {copy: self._stamp(copy)}
+                signatures = {copy: self._signature(copy)}
                 chosen = self._choose([copy], stack)
                 assert chosen, "a verified download has a known layout"
             source, listing = chosen
@@ -145,7 +128,8 @@ class _Preparation:
             size = self.settings.image_size
             contents, chunks = stack.enter_context(decoding(listing, size, self.test_share, self.folder))
             contents.source, contents.differences = self._key(source), different
-            contents.stamps = {self._key(copy): stamps[copy] for copy in (stamps if different else [source])}
+            watched = signatures if different else [source]
+            contents.signatures = {self._key(copy): signatures[copy] for copy in watched}
             cache.write_cache(self.folder / self.file_name, contents, chunks)
         if decoded := cache.read_cache(self.folder / self.file_name):
             return decoded
@@ -153,7 +137,9 @@ class _Preparation:
 
     def _choose(self, copies: list[Path], stack: ExitStack) -> tuple[Path, Listing] | None:
         def open_copy(copy: Path) -> Tree:
-            return stack.enter_context(open_tree(copy, self.folder, self._only(copy)))
+            if copy.is_dir():
+                return folder_tree(copy, self._prefixes(copy))
+            return stack.enter_context(open_archive(copy, self.folder))
 
         if self.official:
             return choose_copy(self.official, copies, open_copy)

@@ -6,14 +6,16 @@ import json
 import pickle
 import socket
 import tarfile
+import time
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from oqc.config.settings import DatasetSettings
-from oqc.data import catalog, download
+from oqc.data import catalog
 from oqc.data.load import load
 
 
@@ -162,17 +164,35 @@ def closed_url():
 
 
 @pytest.fixture
-def offline(monkeypatch, tmp_path, closed_url):
-    """Downloads lead to a closed port, and the user's cache folder is `tmp_path/home`."""
+def hub_at(monkeypatch, tmp_path):
+    """Points the hub's client at an address, and away from the user's files."""
+    from huggingface_hub import constants
+
+    def point(url):
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    return point
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path, closed_url, hub_at):
+    """Downloads lead to a closed port and retry at once, and the user's cache folder is `tmp_path/home`."""
     monkeypatch.delenv("OQC_CACHE_DIR", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("oqc.data.cache.user_cache_path", lambda name: tmp_path / "home")
-    monkeypatch.setattr(download, "RETRY_PAUSES", (0, 0))
+    for client in ("pooch.core", "huggingface_hub.file_download", "huggingface_hub.utils._http"):
+        monkeypatch.setattr(f"{client}.time", SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None}))
+    hub_at(closed_url)
+
+    def moved(file):
+        return dataclasses.replace(file, url=f"{closed_url}/{file.name}") if hasattr(file, "url") else file
+
     for kind, official in catalog.OFFICIAL.items():
-        sources = tuple(
-            tuple(dataclasses.replace(file, url=f"{closed_url}/{file.name}") for file in source)
-            for source in official.sources
-        )
+        sources = tuple(tuple(map(moved, source)) for source in official.sources)
         monkeypatch.setitem(catalog.OFFICIAL, kind, dataclasses.replace(official, sources=sources))
 
 

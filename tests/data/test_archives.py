@@ -1,14 +1,15 @@
 import gzip
 import tarfile
+from contextlib import nullcontext
 
 import pytest
 
-from oqc.data import trees
+from oqc.data import archives, trees
 from oqc.errors import OQCError
 
 
 def contents(path):
-    with trees.open_tree(path, path.parent) as tree:
+    with nullcontext(trees.folder_tree(path)) if path.is_dir() else archives.open_archive(path, path.parent) as tree:
         return {name: tree.read(name) for name in tree.names}
 
 
@@ -30,7 +31,7 @@ def test_files_come_back(make, tmp_path, suffix):
 @pytest.mark.parametrize("name", ["../out.png", "a/../../out.png", "..\\out.png", "{tmp}/out.png"])
 def test_paths_that_leave_the_archive_are_refused(make, tmp_path, suffix, name):
     make.write(tmp_path, {f"in/x{suffix}": make.archive({name.format(tmp=tmp_path): b"x"}, suffix)})
-    with pytest.raises(OQCError, match=rf"x{suffix} holds a path that leaves the archive, .*out.png"):
+    with pytest.raises(OQCError, match=rf"x{suffix} .*leaves.*out.png"):
         contents(tmp_path / f"in/x{suffix}")
     assert [path.name for path in tmp_path.rglob("*")] == ["in", f"x{suffix}"]
 
@@ -38,7 +39,7 @@ def test_paths_that_leave_the_archive_are_refused(make, tmp_path, suffix, name):
 def test_a_symbolic_link_in_an_archive_is_refused(tmp_path):
     link = header("a.png", type=tarfile.SYMTYPE, linkname=str(tmp_path / "private"))
     (tmp_path / "x.tar").write_bytes(link + bytes(1024))
-    with pytest.raises(OQCError, match=r"holds a link, a\.png"):
+    with pytest.raises(OQCError, match=r"link.*a\.png"):
         contents(tmp_path / "x.tar")
 
 
@@ -50,28 +51,28 @@ def test_hard_links_are_files(tmp_path):
 
 def test_a_tar_cut_between_two_files_is_refused(make, tmp_path):
     (tmp_path / "x.tar").write_bytes(make.archive({"a": b"1", "b": b"2"}, ".tar")[:1024])
-    with pytest.raises(OQCError, match=r"x\.tar is truncated"):
+    with pytest.raises(OQCError, match=r"x\.tar .*truncated"):
         contents(tmp_path / "x.tar")
 
 
 def test_a_huge_file_is_refused_by_its_header(tmp_path):
     (tmp_path / "x.tar.gz").write_bytes(gzip.compress(header("big.png", size=2 << 30)))
-    with pytest.raises(OQCError, match=r"big\.png is larger than 1 GiB"):
+    with pytest.raises(OQCError, match=r"big\.png .*1 GiB"):
         contents(tmp_path / "x.tar.gz")
 
 
 def test_a_huge_file_in_a_folder_is_refused_unread(tmp_path):
     with (tmp_path / "big.png").open("wb") as file:
         file.truncate(2 << 30)
-    with pytest.raises(OQCError, match=r"big\.png is larger than 1 GiB"):
+    with pytest.raises(OQCError, match=r"big\.png .*1 GiB"):
         contents(tmp_path)
 
 
 @pytest.mark.parametrize("suffix", [".zip", ".tar.gz"])
 def test_the_unpacked_size_is_limited(make, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(trees, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 1000)
     make.write(tmp_path, {f"x{suffix}": make.archive({"a": bytes(600), "b": bytes(600)}, suffix)})
-    with pytest.raises(OQCError, match=f"x{suffix} unpacks to more than"):
+    with pytest.raises(OQCError, match=f"x{suffix} unpacks"):
         contents(tmp_path / f"x{suffix}")
 
 

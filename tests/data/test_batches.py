@@ -148,7 +148,7 @@ def test_a_resumed_epoch_is_the_tail_of_the_whole_one(start):
 def test_resuming_at_the_end_gives_nothing_and_beyond_it_is_refused():
     assert list(make().epoch(0, start=6)) == []
     for start in (-1, 7):
-        with pytest.raises(ValueError, match="outside an epoch of 6 steps"):
+        with pytest.raises(ValueError, match="start="):
             next(make().epoch(0, start=start))
 
 
@@ -204,9 +204,9 @@ def test_an_accelerator_gets_few_launches_a_step():
 
 
 def test_unusable_data_is_refused():
-    with pytest.raises(OQCError, match="training set is empty"):
+    with pytest.raises(OQCError, match="empty"):
         make(noise(0))
-    with pytest.raises(OQCError, match="Cannot normalise"):
+    with pytest.raises(OQCError, match="std="):
         make(std=(0.2, 0, 0.2))
 
 

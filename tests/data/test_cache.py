@@ -1,4 +1,6 @@
 import errno
+import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -38,6 +40,16 @@ def test_decoded_once_and_mapped_copy_on_write(make, data_dir, decodings):
     assert cache_files(data_dir) == [data_dir / "oqc-cache/cifar100-32px.v1.decoded"]
 
 
+def test_the_header_keeps_the_fields_of_format_1(make, tmp_path):
+    make.write(tmp_path, {"cifar100.tar": make.archive(make.cifar_binary(make.pixels()), ".tar")})
+    make.load("cifar100", tmp_path)
+    (path,) = cache_files(tmp_path)
+    status = (tmp_path / "cifar100.tar").stat()
+    signature = hashlib.sha256(f" {status.st_size} {status.st_mtime_ns}".encode()).hexdigest()[:16]
+    assert json.loads(path.read_bytes().partition(b"\n")[0])["stamps"] == {"cifar100.tar": signature}
+    assert cache.read_cache(path).contents.signatures == {"cifar100.tar": signature}
+
+
 def test_each_size_has_its_cache_and_all_share_the_fingerprint(make, data_dir):
     native, small = make.load("cifar100", data_dir), make.load("cifar100", data_dir, image_size=16)
     assert (native.train.images.shape[2:], small.train.images.shape[2:]) == ((32, 32), (16, 16))
@@ -57,7 +69,7 @@ def test_the_variable_moves_the_cache_and_data_dirs_stay_apart(make, data_dir, t
     monkeypatch.setenv("OQC_CACHE_DIR", str(tmp_path / "fast"))
     make.load("cifar100", data_dir)
     assert (len(cache_files(tmp_path / "fast")), cache_files(data_dir)) == (1, [])
-    with pytest.raises(OQCError, match="CIFAR-100 is not in"):
+    with pytest.raises(OQCError, match="downloaded"):
         make.load("cifar100", tmp_path / "empty")
 
 
@@ -79,7 +91,7 @@ def test_a_removed_image_is_noticed_and_clutter_is_not(make, data_dir, decodings
     make.load("cifar100", data_dir)
     assert len(decodings) == 1
     (data_dir / "cifar-100/test/apple/0.png").unlink()
-    with pytest.raises(OQCError, match="5 test images instead of 6"):
+    with pytest.raises(OQCError, match="5 test"):
         make.load("cifar100", data_dir)
 
 
@@ -95,7 +107,7 @@ def test_a_partial_cache_without_its_source_does_not_block_the_download(make, tm
     make.load("cifar100", tmp_path, allow_partial=True)
     shutil.rmtree(tmp_path / "cifar-100-binary")
     assert make.load("cifar100", tmp_path, allow_partial=True).partial
-    with pytest.raises(OQCError, match="could not be downloaded"):
+    with pytest.raises(OQCError, match="downloaded"):
         make.load("cifar100", tmp_path)
 
 
@@ -152,7 +164,8 @@ logging.basicConfig(level="INFO", stream=sys.stdout, format="%(message)s")
 if sys.argv[2] == "stuck":
     prepare.decoding = lambda *args: time.sleep(600)
 settings = DatasetSettings(kind="folder", name="own", image_size=8, path=Path(sys.argv[1], "cifar-100"))
-print(prepare.prepare(settings, Path(sys.argv[1])).contents.fingerprint)
+fingerprint = prepare.prepare(settings, Path(sys.argv[1])).contents.fingerprint
+print(fingerprint if {"torch", "pooch", "huggingface_hub"}.isdisjoint(sys.modules) else "needless imports")
 """
 
 

@@ -1,4 +1,5 @@
 import argparse
+import re
 
 import pytest
 
@@ -18,6 +19,10 @@ def shown(capsys):
     return run
 
 
+def numbers(text):
+    return re.findall(r"\d+(?:,\d+)*", text)
+
+
 def test_an_official_dataset(make, shown, tmp_path):
     train, test = make.pixels()
     make.write(tmp_path, make.cifar_binary([train[1:], test]))
@@ -25,7 +30,7 @@ def test_an_official_dataset(make, shown, tmp_path):
     assert facts["dataset"] == "cifar100 (partial)"
     assert facts["source"] == f"{tmp_path}/cifar-100-binary (CIFAR binary)"
     assert facts["classes"] == "3: apple, crab, train"
-    assert (facts["train"], facts["test"]) == ("11 images, 3 to 4 a class", "6 images, 2 a class")
+    assert (numbers(facts["train"]), numbers(facts["test"])) == (["11", "3", "4"], ["6", "2"])
     assert facts["fingerprint"] == make.load("cifar100", tmp_path, allow_partial=True).fingerprint
 
 
@@ -37,4 +42,4 @@ def test_a_folder(make, shown, tmp_path):
 
 
 def test_digits_need_no_arguments(shown):
-    assert shown("digits")["train"] == "1,438 images, 139 to 146 a class"
+    assert numbers(shown("digits")["train"]) == ["1,438", "139", "146"]

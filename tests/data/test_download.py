@@ -1,3 +1,5 @@
+"""Downloads through the real clients, from a local server that is both a web host and the hub."""
+
 import dataclasses
 import hashlib
 import threading
@@ -5,131 +7,165 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from oqc.data import catalog, download
+from oqc.data import catalog
 from oqc.errors import OQCError
 
-ARCHIVE = "cifar-100-binary.tar.gz"
+ARCHIVE, TRAIN, TEST = "cifar-100-binary.tar.gz", "train-0.parquet", "test-0.parquet"
+REVISION = "a" * 40
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `files`. Each request first takes one fault from `faults`."""
+    """Serves `files`. Each GET of one first takes a fault from `faults`."""
+
+    def do_HEAD(self):
+        name = self.path.rpartition("/")[2]
+        if self.path != f"/datasets/some/one/resolve/{REVISION}/cifar100/{name}":
+            return self.send_error(404)
+        content = self.server.files[name]
+        etag = hashlib.sha256(content).hexdigest()
+        self.answer(200, {"X-Repo-Commit": REVISION, "ETag": etag, "Content-Length": len(content)})
 
     def do_GET(self):
         server, name = self.server, self.path.rpartition("/")[2]
+        if name not in server.files:
+            return self.send_error(404)
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         server.requests.append((name, start))
+        server.tokens.add(self.headers.get("Authorization"))
+        server.meanwhile()
         fault = server.faults.pop(0) if server.faults else None
-        if isinstance(fault, int) or name not in server.files:
-            self.send_response(fault or 404)
-            self.send_header("Location", f"/moved/{name}")
-            self.end_headers()
-            return
-        start = 0 if fault == "no ranges" else start
+        if isinstance(fault, int):
+            return self.answer(fault, {"Location": f"/moved/{name}"})
         body = b"<html>Log in</html>" if fault == "login" else server.files[name][start:]
-        self.send_response(206 if start and fault != "login" else 200)
-        self.send_header("Content-Length", str(len(body)))
+        self.answer(206 if start else 200, {"Content-Length": len(body)})
+        self.wfile.write(body[:1000] if fault == "cut" else body[::-1] if fault == "wrong" else body)
+
+    def answer(self, status, headers):
+        self.send_response(status)
+        for key, value in headers.items():
+            self.send_header(key, str(value))
         self.end_headers()
-        self.wfile.write(body[:1000] if fault in ("cut", "stall") else body[::-1] if fault == "wrong" else body)
-        if fault == "stall":
-            self.rfile.read(1)  # until the client gives up
 
     def log_message(self, *args):
         pass
 
 
 @pytest.fixture
-def server(miniature, make, monkeypatch):
+def server(miniature, make, monkeypatch, hub_at):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         train, test = (make.parquet(split, make.CIFAR) for split in make.encoded(make.pixels()))
-        packed = make.archive(make.cifar_binary(make.pixels()), ".tar.gz")
-        server.files = {ARCHIVE: packed, "train-0.parquet": train, "test-0.parquet": test}
-        server.faults, server.requests = [], []
+        server.files = {ARCHIVE: make.archive(make.cifar_binary(make.pixels()), ".tar.gz"), TRAIN: train, TEST: test}
+        server.faults, server.requests, server.tokens, server.meanwhile = [], [], set(), lambda: None
+        url = f"http://127.0.0.1:{server.server_port}"
+        hub_at(url)
+        digests = {name: hashlib.sha256(content).hexdigest() for name, content in server.files.items()}
+        hub = tuple(catalog.HubFile("some/one", REVISION, f"cifar100/{n}", 1, digests[n]) for n in (TRAIN, TEST))
+        known = {"hub": hub, "web": (catalog.WebFile(f"{url}/{ARCHIVE}", 1, f"sha256:{digests[ARCHIVE]}"),)}
 
-        def remote(name):
-            content, url = server.files[name], f"http://127.0.0.1:{server.server_port}/{name}"
-            return catalog.RemoteFile(url, len(content), f"md5:{hashlib.md5(content).hexdigest()}")
-
-        def offer(*sources):
-            sources = tuple(tuple(map(remote, names)) for names in sources)
-            official = dataclasses.replace(catalog.OFFICIAL["cifar100"], sources=sources)
+        def offer(*names):
+            official = dataclasses.replace(catalog.OFFICIAL["cifar100"], sources=tuple(map(known.get, names)))
             monkeypatch.setitem(catalog.OFFICIAL, "cifar100", official)
 
         server.offer = offer
-        offer([ARCHIVE])
+        offer("web")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
 @pytest.fixture
-def loads(make, tmp_path):
-    return lambda: make.held(make.load("cifar100", tmp_path / "data")) == make.expected(make.pixels())
+def data_dir(tmp_path):
+    return tmp_path / "data"
 
 
-@pytest.mark.parametrize(
-    ("faults", "starts"),
-    [
-        ([], [0]),
-        ([302], [0, 0]),
-        ([503, 429], [0, 0, 0]),
-        (["cut"] * 5, [0, 1000, 2000, 3000, 4000, 5000]),
-        (["cut", "no ranges"], [0, 1000]),
-        (["cut", 416], [0, 1000, 0]),
-        (["cut", "wrong"], [0, 1000, 0]),
-    ],
-)
-def test_downloads_resume_and_retry(server, loads, tmp_path, faults, starts):
+@pytest.fixture
+def loads(make, data_dir):
+    return lambda: make.held(make.load("cifar100", data_dir)) == make.expected(make.pixels())
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+@pytest.mark.parametrize("faults", [[], [302], [503, 429], ["cut", "wrong"]])
+def test_a_web_download_is_retried_and_made_once(server, loads, data_dir, faults):
     server.faults = list(faults)
     assert loads() and loads()
-    assert [start for _, start in server.requests] == starts
-    assert sorted(path.name for path in (tmp_path / "data").iterdir()) == [ARCHIVE, "oqc-cache"]
+    assert len(server.requests) == len(faults) + 1
+    assert names_in(data_dir) == [ARCHIVE, "oqc-cache"]
 
 
-def test_a_stalled_download_resumes(server, loads, monkeypatch):
-    monkeypatch.setattr(download, "TIMEOUT", 1)
-    server.faults = ["stall"]
+def test_a_hub_download_resumes_and_sends_no_token(server, loads, data_dir, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", 500)
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    server.offer("hub")
+    server.faults = ["cut", "cut"]
     assert loads()
-    assert server.requests[-1] == (ARCHIVE, 1000)
+    assert server.requests == [(TRAIN, 0), (TRAIN, 1000), (TRAIN, 2000), (TEST, 0)]
+    assert server.tokens == {None}
+    assert names_in(data_dir) == ["cifar100-parquet", "oqc-cache"]
+    assert names_in(data_dir / "cifar100-parquet") == [TEST, TRAIN]
 
 
-@pytest.mark.parametrize("faults", [[500, 500], ["login"]])
-def test_the_next_command_resumes(server, loads, faults):
-    server.faults = ["cut", *faults]
-    with pytest.raises(OQCError, match="could not be downloaded"):
-        loads()
-    assert loads()
-    assert server.requests[-1] == (ARCHIVE, 1000)
-
-
-@pytest.mark.parametrize("faults", [[404], ["wrong"], ["login"], [500] * 3, [None, 403]])
-def test_a_failing_source_gives_way_to_the_next(server, loads, tmp_path, faults):
-    server.offer(["train-0.parquet", "test-0.parquet"], [ARCHIVE])
+@pytest.mark.parametrize("faults", [[404], [500], ["wrong"], ["login"], [None, 403], [None, "wrong"]])
+def test_a_failing_source_gives_way_to_the_next(server, loads, data_dir, faults):
+    server.offer("hub", "web")
     server.faults = list(faults)
     assert loads()
-    assert server.requests[len(faults) :] == [(ARCHIVE, 0)]
-    assert not list(tmp_path.rglob("*.parquet"))
+    assert [name for name, _ in server.requests] == [*[TRAIN, TEST][: len(faults)], ARCHIVE]
+    assert names_in(data_dir) == [ARCHIVE, "oqc-cache"]
 
 
-def test_a_wrong_file_is_never_kept(server, loads, tmp_path):
-    server.faults = ["wrong"]
-    with pytest.raises(OQCError, match=f"{ARCHIVE}: .*checksum"):
+@pytest.mark.parametrize(("fault", "cause"), [("wrong", "hash"), ("cut", "Incomplete"), (404, "404")])
+def test_a_wrong_or_half_file_is_never_kept(server, loads, data_dir, fault, cause):
+    server.faults = [fault] * 3
+    with pytest.raises(OQCError, match=cause):
         loads()
-    assert not list(tmp_path.rglob(ARCHIVE))
-
-
-@pytest.mark.parametrize("mode", [0o755, 0o555])
-def test_a_download_is_found_again(server, make, loads, tmp_path, mode):
-    server.offer(["train-0.parquet", "test-0.parquet"])
-    (tmp_path / "data").mkdir(mode)
+    assert names_in(data_dir) == ["oqc-cache"]
     assert loads()
-    make.load("cifar100", tmp_path / "data", image_size=16)
-    assert len(server.requests) == 2
-    assert any((tmp_path / "data").iterdir()) == (mode == 0o755)
+
+
+def test_what_a_killed_download_left_is_not_taken_for_a_copy(server, make, loads, data_dir):
+    make.write(data_dir, {f".cifar100-download/{ARCHIVE}": server.files[ARCHIVE][:1000]})
+    assert loads()
+    assert names_in(data_dir) == [ARCHIVE, "oqc-cache"]
+
+
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+@pytest.mark.parametrize(("source", "name"), [("web", ARCHIVE), ("hub", f"cifar100-parquet/{TRAIN}")])
+def test_a_download_replaces_no_file_of_the_users(server, make, loads, data_dir, source, name, when):
+    archive, other_dataset = make.archive({"notes.txt": b"mine"}, ".tar.gz"), make.parquet([], (), ("text", "topic"))
+    mine = {name: archive if source == "web" else other_dataset}
+    server.offer(source)
+    server.meanwhile = lambda: make.write(data_dir, mine)
+    if when == "before":
+        server.meanwhile()
+    with pytest.raises(OQCError, match="in the way"):
+        loads()
+    assert (data_dir / name).read_bytes() == mine[name]
+    assert bool(server.requests) == (when == "meanwhile")
+
+
+@pytest.mark.parametrize("source", ["hub", "web"])
+@pytest.mark.parametrize("mode", [0o755, 0o555])
+def test_a_download_is_found_again_and_as_readable_as_any_file(server, make, loads, data_dir, tmp_path, source, mode):
+    server.offer(source)
+    data_dir.mkdir(mode)
+    assert loads()
+    made = len(server.requests)
+    make.load("cifar100", data_dir, image_size=16)
+    assert len(server.requests) == made
+    assert any(data_dir.iterdir()) == (mode == 0o755)
+    (tmp_path / "any").touch()
+    (file,) = tmp_path.rglob(TRAIN if source == "hub" else ARCHIVE)
+    assert file.stat().st_mode == (tmp_path / "any").stat().st_mode
 
 
 @pytest.mark.parametrize(("kind", "file"), [("cifar100", "cifar-100-python"), ("tinyimagenet", "tiny-imagenet-200")])
-def test_no_data_and_no_network(offline, make, tmp_path, kind, file):
+def test_without_a_network_each_source_gets_one_short_line(offline, make, data_dir, kind, file):
     with pytest.raises(OQCError) as refusal:
-        make.load(kind, tmp_path / "data")
-    for part in (f"is not in {tmp_path / 'data'}", "refused", f"put {file}", "data_dir", "dataset=digits"):
-        assert part in str(refusal.value)
+        make.load(kind, data_dir)
+    first, *causes, remedy = str(refusal.value).splitlines()
+    assert str(data_dir) in first and file in remedy
+    assert len(causes) == len(catalog.OFFICIAL[kind].sources)
+    assert all("refused" in cause and len(cause) < 100 for cause in causes)

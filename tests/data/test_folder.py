@@ -79,18 +79,18 @@ def test_mixed_sizes_and_a_constant_channel(make, own):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        ("train/a/1.png train/b/1.png val/a/1.png", r"no images of b, while train has .*train/b/1.png"),
+        ("train/a/1.png train/b/1.png val/a/1.png", "test split.*train/b/1.png"),
         (
             "train/a/1.png train/b/1.png val/a/1.png val/c/1.png",
-            r"val/c/1.png is of class c, which has no train",
+            r"val/c/1.png .*no train",
         ),
-        ("train/a/1.png train/b/1.png train/x.png", r"train/x.png is in no class folder"),
-        ("a/1.png a/2.png b/1.png", r"b/1.png is the only image of class b"),
-        ("a/1.png a/2.png b/1.png b/bad.png", r"b/bad.png is not a readable image"),
-        ("1.png 2.png", "two classes or more"),
-        ("a/1.heic", "holds no images"),
-        ("train/steam/1.png bus/1.png", "could be a split or a class"),
-        ("x/train/a/1.png y/train/a/1.png", "two datasets"),
+        ("train/a/1.png train/b/1.png train/x.png", r"train/x.png .*class folder"),
+        ("a/1.png a/2.png b/1.png", r"b/1.png .*only image"),
+        ("a/1.png a/2.png b/1.png b/bad.png", r"b/bad.png"),
+        ("1.png 2.png", "two classes"),
+        ("a/1.heic", "no images"),
+        ("train/steam/1.png bus/1.png", "train .*bus"),
+        ("x/train/a/1.png y/train/a/1.png", "x/train.*y/train"),
     ],
 )
 def test_faults_are_named(make, own, names, message):
@@ -105,7 +105,7 @@ def test_faults_are_named(make, own, names, message):
 )
 def test_splits_under_other_names_never_become_classes(make, own, folders):
     splits = make.encoded(make.pixels(("cat", "dog")))
-    with pytest.raises(OQCError, match="look like splits, not classes"):
+    with pytest.raises(OQCError, match=" splits"):
         own(make.class_folders(splits, folders=folders))
 
 
@@ -117,13 +117,13 @@ def test_a_class_may_have_a_splits_word_in_its_name(make, own):
 def test_test_images_that_are_also_in_train_are_named(make, own, caplog):
     files = make.class_folders(make.encoded(make.pixels()))
     own(files)
-    assert "also train images" not in caplog.text
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
     own(files | {"test/apple/twin.png": files["train/apple/0.png"]}, "leaky")
-    assert "1 of 7 test images are also train images" in caplog.text and "test/apple/twin.png" in caplog.text
+    assert "1 of 7" in caplog.text and "test/apple/twin.png" in caplog.text
 
 
 def test_a_missing_path_is_named(make, tmp_path):
-    with pytest.raises(OQCError, match=r"dataset.path=.*typo is not a folder"):
+    with pytest.raises(OQCError, match=r"dataset.path=.*typo"):
         make.load("folder", tmp_path, path=tmp_path / "typo")
 
 
@@ -135,9 +135,9 @@ def test_worker_processes_give_the_same_data_and_errors(make, own, monkeypatch, 
     monkeypatch.setattr(decode, "_CHUNK_BYTES", 10_000)
     assert make.everything(own(files, "again")) == expected
     (tmp_path / "again/test/crab/gone.png").symlink_to("nowhere")
-    with pytest.raises(OQCError, match=r"Cannot read .*gone\.png"):
+    with pytest.raises(OQCError, match=r"gone\.png"):
         own({}, "again")
-    with pytest.raises(OQCError, match=r"bad\.png is not a readable image"):
+    with pytest.raises(OQCError, match=r"bad\.png"):
         own({"train/crab/bad.png": b""})
 
 

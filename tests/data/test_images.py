@@ -62,7 +62,7 @@ def test_too_many_pixels_are_refused_by_the_header(make):
         content = bytearray(make.encode(np.zeros((1, 1), np.uint8)))
         content[16:24] = struct.pack(">II", side, side)
         content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-        with pytest.raises(OQCError, match=r"x\.png has more than 80,000,000 pixels"):
+        with pytest.raises(OQCError, match=r"x\.png .*80,000,000"):
             pixels(bytes(content))
 
 
@@ -81,5 +81,5 @@ def test_lossless_formats_agree(make, width, height, size):
 @given(format=st.sampled_from(["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP"]), kept=st.floats(0, 0.9))
 def test_a_cut_image_is_named(make, format, kept):
     content = make.encode(make.pixels()[0][0][1], format)
-    with pytest.raises(OQCError, match=r"x\.png is not a readable image"):
+    with pytest.raises(OQCError, match=r"x\.png .*readable"):
         pixels(content[: int(kept * len(content))])

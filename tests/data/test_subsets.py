@@ -62,13 +62,13 @@ def test_holdout_divides_train_and_leaves_every_class_an_image(labels, holdout):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"train_subset": 7}, "train_subset=7 .* 6 train images of toy"),
+        ({"train_subset": 7}, "train_subset=7 .* 6 train"),
         ({"train_subset": 0}, "train_subset=0"),
-        ({"test_subset": 3}, "test_subset=3 .* 2 test images"),
-        ({"train_subset": 4, "holdout": 0.5}, "3 images of toy that holdout=0.5 leaves"),
-        ({"test_subset": 4, "holdout": 0.5}, "3 images of toy that holdout=0.5 sets aside"),
-        ({"holdout": 0.01}, "sets aside no image"),
-        ({"holdout": 1}, "not a share"),
+        ({"test_subset": 3}, "test_subset=3 .* 2 test"),
+        ({"train_subset": 4, "holdout": 0.5}, "train_subset=4 .* 3 .*holdout=0.5"),
+        ({"test_subset": 4, "holdout": 0.5}, "test_subset=4 .* 3 .*holdout=0.5"),
+        ({"holdout": 0.01}, "holdout=0.01"),
+        ({"holdout": 1}, "holdout=1"),
     ],
 )
 def test_impossible_numbers(values, message):

@@ -7,7 +7,14 @@ An image's result must not depend on what it is processed with. So sums are take
 and sums are separate operations: a fused multiply-add rounds differently in a vector loop and in its tail.
 """
 
-from oqc.data.augment.pipeline import Augmenter, Draws, generator
-from oqc.data.augment.transfer import upload
+import numpy as np
+import torch
+from torch import Tensor
 
-__all__ = ["Augmenter", "Draws", "generator", "upload"]
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """`array` on `device`. With CUDA the copy is queued, so the host does not wait for earlier steps."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

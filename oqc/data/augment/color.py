@@ -38,9 +38,9 @@ def sharpness(images: Tensor, change: Tensor) -> Tensor:
     """Blend with a 3×3 blur whose centre weighs 5 and each neighbour 1. The border is not blurred."""
     if min(images.shape[2:]) <= 2:
         return images
-    wide = images.to(torch.int16)
-    rows = (wide[..., :-2, :] + wide[..., 1:-1, :]).add_(wide[..., 2:, :])
-    total = (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:]).add_(wide[..., 1:-1, 1:-1], alpha=4)
+    values = images.to(torch.int16)
+    rows = (values[..., :-2, :] + values[..., 1:-1, :]).add_(values[..., 2:, :])
+    total = (rows[..., :-2] + rows[..., 1:-1]).add_(rows[..., 2:]).add_(values[..., 1:-1, 1:-1], alpha=4)
     blurred = images.float()
     blurred[..., 1:-1, 1:-1] = (total / 13).round_()
     return _blend(images, blurred, change)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from oqc.data.augment.transfer import upload
+from oqc.data.augment import upload
 
 
 def draw_crop(rng: np.random.Generator, count: int, padding: tuple[int, int]) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oqc.data.augment.transfer import upload
+from oqc.data.augment import upload
 
 # The defaults of torchvision's RandomErasing.
 ERASED_AREA = (0.02, 0.33)

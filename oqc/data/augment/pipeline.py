@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from oqc.config.settings import AugmentSettings
+from oqc.data.augment import upload
 from oqc.data.augment.crop import crop, draw_crop, draw_flip, flip
 from oqc.data.augment.mixing import draw_erasing, draw_mixing, erase_, mix_
 from oqc.data.augment.randaugment import RandAugment, draw_randaugment
-from oqc.data.augment.transfer import upload
 
 Draws = dict[str, np.ndarray]  # each array has a row per image
 

@@ -10,8 +10,7 @@ from torch.nn.functional import pad
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import affine
 
-from oqc.data.augment import color
-from oqc.data.augment.transfer import upload
+from oqc.data.augment import color, upload
 
 WARPS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 BLENDS = ("Brightness", "Color", "Contrast", "Sharpness")

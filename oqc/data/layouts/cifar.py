@@ -8,7 +8,6 @@ import numpy as np
 
 from oqc.data.catalog import CIFAR100, Official
 from oqc.data.layouts.pickles import read_pickle
-from oqc.data.layouts.text import numbered_lines
 from oqc.data.listing import Listing, Sample
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
@@ -33,7 +32,7 @@ def read_binary(tree: Tree, official: Official) -> Listing | None:
         return None
     names: Sequence[str] = official.names
     if f"{root}fine_label_names.txt" in tree.names:
-        names = [line for _, line in numbered_lines(tree.read(f"{root}fine_label_names.txt"))]
+        names = [line.strip() for line in tree.lines(f"{root}fine_label_names.txt") if line.strip()]
     train, test = (_samples(tree, root + split, _binary_rows, names) for split in ("train.bin", "test.bin"))
     return Listing("CIFAR binary", train, test)
 

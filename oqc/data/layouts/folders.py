@@ -9,8 +9,7 @@ from posixpath import basename, commonpath, dirname
 
 from oqc.data.catalog import Official
 from oqc.data.images import SUFFIXES
-from oqc.data.layouts.text import read_annotations
-from oqc.data.listing import Listing, Sample, some
+from oqc.data.listing import Listing, Sample, first_few
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
 
@@ -44,7 +43,7 @@ def read_own(tree: Tree) -> Listing:
     if not images:
         raise OQCError(f"{tree.path} holds no images ({' '.join(SUFFIXES)}). Check dataset.path.")
     if others := sorted(set(tree.names).difference(images)):
-        log.info("Not images, and left out of %s: %s", tree.path, some(others))
+        log.info("Not images, and left out of %s: %s", tree.path, first_few(others))
 
     if found := _train_folder(tree, images):
         root, train_folder = found
@@ -53,7 +52,7 @@ def read_own(tree: Tree) -> Listing:
         beside = [name for name in _subfolders(images, root) if f"{root}{name}/" != train_folder]
         if not test and (unknown := [name for name in beside if name.lower() not in _TEST_NAMES]):
             raise OQCError(
-                f"{tree.where(train_folder)} lies beside {some(unknown)}, and could be a split or a class. "
+                f"{tree.where(train_folder)} lies beside {first_few(unknown)}, and could be a split or a class. "
                 "Name the other split val or test, point dataset.path at this folder, or rename the class."
             )
     else:
@@ -69,12 +68,12 @@ def read_own(tree: Tree) -> Listing:
     if test and (missing := sorted(classes - {sample.label for sample in test})):
         example = next(sample for sample in train if sample.label == missing[0])
         raise OQCError(
-            f"The test split of {tree.path} has no images of {some(missing)}, while train has "
+            f"The test split of {tree.path} has no images of {first_few(missing)}, while train has "
             f"{example.origin}. Give every class images in both splits."
         )
     used = {sample.origin for sample in train + test}
     if unused := [name for name in images if tree.where(name) not in used]:
-        log.warning("In neither the train nor the test split, and left out of %s: %s", tree.path, some(unused))
+        log.warning("In neither the train nor the test split, and left out of %s: %s", tree.path, first_few(unused))
     return Listing("class folders", train, test)
 
 
@@ -84,7 +83,7 @@ def _refuse_splits_as_classes(tree: Tree, images: list[str], root: str) -> None:
     nested = [name for name in named if _subfolders(images, f"{root}{name}/")]
     if len(nested) > 1:
         raise OQCError(
-            f"In {tree.where(root)}, {some(nested)} look like splits, not classes. "
+            f"In {tree.where(root)}, {first_few(nested)} look like splits, not classes. "
             "Name them train and test, or point dataset.path at one of them."
         )
 
@@ -161,14 +160,14 @@ def _labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> 
 
     annotations = folder + _ANNOTATIONS
     if flat and annotations in tree.names:
-        labels = read_annotations(tree, annotations, classes)
+        labels = _read_annotations(tree, annotations, classes)
         if unlisted := [name for name in flat if basename(name).lower() not in labels]:
             raise OQCError(
-                f"{tree.where(annotations)} has no line for {some([basename(name) for name in unlisted])}. "
+                f"{tree.where(annotations)} has no line for {first_few([basename(name) for name in unlisted])}. "
                 "Restore the file, or remove those images."
             )
         if absent := sorted(labels.keys() - {basename(name).lower() for name in images}):
-            log.warning("%s lists images that are not there: %s", tree.where(annotations), some(absent))
+            log.warning("%s lists images that are not there: %s", tree.where(annotations), first_few(absent))
         return in_folders + [_sample(tree, name, labels[basename(name).lower()]) for name in flat]
 
     names = {sample.label for sample in in_folders}
@@ -177,3 +176,19 @@ def _labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> 
     if flat:
         raise OQCError(f"{tree.where(flat[0])} is in no class folder. Move it into one, or remove it.")
     return in_folders
+
+
+def _read_annotations(tree: Tree, name: str, classes: set[str]) -> dict[str, str]:
+    """Lower-case file name -> class. The columns after those two hold a box."""
+    labels: dict[str, str] = {}
+    for number, line in enumerate(tree.lines(name), start=1):
+        fields = re.findall(r'[^\s,;"]+', line)
+        if not fields or not fields[0].lower().endswith(SUFFIXES):
+            continue  # blank, a heading or a comment; a garbled line shows as an image without one
+        file, label = fields[0], "".join(fields[1:2])
+        where = f"{tree.where(name)}, line {number}"
+        if label not in classes:
+            raise OQCError(f"{where}: {file} has class {label!r}, which has no train images. Restore the copy.")
+        if labels.setdefault(file.lower(), label) != label:
+            raise OQCError(f"{where}: {file} is given a second class. Restore the file.")
+    return labels
