@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from oqc.api import create_model, load_dataset
     from oqc.errors import OQCError
     from oqc.layers.feed_forward import FeedForward
-    from oqc.models.adapting import add_complements
     from oqc.models.build import load_model
+    from oqc.models.insert_adapters import add_complements
     from oqc.models.lora import merge_lora
     from oqc.models.timm_registry import register_timm_models
     from oqc.models.token_grid import follow_grid
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
     "OQCError": "oqc.errors",
-    "add_complements": "oqc.models.adapting",
+    "add_complements": "oqc.models.insert_adapters",
     "create_model": "oqc.api",
     "follow_grid": "oqc.models.token_grid",
     "load_dataset": "oqc.api",

@@ -13,7 +13,7 @@ from torch import nn
 
 from oqc.config.compose import stored_settings
 from oqc.errors import OQCError
-from oqc.models.adapted import Backbone, TransformersFeatures
+from oqc.models.adapted_classifier import Backbone, TransformersFeatures
 from oqc.models.classifier import Normalize
 from oqc.models.matching import build_deep_vit, seeded
 from oqc.models.weights import Weights

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.files import write_atomically
-from oqc.models.adapted import AdaptedClassifier
+from oqc.models.adapted_classifier import AdaptedClassifier
 from oqc.models.classifier import Classifier
 from oqc.models.deep_vit import DeepViT
 from oqc.models.probe import probe_outputs

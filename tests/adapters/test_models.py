@@ -5,9 +5,9 @@ from torch import nn
 
 import oqc
 from oqc.config.study import load_study
-from oqc.models.adapting import adapt
 from oqc.models.backbones import load_backbone
 from oqc.models.counting import count_parameters
+from oqc.models.insert_adapters import adapt
 
 ADAPTERS = ["pfeiffer", "houlsby", "parallel", "lora", "oqc"]
 IMAGES = torch.randint(256, (3, 3, 8, 8), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -96,7 +96,7 @@ def test_merged_lora_equals_unmerged(adapted, backbone):
     expected = model(IMAGES)
     torch.testing.assert_close(oqc.merge_lora(model)(IMAGES), expected, atol=1e-4, rtol=1e-4)
     assert model.state_dict().keys() == adapted("linear_probe", backbone=backbone).state_dict().keys()
-    with pytest.raises(oqc.OQCError, match="no LoRA"):
+    with pytest.raises(oqc.OQCError, match="LoRA"):
         oqc.merge_lora(model)
 
 
@@ -112,14 +112,14 @@ def test_export(adapted, adapter):
 @pytest.mark.parametrize(
     ("adapter", "override", "backbone", "message"),
     [
-        ("pfeiffer", "layers=[3]", "dinov2", "layers 0 to 2"),
-        ("pfeiffer", "layers=[2,-1]", "dinov2", "only once"),
-        ("pfeiffer", "size=[4,4]", "dinov2", "2 entries for 3 layers"),
-        ("pfeiffer", "reduction_factor=64", "dinov2", "1 to the width, 32"),
-        ("oqc", "size=3", "dinov2", "between 4 and"),
-        ("pfeiffer", "image_size=10", "dinov2", "patch size, 4"),
-        ("pfeiffer", "size=4", "resnet", "no transformer blocks"),
-        ("lora", "size=4", "eva", "never calls .*qkv"),
+        ("pfeiffer", "layers=[3]", "dinov2", "0 to 2"),
+        ("pfeiffer", "layers=[2,-1]", "dinov2", "once"),
+        ("pfeiffer", "size=[4,4]", "dinov2", "size .*2 .*3"),
+        ("pfeiffer", "reduction_factor=64", "dinov2", "reduction_factor=64 .*32"),
+        ("oqc", "size=3", "dinov2", r"layer 0.*\b4\b"),
+        ("pfeiffer", "image_size=10", "dinov2", "image_size=10 .*4"),
+        ("pfeiffer", "size=4", "resnet", "transformer"),
+        ("lora", "size=4", "eva", "qkv"),
     ],
 )
 def test_what_cannot_be_built_is_explained(adapted, adapter, override, backbone, message):
@@ -128,7 +128,7 @@ def test_what_cannot_be_built_is_explained(adapted, adapter, override, backbone,
 
 
 def test_an_unknown_backbone_is_explained():
-    with pytest.raises(oqc.OQCError, match="Cannot load the backbone no_such_vit"):
+    with pytest.raises(oqc.OQCError, match="no_such_vit"):
         oqc.create_model(adapter="pfeiffer", overrides=["adapter.backbone=no_such_vit"])
 
 

@@ -11,7 +11,7 @@ from oqc.config.settings import AdapterSettings
 from oqc.errors import OQCError
 from oqc.layers.adapters import Adapted, Bottleneck, ComplementAdapter, attach
 from oqc.layers.hosts import ACTIVATIONS
-from oqc.models.adapted import AdaptedClassifier, Backbone
+from oqc.models.adapted_classifier import AdaptedClassifier, Backbone
 from oqc.models.blocks import Block, choose_blocks, find_blocks
 from oqc.models.lora import add_lora
 
