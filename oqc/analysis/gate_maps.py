@@ -1,5 +1,9 @@
 """The dynamic gate, drawn over sample images."""
 
+import hashlib
+import io
+import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +19,10 @@ from oqc.analysis.gate_use import gate_values
 from oqc.analysis.observe import Step, evaluating, observe
 from oqc.data.dataset import Split
 from oqc.errors import OQCError
-from oqc.files import replacing
+from oqc.files import write_atomically
 from oqc.layers.grid import fit_grid
+
+log = logging.getLogger(__name__)
 
 SAMPLES = 6
 CELL_INCHES = 0.75  # an image and eight layers then fill the width of a page
@@ -92,12 +98,31 @@ def _draw_layer(figure: Figure, column: np.ndarray, pixels: np.ndarray, gates: n
     bar.ax.tick_params(labelsize=6, length=1.5, width=0.4, pad=1.5)
 
 
-def save_gate_maps(figure: Figure, path: Path) -> list[Path]:
-    """As PNG and PDF, side by side."""
-    paths = [path.with_suffix(".png"), path.with_suffix(".pdf")]
-    for target in paths:
-        kind = target.suffix[1:]
-        with matplotlib.rc_context(STYLE), replacing(target) as scratch:
+def save_gate_maps(figure: Figure, path: Path) -> None:
+    """Under `path`, and beside it in the other format unless a file that is not ours has that name."""
+    for kind in ("png", "pdf"):
+        target, file = path.with_suffix(f".{kind}"), io.BytesIO()
+        if target != path and os.path.lexists(target) and not _is_ours(target):
+            log.warning("Kept %s, which may be your own. Remove it or choose another name to get both formats.", target)
+            continue
+        with matplotlib.rc_context(STYLE):
             undated = {"CreationDate": None} if kind == "pdf" else {}
-            figure.savefig(scratch, format=kind, dpi=300, bbox_inches="tight", pad_inches=0.03, metadata=undated)
-    return paths
+            figure.savefig(file, format=kind, dpi=300, bbox_inches="tight", pad_inches=0.03, metadata=undated)
+        write_atomically(target, file.getvalue() + _checksum_line(file.getvalue()))
+        log.info("Wrote %s", target)
+
+
+def _checksum_line(content: bytes) -> bytes:
+    """It ends our files, where readers of both formats ignore it.
+
+    A mark in the metadata would not do: it survives editing, and LaTeX copies it into a PDF that includes ours.
+    """
+    return f"% oqc {hashlib.sha256(content).hexdigest()}\n".encode()
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return False
+    return content.endswith(_checksum_line(content[: -len(_checksum_line(b""))]))

@@ -54,8 +54,6 @@ def run(args: argparse.Namespace) -> int:
             log.warning("%s: %s failed: %s", folder.path.name, name, message)
     if failed:
         raise OQCError(f"{failed} of {len(runs)} runs could not be analysed. Their records are as they were.")
-    if args.gate_maps is not None:
-        log.info("Wrote %s and %s", args.gate_maps.with_suffix(".png"), args.gate_maps.with_suffix(".pdf"))
     return 0
 
 

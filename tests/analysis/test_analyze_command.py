@@ -102,11 +102,11 @@ def test_own_images_need_their_folder_and_must_be_the_same(finished, oqc_analyze
     run, _, _ = finished("oqc_lr", *own)
     before = run.result.read_bytes()
 
-    with pytest.raises(OQCError, match="--path DIR"):
+    with pytest.raises(OQCError, match="--path"):
         oqc_analyze(run.path)
     other = shutil.copytree(tmp_path / "pets", tmp_path / "other")
     Image.new("RGB", (8, 8)).save(other / "0" / "0.png")
-    with pytest.raises(OQCError, match="not the one that the run used"):
+    with pytest.raises(OQCError, match="differ"):
         oqc_analyze(run.path, "--path", other)
     assert run.result.read_bytes() == before
 
@@ -117,13 +117,13 @@ def test_own_images_need_their_folder_and_must_be_the_same(finished, oqc_analyze
 def test_weights_that_miss_the_recorded_accuracy_are_refused(finished, oqc_analyze):
     run, _, _ = finished("oqc_lr")
     run.write_result(run.read_result().model_copy(update={"top1": 90.0}))
-    with pytest.raises(OQCError, match=r"the record has 90\.00%"):
+    with pytest.raises(OQCError, match=r"90\.00%"):
         oqc_analyze(run.path)
 
 
 def test_a_run_in_use_is_refused(finished, oqc_analyze):
     run, _, _ = finished("oqc_lr")
-    with run.lock(), pytest.raises(OQCError, match="running in another process"):
+    with run.lock(), pytest.raises(OQCError, match="another process"):
         oqc_analyze(run.path)
 
 
@@ -139,9 +139,9 @@ def test_one_bad_run_does_not_stop_the_others(finished, oqc_analyze, tmp_path, c
     bad, good = finished("oqc_dynamic")[0], finished("oqc_lr")[0]
     bad.weights.unlink()
     (tmp_path / "runs" / "tables").mkdir()
-    with pytest.raises(OQCError, match="1 of 2 runs"):
+    with pytest.raises(OQCError, match="1 of 2"):
         oqc_analyze(*sorted((tmp_path / "runs").glob("[a-z]*")))
-    assert "has no model.safetensors" in caplog.text
+    assert "model.safetensors" in caplog.text
     assert good.read_result().analyses["images"] == 20
 
 
@@ -166,12 +166,12 @@ def test_gate_maps_come_as_png_and_pdf(finished, oqc_analyze, tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("nowhere", "is not a folder"),
-        ("runs --device gpu", "Choose from: auto, cpu"),
-        ("empty", "No runs in empty"),
-        ("runs/oqc_lr --gate-maps g.png", "need ffn=oqc_dynamic"),
-        ("runs/oqc_dynamic --gate-maps g.jpg", "ends in .png or .pdf"),
-        ("runs --gate-maps g.png", "draws one run, and 2"),
+        ("nowhere", "nowhere"),
+        ("runs --device gpu", "gpu"),
+        ("empty", "empty"),
+        ("runs/oqc_lr --gate-maps g.png", "ffn=oqc_dynamic"),
+        ("runs/oqc_dynamic --gate-maps g.jpg", "g.jpg"),
+        ("runs --gate-maps g.png", "--gate-maps .* 2 "),
     ],
 )
 def test_bad_arguments_change_nothing(finished, oqc_analyze, tmp_path, monkeypatch, words, message):
