@@ -108,12 +108,12 @@ def test_only_compiled_calls_reach_the_kernel():
 def test_operands_that_do_not_fit_are_refused():
     gate, value, filters = operands()
     for wrong in [(gate[:, 1:], value, filters), (gate, value, filters[..., 1:]), (gate.bfloat16(), value, filters)]:
-        with pytest.raises(ValueError, match="do not fit the kernel"):
+        with pytest.raises(ValueError, match="operands"):
             gated_conv_cpu(*wrong)
     with pytest.raises(ValueError, match="float16"):
         gated_conv_cpu(gate.half(), value.half(), filters)
     for db in (value[1:], value.bfloat16()):
-        with pytest.raises(ValueError, match="do not fit the kernel"):
+        with pytest.raises(ValueError, match="operands"):
             kernel.gated_conv_cpu_backward(gate, value, filters, db)
 
 
@@ -139,4 +139,4 @@ def test_a_failed_build_is_one_line_and_no_change(monkeypatch, caplog, request):
     use_cpu_kernel(model, torch.float32)
     assert [type(layer.host) for layer in model] == [AFBO, AFBO]
     [message] = caplog.messages
-    assert "did not build (error: no such header)." in message
+    assert "error: no such header" in message

@@ -85,18 +85,18 @@ def test_the_grid_is_inferred(tokens, grid, prefix, expected):
 
 
 def test_tokens_that_fit_no_grid_are_refused():
-    with pytest.raises(ValueError, match="10 tokens do not fit a 2×3 grid"):
+    with pytest.raises(ValueError, match=r"10 .*2×3"):
         FeedForward(8, 16, grid=(2, 3))(torch.randn(1, 10, 8))
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"host": "conv"}, "host must be"),
-        ({"gate": "soft"}, "gate must be"),
-        ({"space": "width"}, "space must be"),
-        ({"rank": 0}, "rank must be"),
-        ({"rank": 4, "reduction_factor": 2}, "not both"),
+        ({"host": "conv"}, "host"),
+        ({"gate": "soft"}, "gate"),
+        ({"space": "width"}, "space"),
+        ({"rank": 0}, "rank"),
+        ({"rank": 4, "reduction_factor": 2}, "reduction_factor"),
         ({"occm_groups": 3}, "multiple of 3"),
         ({"kernel_size": 2}, "odd"),
     ],

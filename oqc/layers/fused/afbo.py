@@ -15,8 +15,8 @@ ALIGNMENT = 32  # channels; one warp's share of a row
 
 def fast_afbo(host: AFBO, x: Tensor, grid: TokenGrid) -> Tensor:
     """b, perhaps followed by channels of zeros."""
-    # Not is_exporting(), which in torch 2.11 is also true under torch.compile.
-    if grid.prefix or x.dtype == torch.float64 or torch.compiler._is_exporting_flag or not _is_plain(host):
+    exporting = torch.compiler._is_exporting_flag  # in torch 2.11, is_exporting() is also true under torch.compile
+    if grid.prefix or x.dtype == torch.float64 or exporting or not has_plain_parts(host):
         return host(x, grid)
     fits_kernel = host.occm_conv.kernel_size == (3, 3) and grid.width <= gated_conv.MAX_COLUMNS
     if fits_kernel and type(host.activation) is nn.SiLU and gated_conv.runs_on(x.device):
@@ -27,7 +27,7 @@ def fast_afbo(host: AFBO, x: Tensor, grid: TokenGrid) -> Tensor:
     return host(x, grid)
 
 
-def _is_plain(host: AFBO) -> bool:
+def has_plain_parts(host: AFBO) -> bool:
     """Exact types, since the weights are read directly: a subclass or a wrapper would be skipped."""
     parts = (host.occm, host.gccm, host.occm_conv, host.gccm_conv)
     return [type(part) for part in parts] == [OCCM, GCCM, GridConv, GridConv]
@@ -47,12 +47,13 @@ def _with_kernel(host: AFBO, x: Tensor, grid: TokenGrid) -> Tensor:
         return F.pad(torch.stack([gate, value], dim=1), (0, 0, 0, 0, 0, padding)).flatten(0, 1)
 
     weight = interleave(host.occm.dense_weight(), host.gccm.dense_weight())  # [2H, d]
-    filters = interleave(_filters(host.occm_conv, host.occm), _filters(host.gccm_conv, host.gccm))  # [2H, 11]
+    gate_filters = kernel_filters(host.occm_conv, host.occm)
+    filters = interleave(gate_filters, kernel_filters(host.gccm_conv, host.gccm))  # [2H, 11]
     z = F.linear(x, weight).unflatten(1, (grid.height, grid.width))
     return gated_conv.gated_conv(z, filters.T.contiguous().float()).flatten(1, 2)
 
 
-def _filters(conv: GridConv, channel_map: OCCM | GCCM) -> Tensor:
+def kernel_filters(conv: GridConv, channel_map: OCCM | GCCM) -> Tensor:
     """[H, 11]. The map's bias goes to the kernel too, which saves a pass over z for its gradient."""
     taps = conv.weight.flatten(1)
     if conv.bias is None:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oqc.layers.fused import gated_conv_cpu
-from oqc.layers.fused.afbo import _filters, _is_plain
+from oqc.layers.fused.afbo import has_plain_parts, kernel_filters
 from oqc.layers.grid import TokenGrid
 from oqc.layers.hosts import AFBO
 
@@ -25,12 +25,12 @@ class KernelAFBO(AFBO):
         pairs = torch.stack([torch.cat([chunks[i], chunks[(i + 1) % occm.groups]], -1) for i in range(occm.groups)])
         gate = torch.bmm(pairs, occm.weight.unflatten(0, (occm.groups, -1)).mT).unflatten(1, pixels)
         value = F.linear(x.unflatten(-1, (gccm.groups, -1)), gccm.weight).reshape(*pixels, -1)
-        filters = torch.stack([_filters(self.occm_conv, occm).T, _filters(self.gccm_conv, gccm).T])
+        filters = torch.stack([kernel_filters(self.occm_conv, occm).T, kernel_filters(self.gccm_conv, gccm).T])
         return gated_conv_cpu.gated_conv_cpu(gate, value, filters.float()).flatten(1, 2)
 
 
 def is_covered(host: nn.Module) -> bool:
     """Whether `KernelAFBO` can stand in for this host."""
-    if type(host) is not AFBO or not hasattr(host, "occm_conv") or not _is_plain(host):
+    if type(host) is not AFBO or not hasattr(host, "occm_conv") or not has_plain_parts(host):
         return False
     return host.occm_conv.kernel_size == (3, 3) and type(host.activation) is nn.SiLU

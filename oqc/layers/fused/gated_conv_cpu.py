@@ -27,7 +27,7 @@ _IMAGES_A_TASK = 4
 @cache
 def _library(dtype: torch.dtype) -> ctypes.CDLL:
     """Built as torch.compile builds its own kernels: for this CPU's vectors, with OpenMP, and cached on disk."""
-    from torch._inductor.codecache import CppCodeCache
+    from torch._inductor.codecache import CppCodeCache  # the public cpp_extension needs ninja, and picks no vectors
 
     source = Path(__file__).with_name("cpu_kernels.cpp").read_text(encoding="utf-8")
     return CppCodeCache.load(f"#define OQC_SCALAR {_C_TYPES[dtype]}\n{source}")
