@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep ablations: 60 runs at the paper's size, 24 of them shared with the cifar100 study.
+# oqc sweep ablations: 72 runs at the paper's size, 32 of them shared with the cifar100 study.
 study:
   description: What the gain on CIFAR-100 depends on, changing one part at a time.
   paper_protocol: true

@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep cifar100: 24 runs at the paper's size. It needs a GPU; docs/studies.md gives the cost.
+# oqc sweep cifar100: 32 runs at the paper's size. It needs a GPU; docs/studies.md gives the cost.
 defaults:
   - override /dataset: cifar100
 

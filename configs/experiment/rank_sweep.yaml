@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep rank_sweep: 27 runs at the paper's size, 9 of them shared with the cifar100 study.
+# oqc sweep rank_sweep: 37 runs at the paper's size, 11 of them shared with the cifar100 study.
 study:
   description: Accuracy on CIFAR-100 against the complement's rank, in both spaces, at matched parameters.
   paper_protocol: true

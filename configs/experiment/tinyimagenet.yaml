@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep tinyimagenet: 24 runs at the paper's size. It needs a GPU; docs/studies.md gives the cost.
+# oqc sweep tinyimagenet: 32 runs at the paper's size. It needs a GPU; docs/studies.md gives the cost.
 defaults:
   - override /dataset: tinyimagenet
 

@@ -73,7 +73,7 @@ def evaluated_split(settings: Settings, fingerprint: str, data_dir: Path | None,
 
 
 def _check_accuracy(top1: float, result: Result) -> None:
-    """Weights still load after their layer's code has been edited, but they then compute something else."""
+    """`load_model` refuses edited code by its probes, but a record of format 1 has none."""
     assert result.top1 is not None  # a run with weights has finished
     rounding = max(0.2, 250 / result.data.evaluated)  # another device may tip two images, or 1 in 500
     if abs(top1 - result.top1) > rounding:

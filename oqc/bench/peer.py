@@ -96,7 +96,7 @@ def _contender(
 
     if compiled:
         model.compile()
-    optimizer = torch.optim.AdamW(model.parameters(), LR, weight_decay=settings.optimizer.weight_decay)
+    optimizer = torch.optim.AdamW(model.parameters(), LR, weight_decay=settings.optimizer.weight_decay or 0)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
 
     def step(images: Tensor, labels: Tensor) -> None:

@@ -42,7 +42,7 @@ def probe_outputs(settings: Settings, model: Classifier) -> Probes:
     @torch.no_grad()
     def outputs() -> list[float]:
         layer = filled(make()).eval()
-        return summary(layer(scale * x) for scale in _SCALES)
+        return summary(layer(scale * x()) for scale in _SCALES)
 
     return _in_float64_if_possible("layer", conditions, outputs) | backbone
 
@@ -55,21 +55,22 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
 
     def gradients() -> list[float]:
         layer = filled(make()).eval()
-        inputs = [(scale * x).requires_grad_() for scale in _SCALES]
+        inputs = [(scale * x()).requires_grad_() for scale in _SCALES]
         return summary(_gradients(layer(each), [each, *layer.parameters()]) for each in inputs)
 
-    def start(layer: nn.Module) -> list[float]:
-        return summary([flat(layer.parameters()), layer.train()(x)])
+    def start(drawn: Iterator[nn.Module]) -> list[float]:
+        layer = next(drawn).train()
+        return summary([flat(layer.parameters()), layer(x())])
 
     # Twice, as a layer that ignores the seed would differ from itself in every run.
     starts = []
     for _ in range(2):
         with seeded(0):
-            layer = make()
-        starts.append(_in_float64_if_possible("layer's start", [conditions, GENERATORS], partial(start, layer)))
+            drawn = iter([make(), make()])  # as a run draws them, in float32; a try in float64 spoils one
+        starts.append(_in_float64_if_possible("layer's start", [conditions, GENERATORS], partial(start, drawn)))
     backbone = _backbones()[0]
     with exact():
-        drawn = summary([flat(backbone.parameters())])
+        weights = summary([flat(backbone.parameters())])
         factors = noise(2, len(backbone.drop_path_rates))
         logits = filled(backbone).train()(_images(), factors)
         backward = summary([_gradients(logits, backbone.parameters()), torch.tensor(backbone.drop_path_rates)])
@@ -77,12 +78,12 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
         **_in_float64_if_possible("layer's gradient", conditions, gradients),
         **({} if changed_parts(*starts) else starts[0]),
         probe_key("backbone", "in training"): backward,
-        probe_key("backbone's start", GENERATORS): drawn,
+        probe_key("backbone's start", GENERATORS): weights,
     }
 
 
-def _layer(settings: Settings, model: Classifier) -> tuple[Callable[[], nn.Module], Tensor, list[Any]]:
-    """How to make the run's layer in its plain form, an input for it, and what the two depend on."""
+def _layer(settings: Settings, model: Classifier) -> tuple[Callable[[], nn.Module], Callable[[], Tensor], list[Any]]:
+    """How to make the run's layer in its plain form and an input for it, and what the two depend on."""
     assert settings.model and settings.ffn and model.hidden
     width, side = settings.model.width, settings.dataset.image_size // settings.model.patch_size
     factory = partial(ffn_factory(settings.ffn, width, (side, side)), model.hidden)
@@ -95,7 +96,8 @@ def _layer(settings: Settings, model: Classifier) -> tuple[Callable[[], nn.Modul
         return layer
 
     # The matched width is no condition: a layer that now gets another one has changed.
-    return make, noise(2, side * side, width), [_values(settings, "ffn.", "model."), side, _shape(model.head)]
+    conditions = [_values(settings, "ffn.", "model."), side, _shape(model.head)]
+    return make, partial(noise, 2, side * side, width), conditions
 
 
 def _in_float64_if_possible(part: str, conditions: list[Any], probe: Callable[[], list[float]]) -> Probes:

@@ -74,6 +74,6 @@ def _probes_at_hand(settings: Settings, classes: int) -> Probes:
     from oqc.models.build import build_model, seeded
     from oqc.training.probe import probe_run
 
-    with suppress(OQCError), seeded(0):
+    with suppress(Exception), seeded(0):  # a user's code may raise anything, and the runs that need it will say so
         return probe_run(settings, build_model(settings, classes))
     return {}

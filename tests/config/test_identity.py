@@ -27,11 +27,8 @@ def hash_of(*overrides):
 
 
 def test_every_key_is_hashed_or_not():
-    keys = set(flatten(compose_values([]))) - {
-        "adapter",
-        "optimizer.name",
-        "optimizer._target_",
-    }  # these two go together
+    # An optimizer's name and target change only together.
+    keys = set(flatten(compose_values([]))) - {"adapter", "optimizer.name", "optimizer._target_"}
     assert {override.partition("=")[0] for override in HASHED + UNHASHED} == keys
     assert hash_of(*UNHASHED) == hash_of()
     assert len({hash_of(), *map(hash_of, HASHED)}) == len(HASHED) + 1

@@ -54,7 +54,8 @@ def note_images(name, patch=setattr):
     seen, loss, tally = {"trained": [], "evaluated": []}, TrainStep.loss, training.tally
 
     def noting_loss(step, logits, targets):
-        seen["trained"].append(targets.clone())
+        if step.model.classes:  # the probe's toy model has none
+            seen["trained"].append(targets.clone())
         return loss(step, logits, targets)
 
     def noting_tally(model, split, batch_size):

@@ -1,6 +1,7 @@
 """Probes tell a change in what code computes from a change in how it is written."""
 
 import math
+import secrets
 from functools import cache
 
 import pytest
@@ -87,7 +88,7 @@ class Awkward(nn.Module):
         self.quirk, self.norm, self.mix = quirk, nn.BatchNorm1d(width), nn.Linear(width, width)
         self.plain, self.unused = torch.eye(width), nn.Parameter(torch.zeros(()))
         if quirk == "unseeded":
-            nn.init.normal_(self.mix.weight, generator=torch.Generator().manual_seed(id(self) + torch.seed() % 999))
+            nn.init.normal_(self.mix.weight, generator=torch.Generator().manual_seed(secrets.randbits(32)))
 
     def forward(self, x):
         if self.quirk == "float32_only":
@@ -109,7 +110,9 @@ def test_this_machine_and_release_give_the_numbers_that_records_hold():
     pinned = {
         "layer @ 1c6634c0": "2.964002 1.281838 1.292198 3.189877 1.538644 1.460217 4.944929 -0.800867 0.621050",
         "backbone @ 4f53cda1": "0.317188 1.060331 -0.458275 1.217491 0.626903 -0.121879",
-        "layer's gradient @ 1c6634c0": "4.588278 0.903924 -0.534627 4.360235 -1.261882 0.159364 5.713990 -0.219175 0.615448",
+        "layer's gradient @ 1c6634c0": (
+            "4.588278 0.903924 -0.534627 4.360235 -1.261882 0.159364 5.713990 -0.219175 0.615448"
+        ),
         "backbone @ f6a63932": "2.190819 0.019275 -1.431233 -1.957672 2.276623 0.564788",
         "training step @ 4f53cda1": "1.654098 1.559837 1.047215 -2.516505 -0.616315 -0.968608",
         "optimizer @ c3047803": "1.576627 1.587231 1.037643 -1.452708 0.308424 -1.313922",
