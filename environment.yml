@@ -19,6 +19,7 @@ dependencies:
   - scipy>=1.14
   - scikit-learn>=1.5
   - pandas>=2.2
+  - tabulate>=0.9
   - matplotlib-base>=3.9
   - safetensors>=0.5
   - filelock>=3.16

@@ -1,5 +1,5 @@
 # @package _global_
-# make demo: about three minutes on two cores, with no download. Every run should pass 90%.
+# make demo: about a minute on two cores, with no download. Every run should pass 90%.
 defaults:
   - override /model: tiny
   - override /dataset: digits

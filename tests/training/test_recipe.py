@@ -21,9 +21,8 @@ def test_the_schedule_is_torchs_warm_up_then_cosine():
         expected += cosine.get_last_lr()
         optimizer.step()
         cosine.step()
-    assert [learning_rate(step, 100, 0.3, compose_settings().schedule) for step in range(100)] == pytest.approx(
-        expected
-    )
+    schedule = compose_settings().schedule
+    assert [learning_rate(step, 100, 0.3, schedule) for step in range(100)] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("decay", "after"), [("linear", [1, 0.75, 0.5, 0.25]), ("constant", [1, 1, 1, 1])])
