@@ -5,7 +5,7 @@ defaults:
   - override /dataset: digits
   - override /augment: none
 
-epochs: 6
+epochs: 4
 batch_size: 64
 optimizer:
   lr: 3.0e-3

@@ -31,7 +31,7 @@ def can_compile(device: torch.device) -> bool:
         torch.compile(lambda x: x + new, dynamic=False)(torch.zeros(8, device=device))
     except Exception as error:
         cause = next((line for line in str(error).splitlines() if "error" in line.lower()), type(error).__name__)
-        log.warning("Runs go on uncompiled, with the same result. Compiling fails here: %s", cause.strip()[:200])
+        log.warning("Runs go on uncompiled. Compiling fails here: %s", cause.strip()[:200])
         return False
     return True
 

@@ -12,8 +12,8 @@ def hash_of(*overrides):
 
 
 def test_runs_without_an_adapter_keep_their_names():
-    assert run_name(compose_settings(["experiment=demo", "ffn=afbo"])) == "digits-afbo-6af57ffe6a-s0"
-    assert run_name(compose_settings(["experiment=demo"])) == "digits-oqc_lr-ac6564ceaa-s0"
+    assert run_name(compose_settings(["experiment=demo", "epochs=6", "ffn=afbo"])) == "digits-afbo-6af57ffe6a-s0"
+    assert run_name(compose_settings(["experiment=demo", "epochs=6"])) == "digits-oqc_lr-ac6564ceaa-s0"
 
 
 def test_an_adapter_takes_the_place_of_model_and_ffn():
