@@ -13,11 +13,6 @@ COMMANDS = ("train", "sweep", "tables", "figures", "report", "analyze", "predict
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # OpenMP's threads spin for milliseconds while they wait for each other. Beside a busy process, they spin on the
-    # very core that the thread they wait for needs. The libraries read these once, as torch is imported.
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "300")
-        os.environ.setdefault("KMP_BLOCKTIME", "0")
     argv = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="oqc", description="Train and compare transformer feed-forward layers.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
