@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from oqc.paper.published import AXES, is_plain
 from oqc.report.formats import counted
 from oqc.report.protocol import Identity, apart_from, as_overrides, describe, protocol_of, shared, telling_apart
-from oqc.report.views import RowView, StudyView, by_rank
+from oqc.report.views import RANK_KEYS, RATE, RowView, StudyView, along
 
 DEFAULT_START = "fan_in"  # of the weights; an identity names only the others
-_RATE = "optimizer.lr"  # within an arm it differs only where each row has its own
 
 
 @dataclass(frozen=True)
@@ -46,12 +45,12 @@ class Arm:
 
     def by_rank(self, variant: str) -> list[RowView]:
         rows = (row for row in self.rows if row.variant == variant and is_plain(row, but="ffn.rank"))
-        longest = max(by_rank(rows, _RATE), key=len, default=[])
+        longest = max(along(rows, *RANK_KEYS, RATE), key=len, default=[])
         return list({row.identity["ffn.rank"]: row for row in longest}.values())
 
     def unprojected(self, row: RowView) -> RowView | None:
         """Without the projection the two spaces are the same function, so a twin from either serves."""
-        free = ("ffn.project", "ffn.space", "ffn.name", _RATE)
+        free = ("ffn.project", "ffn.space", "ffn.name", RATE)
         rows = (other for other in self.rows if other.identity.get("ffn.project") is False)
         twins = [twin for twin in rows if apart_from(twin.identity, *free) == apart_from(row.identity, *free)]
         return min(twins, key=lambda twin: twin.variant != row.variant, default=None)
@@ -65,10 +64,10 @@ def arms_of(views: Iterable[StudyView]) -> list[Arm]:
 def _arms(view: StudyView) -> Iterator[Arm]:
     rows = [row for row in view.rows if row.split == "test" and row.variant in AXES and "ffn.name" in row.identity]
     # A study that gives each row its own tuned rate is one protocol. One that tries several rates is not.
-    tuned = not view.loose and len({apart_from(row.identity, _RATE) for row in rows}) == len(rows)
+    tuned = not view.loose and len({apart_from(row.identity, RATE) for row in rows}) == len(rows)
     groups = defaultdict(list)
     for row in rows:
-        groups[apart_from(protocol_of(row.identity), *[_RATE] * tuned)].append(row)
+        groups[apart_from(protocol_of(row.identity), *[RATE] * tuned)].append(row)
 
     protocols = [protocol_of(shared([row.identity for row in group])) for group in groups.values()]
     for group, protocol in zip(groups.values(), protocols, strict=True):

@@ -18,7 +18,7 @@ from oqc.report.speed import benchmark_tables
 from oqc.report.tables import analysis_tables
 from oqc.report.views import StudyView
 
-_IN_VIEW = ("differences", "ranks", "trainable")  # the other figures are folded away
+_IN_VIEW = ("differences", "tuning", "ranks", "trainable")  # the other figures are folded away
 
 
 def report_files(

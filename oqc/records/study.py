@@ -4,26 +4,16 @@ sweep, stored under `studies/` beside the runs, and shown as a table.
 
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
-from oqc.config.settings import Section, Settings
+from oqc.config.settings import Settings
 from oqc.files import write_atomically
 from oqc.records.result import FORMAT_VERSION, Stored, find_stored
+from oqc.records.search import Search, Seeds
 
 STUDIES = "studies"
-
-Seeds = Annotated[list[NonNegativeInt], Field(min_length=1)]
-
-
-class Search(Section):
-    """Every row tries the same values of one key on held-out training images, and is tested with its best."""
-
-    key: str
-    values: list[bool | int | float | str] = Field(min_length=2)
-    holdout: float = Field(default=0.1, gt=0, lt=1)
-    seeds: Seeds = Field(default_factory=lambda: [0])
 
 
 class Row(Stored):
@@ -35,12 +25,11 @@ class Row(Stored):
     dataset: str = ""
     hash: str = ""
     identity: dict[str, Any] = Field(default_factory=dict)
-    setting: str | None = None  # in a search: the override that it tries, or that was chosen for it
+    setting: str | None = None  # in a search: the overrides that it tries, or that were chosen for it
     trial_of: str | None = None  # the row that it is a holdout trial for
     # Never stored, as they may hold absolute paths.
     overrides: list[str] = Field(default_factory=list, exclude=True)
     settings: Settings | None = Field(default=None, exclude=True)
-    if_best: "Row | None" = Field(default=None, exclude=True)  # of a trial: the row that it would decide
 
 
 class Study(Stored):
@@ -59,6 +48,7 @@ class Study(Stored):
     contrasts: list[tuple[str, str]] = Field(default_factory=list)  # by name: (a, b) is a − b
     # By hash, the contrasts that stood in the file before both rows had a result. In format 1, all did.
     named_before: list[tuple[str, str]] | None = None
+    tuners: list[Any] = Field(default_factory=list, exclude=True)  # of a sweep: one for each row of a search
 
     @property
     def command(self) -> str:

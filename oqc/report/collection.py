@@ -83,7 +83,7 @@ def collect(
         if fingerprint := identity.pop("dataset.fingerprint", None):
             identity["dataset.path"] = paths.get(fingerprint, f"({fingerprint[:8]})")
         facts = (row.name, row.variant, row.dataset, row.hash, identity, departures(row.variant, identity))
-        return RowView(*facts, row.seeds if planned else [], lines)
+        return RowView(*facts, row.seeds if planned else [], lines, row.setting, row.trial_of)
 
     views: list[StudyView] = []
     for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
@@ -123,12 +123,13 @@ def _data_paths(runs: pd.DataFrame) -> dict[str, str]:
 
 def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterator[StudyView]:
     """Holdout runs never share a table with test runs."""
-    key = study.key
+    key, trials = study.key, [row for row in rows if row.trial_of]
     for split in ("test", "holdout"):
         if part := [row for row in rows if row.split == split]:
             data = as_overrides(common := shared([row.identity for row in part]), common.keys() & {"dataset.path"})
             baseline = next((row for row in part if row.name == study.baseline), None)
-            yield StudyView(study, file_name(key), f"{key} ({data})" if data else key, part, baseline, output_dir)
+            title = f"{key} ({data})" if data else key
+            yield StudyView(study, file_name(key), title, part, baseline, output_dir, trials)
             key += "-holdout"
 
 

@@ -1,9 +1,10 @@
 """What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from oqc.records.search import as_point
 from oqc.report.formats import seed_list
 from oqc.report.protocol import as_overrides, differing, protocol_of
 from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
@@ -40,12 +41,8 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
         yield "Accuracy is on a held-out part of the training set, not on the test set."
     if view.partial:
         yield "Partial data: a copy with other counts than the official dataset."
-    if trials := Counter(row.trial_of for row in view.study.rows if row.trial_of):
-        chosen = {row.name: row.setting for row in view.study.rows if not row.trial_of}
-        picks = "; ".join(f"{name}: {chosen.get(name) or 'not chosen yet'}" for name in trials)
-        yield f"Chosen on holdout, from {max(trials.values())} trials for each row. {picks}."
 
-    searched = {row.setting.partition("=")[0] for row in view.study.rows if row.setting}
+    searched = {key for row in view.rows if row.setting for key in as_point(row.setting)}
     keys = [key for key in differing([protocol_of(row.identity) for row in view.rows]) if key not in searched]
     yield from _by_row(
         (row.name, as_overrides(row.identity, (k for k in keys if k in row.identity))) for row in view.rows

@@ -6,11 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, with_interval
+from oqc.records.search import as_point
+from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, signed, with_interval
 from oqc.report.markup import Table
 from oqc.report.notes import gap_notes, mixed, protocol_notes
 from oqc.report.stats import minus, sample_std
-from oqc.report.views import GAPS, RowView, StudyView, speeds
+from oqc.report.tuning import tuning_notes, tunings
+from oqc.report.views import GAPS, Difference, RowView, StudyView, speeds
 
 Columns = dict[str, Callable[[RowView], str]]
 
@@ -23,14 +25,20 @@ def accuracy_table(view: StudyView) -> Table:
 
     def difference(row: RowView) -> str:
         found = view.to_baseline(row)
-        return with_interval(found) + f" (n = {len(found)})" * (0 < len(found) < len(row.top1))
+        return _judged(found) + f" (n = {len(found.estimate)})" * (0 < len(found.estimate) < len(row.top1))
 
+    def tuned(row: RowView) -> str:
+        return ", ".join(map(str, chosen[row].values())) + " (edge)" * (row.name in at_edge) if row in chosen else ""
+
+    chosen = {row: as_point(row.setting) for row in view.rows if row.setting and not row.trial_of}
+    at_edge = {each.name for each in tunings(view) if each.edge}
     speed, speed_notes = speed_column(view.rows)
     columns: Columns = {
         "Row": label,
         "Top-1 %": lambda row: mean_and_std(row.top1),
         "n": seed_count,
         f"Δ to {view.baseline.name if view.baseline else ''} [95%]": difference,
+        ", ".join(next(iter(chosen.values()), ["Tuned"])): tuned,
         "Parameters": lambda row: scaled(row.first("params")),
         "Trainable": lambda row: scaled(row.first("trainable_params")) if frozen else "",
         "Hidden": lambda row: fixed(row.first("hidden"), 0),
@@ -38,10 +46,17 @@ def accuracy_table(view: StudyView) -> Table:
         "Images/s": speed,
     }
     frozen = view.has_frozen_weights
-    paired = " Δ is paired on common seeds." * any(map(view.to_baseline, view.rows))
+    paired = " Δ is paired on common seeds." * any(view.to_baseline(row).estimate for row in view.rows)
     method = f"Last epoch, mean ± sample standard deviation over n seeds.{paired}"
     title = f"{view.title}: {view.split} accuracy" + ", partial data" * view.partial
-    return _table(title, columns, view.rows, [*protocol_notes(view), method, *speed_notes, *gap_notes(view)])
+    notes = [*protocol_notes(view), method, *tuning_notes(view), *speed_notes, *gap_notes(view)]
+    return _table(title, columns, view.rows, notes)
+
+
+def _judged(found: Difference) -> str:
+    """An interval reads as a verdict."""
+    withheld = found.untuned and found.estimate
+    return f"{signed(found.estimate.mean)}, no verdict" if withheld else with_interval(found.estimate)
 
 
 def label(row: RowView) -> str:
@@ -73,7 +88,7 @@ def contrast_tables(view: StudyView) -> Iterator[Table]:
         found = [each for each in view.contrasts if each.primary == (kind == "primary")]
         if view.started and any(each.estimate for each in found):
             header = [f"{kind.capitalize()} contrast", f"Δ top-1 [{level(found[0].estimate)}]", "By seed"]
-            rows = [[each.label, with_interval(each.estimate), per_seed(each.estimate.values)] for each in found]
+            rows = [[each.label, _judged(each), per_seed(each.estimate.values)] for each in found]
             yield Table(f"{view.title}: {kind} contrasts{_caveats(view)}", header, rows, [note], text_columns=3)
 
 
@@ -125,7 +140,8 @@ def _caveats(view: StudyView) -> str:
 def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
     timed, _ = speeds(view.rows)
     for row in view.rows:
-        top1, top5, difference = list(row.top1.values()), row.measure("top5").values(), view.to_baseline(row)
+        top1, top5 = list(row.top1.values()), row.measure("top5").values()
+        difference, untuned = (found := view.to_baseline(row)).estimate, found.untuned
         low, high = difference.interval or (None, None)
         yield {
             "study": view.key,
@@ -141,6 +157,7 @@ def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
             "delta_mean": difference.mean if difference else None,
             "delta_low": low,
             "delta_high": high,
+            "delta_untuned": untuned if difference else None,
             **{name: row.first(name) for name in ("params", "trainable_params", "hidden", "macs")},
             "images_per_second": median(timed[row]) if row in timed else None,
             "speed_source": "runs" if row in timed else None,

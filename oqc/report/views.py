@@ -13,14 +13,16 @@ from typing import Any
 import pandas as pd
 
 from oqc.records.code import changed_parts
+from oqc.records.search import as_point
 from oqc.records.study import Study
-from oqc.report.protocol import Identity, apart_from, describe, output_override, shared
+from oqc.report.protocol import Identity, apart_from, as_overrides, describe, output_override, shared, telling_apart
 from oqc.report.runs import OUTCOMES
 from oqc.report.stats import BySeed, Estimate, is_number, minus
 
 TO_DO = ("stale", "failed", "unfinished", "missing")  # a sweep trains these
 GAPS = ("diverged", "damaged", *TO_DO)  # every way for a seed not to be in the mean
 RANK_KEYS = ("ffn.rank", "ffn.reduction_factor")
+RATE = "optimizer.lr"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,8 @@ class RowView:
     departures: Mapping[str, Any]  # the settings in which it is not what its variant's name stands for
     planned: Sequence[int]
     runs: pd.DataFrame  # by seed
+    setting: str | None = None  # these two as in a study's row
+    trial_of: str | None = None
 
     @cached_property
     def ended(self) -> pd.DataFrame:
@@ -93,12 +97,24 @@ def differences(a: RowView, b: RowView, measure: str = "top1") -> BySeed:
     return {} if changed_code([a, b]) else minus(a.measure(measure), b.measure(measure))
 
 
-def by_rank(rows: Iterable[RowView], *free: str) -> list[list[RowView]]:
-    """Each set of rows that differ in the rank alone, or also in the `free` keys. Lowest rank first."""
+def along(rows: Iterable[RowView], key: str, *free: str) -> list[list[RowView]]:
+    """Each set of rows that differ in `key` alone, or also in the `free` keys. Its lowest value first."""
     groups = defaultdict(list)
-    for row in sorted((row for row in rows if "ffn.rank" in row.identity), key=lambda row: row.identity["ffn.rank"]):
-        groups[apart_from(row.identity, *RANK_KEYS, *free)].append(row)
+    for row in sorted((row for row in rows if key in row.identity), key=lambda row: row.identity[key]):
+        groups[apart_from(row.identity, key, *free)].append(row)
     return list(groups.values())
+
+
+def series_along(rows: Iterable[RowView], *keys: str) -> dict[str, list[RowView]]:
+    """The sets of `along` that have several rows, each under a name that sets it apart."""
+    series = [group for group in along(rows, *keys) if len(group) > 1]
+    named = {}
+    for first, group in ((group[0], group) for group in series):
+        peers = [other[0].identity for other in series if other[0].variant == first.variant]
+        shown = telling_apart([{k: v for k, v in identity.items() if k not in keys} for identity in peers])
+        shown += [key for key in first.departures if key not in (*shown, *keys)]
+        named[f"{first.variant} {as_overrides(first.identity, shown)}".strip()] = group
+    return named
 
 
 def speeds(rows: Sequence[RowView]) -> tuple[dict[RowView, list[float]], str]:
@@ -124,6 +140,14 @@ class Difference:
     def label(self) -> str:
         return f"{self.a.name} − {self.b.name}"
 
+    @property
+    def untuned(self) -> bool:
+        """Whether different hosts share a rate that was not tuned for each. That is no ground for a verdict."""
+        rows = (self.a, self.b)
+        hosts = {(row.identity.get("ffn._target_"), row.identity.get("ffn.host")) for row in rows}
+        tuned = all(row.setting and RATE in as_point(row.setting) for row in rows)
+        return len(hosts) > 1 and self.a.identity.get(RATE) == self.b.identity.get(RATE) and not tuned
+
 
 @dataclass(frozen=True, eq=False)
 class StudyView:
@@ -135,6 +159,7 @@ class StudyView:
     rows: Sequence[RowView]
     baseline: RowView | None
     output_dir: Path | None = None  # of its sweep; None for runs that belong to no study
+    trials: Sequence[RowView] = ()  # of its search, on either split
     borrowed: bool = False  # its only runs are those of another study that is further along
 
     @property
@@ -186,8 +211,17 @@ class StudyView:
             for a, b in pairs
         ]
 
-    def to_baseline(self, row: RowView) -> Estimate:
-        return Estimate(differences(row, self.baseline) if self.baseline and row is not self.baseline else {})
+    def to_baseline(self, row: RowView) -> Difference:
+        """With no value for the baseline itself, or where there is none."""
+        base = self.baseline or row
+        return Difference(row, base, Estimate({} if row is base else differences(row, base)))
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """Those that have values: the contrasts, then each other row against the baseline."""
+        listed = [{each.a, each.b} for each in self.contrasts]
+        others = [each for each in map(self.to_baseline, self.rows) if {each.a, each.b} not in listed]
+        return [each for each in (*self.contrasts, *others) if each.estimate]
 
     def find(self, name: str) -> RowView | None:
         """The row of that name, else the plainest row of that variant."""

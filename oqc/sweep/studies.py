@@ -16,9 +16,10 @@ from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
 from oqc.records.identity import is_hashed, runs_with_hash
 from oqc.records.result import read_stored
+from oqc.records.search import Search
 from oqc.records.study import STUDIES, Row, Study
 from oqc.sweep.rows import compose_row, refuse_twins
-from oqc.sweep.search import trials
+from oqc.sweep.search import Tuner
 
 _FILE_KEYS = ("description", "paper_protocol", "seeds", "rows", "baseline", "contrasts", "search")
 _MOST_CONTRASTS = 3
@@ -26,13 +27,17 @@ _MOST_CONTRASTS = 3
 
 def load_study(name: str, overrides: Sequence[str] = (), seeds: Sequence[int] = ()) -> Study:
     """The study `name`, with `overrides` applied to every row and `seeds` added. A search is not yet decided."""
-    study = _read(name, overrides)
-    rows: list[Row] = []
-    for row in study.rows:
-        own = [f"experiment={name}", *overrides, *row.overrides]
-        rows += (
-            trials(row.name, own, row.seeds, study.search) if study.search else [compose_row(own, row.seeds, row.name)]
-        )
+    return compose_study(read_study(name, overrides), name, overrides, seeds)
+
+
+def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds: Sequence[int] = ()) -> Study:
+    """Each row's overrides, applied to the protocol of the file `experiment`."""
+    own = [(row, [f"experiment={experiment}", *overrides, *row.overrides]) for row in study.rows]
+    if study.search:
+        tuners = [Tuner(row.name, words, row.seeds, study.search) for row, words in own]
+        rows = [trial for tuner in tuners for trial in tuner.grid]
+    else:
+        tuners, rows = [], [compose_row(words, row.seeds, row.name) for row, words in own]
     refuse_twins(rows)
 
     own_data = any(row.identity["dataset.kind"] == "folder" or "dataset.fingerprint" in row.identity for row in rows)
@@ -40,6 +45,7 @@ def load_study(name: str, overrides: Sequence[str] = (), seeds: Sequence[int] = 
     config_dir = user_config_dir()
     facts = {
         "rows": rows,
+        "tuners": tuners,
         "overrides": [_shareable_override(change) for change in changes],
         "config_dir": None if config_dir == Path("configs").resolve() else _shareable(config_dir),
         "paper_protocol": study.paper_protocol and not changes,
@@ -48,7 +54,7 @@ def load_study(name: str, overrides: Sequence[str] = (), seeds: Sequence[int] = 
     return with_history(study.model_copy(update=facts))
 
 
-def _read(name: str, overrides: Sequence[str]) -> Study:
+def read_study(name: str, overrides: Sequence[str]) -> Study:
     """As the file has it: its rows are overrides, not yet composed."""
     shared = [override for override in overrides if not key_of(override).startswith(("ffn.", "adapter."))]
     values = compose_values([f"experiment={name}", *shared]).get("study")
@@ -74,8 +80,11 @@ def _read(name: str, overrides: Sequence[str]) -> Study:
     varied, given = {key_of(each) for row in rows for each in row.overrides}, set(map(key_of, overrides))
     for key in varied & given:
         raise OQCError(f"The rows of {name} set {key} themselves. Pick rows with --rows, or write your own study.")
-    if study.search and study.search.key in varied | given:
-        raise OQCError(f"{name} searches {study.search.key}, so neither a row nor an override may set it.")
+    if search := study.search:
+        for key in search.grid.keys() & (varied | given):
+            raise OQCError(f"{name} searches {key}, so neither a row nor an override may set it.")
+        if "epochs" in search.grid and search.length < 1:
+            raise OQCError(f"{name} searches epochs, so its trials cannot be shorter. Leave out study.search.length.")
     return study
 
 
@@ -93,9 +102,9 @@ def output_dir_of(study: Study) -> Path:
 
 
 def with_history(study: Study) -> Study:
-    """With what its stored self adds: its key, the seeds added before, and when each contrast was named."""
-    # Not the rows that a search decides: the study must keep its key as they arrive.
-    fixed = "".join(row.hash for row in study.rows if row.trial_of or not row.setting)
+    """With what its stored self adds: its key, added seeds, its search's limit, and when each contrast was named."""
+    # Not the rows that a search adds: the study must keep its key as they arrive.
+    fixed = "".join(row.hash for row in [trial for tuner in study.tuners for trial in tuner.grid] or study.rows)
     hashed_key = f"{study.name}-{hashlib.sha256(fixed.encode()).hexdigest()[:6]}"
     namesakes = list(_stored(study.name, output_dir_of(study)))
     earlier = next((other for other in namesakes if other.key == hashed_key or _is_same(study, other)), None)
@@ -110,8 +119,15 @@ def with_history(study: Study) -> Study:
         row if row.trial_of else row.model_copy(update={"seeds": list(dict.fromkeys([*row.seeds, *added]))})
         for row in study.rows
     ]
-    named_before = _named_before(study, earlier)
-    return study.model_copy(update={"key": key, "added_seeds": added, "rows": rows, "named_before": named_before})
+    facts = {"key": key, "added_seeds": added, "rows": rows, "named_before": _named_before(study, earlier)}
+    return study.model_copy(update=facts | {"search": _with_earlier_limit(study.search, earlier)})
+
+
+def _with_earlier_limit(search: Search | None, earlier: Study | None) -> Search | None:
+    """Going further could replace rows whose test figures are known, so only the study's file can ask for that."""
+    if not (search and earlier and any(row.trial_of for row in earlier.rows)) or "extend" in search.model_fields_set:
+        return search
+    return search.model_copy(update={"extend": earlier.search.extend if earlier.search else 0})  # none in format 1
 
 
 def _stored(name: str, output_dir: Path) -> Iterator[Study]:

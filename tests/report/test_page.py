@@ -51,6 +51,8 @@ def lines(axes):
 def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs):
     for name, size in (("lora", 1000), ("pfeiffer", 2000)):
         write_runs(runs, sim.adapter_config(name), [60.0], trainable_params=size, images_per_second=None)
+    for rate in (0.001, 0.002):
+        write_runs(runs, config("afbo", holdout=0.1, optimizer__lr=rate), [50.0], images_per_second=None)
     assert command("report", runs) == 0
     out = runs / "report"
     page = (out / "README.md").read_text()
@@ -174,7 +176,7 @@ def test_figures_draw_the_records_values(tmp_path):
     ids=["far below", "far above", "one seed near", "primary itself", "no primary contrast"],
 )
 def test_a_far_difference_does_not_flatten_the_primary_contrasts(tmp_path, mlp, contrasts, written):
-    rows = {"afbo": AFBO, "lr": LR, "mlp": config("mlp")}
+    rows = {"afbo": AFBO, "lr": LR, "mlp": config("mlp", optimizer__lr=0.002)}
     sim.study("study", rows, contrasts=contrasts).write(tmp_path)
     for row, top1 in zip(rows.values(), ([60.0] * 3, [60.4, 60.5, 60.6], mlp), strict=True):
         write_runs(tmp_path, row, top1)

@@ -1,12 +1,17 @@
 """A study that tunes each row on holdout."""
 
+import json
+from types import SimpleNamespace
+
 import pytest
 
 from oqc.cli import main
 from oqc.errors import OQCError
 from oqc.records.folder import find_runs
 from oqc.records.result import read_stored
+from oqc.records.search import as_point, as_setting
 from oqc.records.study import Study
+from oqc.sweep.search import decided
 from oqc.sweep.studies import load_study
 
 STUDY = """# @package _global_
@@ -51,3 +56,73 @@ def test_no_test_run_is_planned_before_the_trials_have_ended(capsys):
 def test_the_searched_key_cannot_be_set():
     with pytest.raises(OQCError, match=r"optimizer\.lr"):
         load_study("tune", ["optimizer.lr=1"])
+
+
+def searched(tmp_path, search, score):
+    """The rows of a search for mlp whose trials score `score(identity)`. Nothing is trained."""
+    text = STUDY.replace(", afbo: [ffn=afbo]", "").replace("[[afbo, mlp]]", "[]").partition("search:")[0]
+    (tmp_path / "configs/experiment/tune.yaml").write_text(f"{text}search: {search}")
+    return decided(load_study("tune"), lambda row: [SimpleNamespace(top1=score(row.identity))])
+
+
+def peak_at(value, key="optimizer.lr"):
+    return lambda identity: 50 - abs(identity[key] - value)
+
+
+@pytest.mark.parametrize(
+    ("search", "score", "further", "chosen"),
+    [
+        ("{grid: {optimizer.lr: [2.0e-3, 4.0e-3]}}", peak_at(0.008), [0.008, 0.016], 0.008),
+        ("{grid: {optimizer.lr: [4.0e-3, 2.0e-3]}}", peak_at(0.002), [0.001], 0.002),
+        ("{grid: {optimizer.lr: [2.0e-3, 4.0e-3]}, extend: 1}", peak_at(1), [0.008], 0.008),
+        (
+            "{grid: {optimizer.lr: [0.1, 1.0]}, extend: 2}",
+            lambda i: 9 if i["optimizer.lr"] < 0.05 else None,
+            [0.01, 10, 0.001],
+            0.01,
+        ),
+        ("{grid: {model.drop_path: [0.3, 0.6]}}", peak_at(1, "model.drop_path"), [], 0.6),
+        ("{grid: {batch_size: [3, 5]}}", peak_at(7, "batch_size"), [7, 9], 7),
+        ("{grid: {schedule.decay: [cosine, linear]}}", lambda i: i["schedule.decay"] == "linear", [], "linear"),
+    ],
+    ids=["upward", "downward", "to the limit", "all diverged", "to the last valid value", "whole numbers", "names"],
+)
+def test_the_search_goes_on_until_the_best_has_worse_neighbours(tmp_path, search, score, further, chosen):
+    study = searched(tmp_path, search, score)
+    (key,) = study.search.grid
+    assert [row.identity[key] for row in study.rows[2:]] == [*further, chosen]
+    assert [row.identity["holdout"] for row in study.rows[2:]] == [0.1] * len(further) + [0]
+
+
+def test_several_keys_on_a_shorter_schedule(tmp_path):
+    search = "{grid: {optimizer.lr: [0.1, 0.2], batch_size: [8, 16]}, length: 0.5}"
+    *trials, row = searched(tmp_path, search, lambda i: peak_at(0.4)(i) + peak_at(8, "batch_size")(i)).rows
+    points = [(trial.identity["optimizer.lr"], trial.identity["batch_size"]) for trial in trials]
+    assert {(0.2, 8), (0.8, 8), (0.4, 4), (0.4, 16)} < set(points) and len(set(points)) == len(points)
+    assert as_point(row.setting) == {"optimizer.lr": 0.4, "batch_size": 8}
+    assert {trial.identity["epochs"] for trial in trials} == {1} and row.identity["epochs"] == 2
+
+
+def test_a_setting_reads_back():
+    point = {"optimizer.lr": 1e-07, "ffn.rank": 8, "tag": "a b", "ffn.gate_init": -2.5, "x": "007"}
+    assert as_point(as_setting(point)) == point
+
+
+@pytest.mark.slow
+def test_a_stored_search_of_format_1_keeps_its_rows_until_the_file_asks_for_more(tmp_path):
+    search = "{key: optimizer.lr, values: [0.1, 0.2]%s}"
+    old = searched(tmp_path, search % ", extend: 0", peak_at(0.4))
+    stored = json.loads(old.model_dump_json(exclude={"search"})) | {"format_version": 1}
+    (tmp_path / "runs/studies").mkdir(parents=True)
+    (tmp_path / "runs/studies/tune.json").write_text(json.dumps(stored))
+    for _ in range(2):
+        (again := searched(tmp_path, search % "", peak_at(0.4))).write(tmp_path / "runs")
+        assert [row.hash for row in again.rows] == [row.hash for row in old.rows]
+    assert searched(tmp_path, search % ", extend: 2", peak_at(0.4)).rows[-1].identity["optimizer.lr"] == 0.4
+
+
+def test_trials_of_one_config_never_decide_another(tmp_path):
+    study = load_study("tune")
+    (tmp_path / "configs/experiment/tune.yaml").write_text(STUDY.replace("epochs: 2", "epochs: 3"))
+    with pytest.raises(OQCError, match="changed"):
+        decided(study, lambda row: [SimpleNamespace(top1=peak_at(0.01)(row.identity))])

@@ -7,8 +7,8 @@ from typing import Any
 
 from oqc.records.folder import RunFolder
 from oqc.report.output import Content, signature
-from oqc.report.protocol import as_overrides, telling_apart
-from oqc.report.views import RANK_KEYS, Difference, RowView, StudyView, by_rank, speeds
+from oqc.report.tuning import tunings
+from oqc.report.views import RANK_KEYS, RowView, StudyView, series_along, speeds
 
 _BANDS = "Lines are means, and bands run from the lowest seed to the highest."
 _BARS = "Bars are one standard deviation over seeds."
@@ -17,6 +17,7 @@ _BARS = "Bars are one standard deviation over seeds."
 KINDS = {
     "differences": ("Paired differences", "Means with their intervals, and a dot for each seed."),
     "curves": ("Learning curves", _BANDS),
+    "tuning": ("Holdout accuracy against the tuned value", "A ring marks each row's best. A diverged run counts as 0."),
     "ranks": ("Accuracy against rank", _BANDS),
     "trainable": ("Accuracy against trainable parameters", _BARS),
     "frontier": ("Accuracy against speed", "Bars are one standard deviation of top-1, and the range of the speeds."),
@@ -50,16 +51,17 @@ class Picture:
 
 
 def pictures(view: StudyView) -> Iterator[Picture]:
-    rows = [row for row in view.rows if row.top1]
+    rows = [row for row in view.rows if row.top1 and not row.trial_of]  # trials show in `tuning` alone
     timed, setup = speeds(rows)
 
     def having(*analyses: str) -> list[RowView]:
         return [row for row in rows if all(row.layers(f"analyses.{name}") for name in analyses)]
 
     content: dict[str, Sequence[Any]] = {
-        "differences": [_differences(view)],
+        "differences": [view.differences],
         "curves": [[row for row in rows if any(RunFolder(path).metrics.exists() for path in row.ended["folder"])]],
-        "ranks": [_rank_series(rows), view.baseline],
+        "tuning": [[each for each in tunings(view) if each.scores and view.split == "holdout"]],
+        "ranks": [series_along(rows, *RANK_KEYS), view.baseline],
         "trainable": [rows if view.has_frozen_weights else []],
         "frontier": [timed if len(timed) > 1 else {}, setup],
         "overlap": [having("overlap.after")],
@@ -72,24 +74,3 @@ def pictures(view: StudyView) -> Iterator[Picture]:
 def figure_files(views: Iterable[StudyView]) -> dict[str, Content]:
     found = [picture for view in views for picture in pictures(view)]
     return {f"{each.name}.{suffix}": partial(each.content, suffix) for each in found for suffix in ("pdf", "png")}
-
-
-def _differences(view: StudyView) -> list[Difference]:
-    """The contrasts, then each other row against the baseline."""
-    found = list(view.contrasts)
-    if base := view.baseline:
-        listed = [{each.a, each.b} for each in found]
-        found += [Difference(row, base, view.to_baseline(row)) for row in view.rows if {row, base} not in listed]
-    return [each for each in found if each.estimate]
-
-
-def _rank_series(rows: Sequence[RowView]) -> dict[str, list[RowView]]:
-    series = [group for group in by_rank(rows) if len(group) > 1]
-    labelled = {}
-    for group in series:
-        first = group[0]
-        peers = [other[0].identity for other in series if other[0].variant == first.variant]
-        keys = telling_apart([{k: v for k, v in identity.items() if k not in RANK_KEYS} for identity in peers])
-        keys += [key for key in first.departures if key not in (*keys, *RANK_KEYS)]
-        labelled[f"{first.variant} {as_overrides(first.identity, keys)}".strip()] = group
-    return labelled

@@ -12,9 +12,11 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocat
 
 from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
+from oqc.records.search import as_point, best, line
 from oqc.report.figures.style import legend, look, variant_look
-from oqc.report.formats import level, with_interval
+from oqc.report.formats import level, signed, with_interval
 from oqc.report.stats import BySeed, is_number, sample_std
+from oqc.report.tuning import Tuning
 from oqc.report.views import Difference, RowView
 
 log = logging.getLogger(__name__)
@@ -34,11 +36,12 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
     reach = max((abs(x) for each in primaries for x in (*each.values.values(), *(each.interval or ()))), default=0)
     for y, each in enumerate(found):
         colour = variant_look(each.a.variant)["color"]
-        estimate, interval, seeds = each.estimate, each.estimate.interval, list(each.estimate.values.values())
-        kind = "primary" if each.primary else "exploratory"
+        estimate, seeds = each.estimate, list(each.estimate.values.values())
+        interval = None if each.untuned else estimate.interval
+        kind = "untuned, no verdict" if each.untuned else "primary" if each.primary else "exploratory"
         labels.append(f"{each.label}\n{kind}" + (f", {level(estimate)}" if interval else ""))
         if 0 < _FAR * reach < max(min(seeds), -max(seeds)):
-            text = f"{with_interval(estimate)}, off the scale"
+            text = f"{with_interval(estimate) if interval else signed(estimate.mean)}, off the scale"
             x, side, text = (0.01, "left", f"← {text}") if estimate.mean < 0 else (0.99, "right", f"{text} →")
             axes.text(x, y, text, transform=axes.get_yaxis_transform(), ha=side, va="center", fontsize=7)
             continue
@@ -61,6 +64,27 @@ def curves(figure: Figure, rows: Sequence[RowView]) -> None:
     accuracy.set(xlabel="Epoch", ylabel=_top1(rows))
     loss.set(xlabel="Epoch", ylabel="Training loss")
     legend(figure, [accuracy, loss])
+
+
+def tuning(figure: Figure, found: Sequence[Tuning]) -> None:
+    """A panel for each tuned key, with the other keys at the row's best."""
+    keys = list(as_point(best(found[0].scores)))
+    panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
+    firsts = [next(iter(each.trials.values())) for each in found]
+    for axes, key in zip(panels, keys, strict=True):
+        tried = list(dict.fromkeys(as_point(setting)[key] for each in found for setting in each.scores))
+        numbers = sorted(value for value in tried if not isinstance(value, str))
+        tried = list(numbers) if len(numbers) == len(tried) else tried
+        for each, first in zip(found, firsts, strict=True):
+            curve = sorted((tried.index(value), score) for value, score in line(each.scores, key).items())
+            style = look(first, firsts)
+            axes.plot(*zip(*curve, strict=True), label=each.name, **style)
+            top = tried.index(as_point(best(each.scores))[key]), max(each.scores.values())
+            axes.plot(*top, "o", color=style["color"], markerfacecolor="none", markersize=10)
+        axes.set_xticks(range(len(tried)), map(str, tried), rotation=45 * (len(tried) * len(keys) > 10))
+        axes.set_xlabel(key)
+    panels[0].set_ylabel(_top1(firsts))
+    legend(figure, panels)
 
 
 def overlap(figure: Figure, rows: Sequence[RowView]) -> None:
@@ -122,12 +146,12 @@ def frontier(figure: Figure, speeds: Mapping[RowView, Sequence[float]], setup: s
         style = look(row, rows)
         _point(axes, {0: speed}, row.top1, row.name, style)
         axes.hlines(top1, min(speeds[row]), max(speeds[row]), color=style["color"], linewidth=0.8)
-    best: list[tuple[float, float]] = []
+    front: list[tuple[float, float]] = []
     for point in sorted(points, reverse=True):
-        if not best or point[1] > best[-1][1]:
-            best.append(point)
-    if len(best) > 1:
-        axes.plot(*zip(*best, strict=True), linestyle=":", zorder=1, label="frontier", **_GUIDE)
+        if not front or point[1] > front[-1][1]:
+            front.append(point)
+    if len(front) > 1:
+        axes.plot(*zip(*front, strict=True), linestyle=":", zorder=1, label="frontier", **_GUIDE)
     axes.set(xlabel=f"Training images/s ({setup})", ylabel=_top1(rows))
     legend(figure, [axes])
 
@@ -155,10 +179,10 @@ def _history(row: RowView) -> dict[str, Curve]:
         except OQCError as error:
             log.warning("Left out of the learning curves: %s", error)
             continue
-        for line in lines:
+        for entry in lines:
             for key, curve in curves.items():
-                if isinstance(line, dict) and is_number(line.get("epoch")) and is_number(line.get(key)):
-                    curve[line["epoch"]].append(line[key])
+                if isinstance(entry, dict) and is_number(entry.get("epoch")) and is_number(entry.get(key)):
+                    curve[entry["epoch"]].append(entry[key])
     return curves
 
 

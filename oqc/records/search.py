@@ -1,0 +1,66 @@
+"""A search for each row's best settings: what it tries, and when it has found them."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from oqc.config.settings import Section
+
+Seeds = Annotated[list[NonNegativeInt], Field(min_length=1)]
+Value = bool | int | float | str
+Point = dict[str, Value]
+Scores = Mapping[str, float]  # mean holdout top-1 by setting, in the order of the trials; a diverged run counts as 0
+
+
+class Search(Section):
+    """Every row tries the same grid on held-out training images, and is tested with its best point."""
+
+    grid: dict[str, Annotated[list[Value], Field(min_length=2)]] = Field(min_length=1)
+    extend: NonNegativeInt = 3  # the most steps beyond each end of the grid
+    length: float = Field(default=1.0, gt=0, le=1)  # of a trial, as a share of the epochs
+    holdout: float = Field(default=0.1, gt=0, lt=1)
+    seeds: Seeds = Field(default_factory=lambda: [0])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_key_is_a_grid(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "grid" not in given and {"key", "values"} <= given.keys():
+            others = {name: value for name, value in given.items() if name not in ("key", "values")}
+            return others | {"grid": {str(given["key"]): given["values"]}}
+        return given
+
+
+def as_setting(point: Point) -> str:
+    return " ".join(f"{key}={value}" for key, value in point.items())
+
+
+def as_point(setting: str) -> Point:
+    pairs = (part.split("=", 1) for part in re.split(r" (?=[\w.+/]+=)", setting))
+    return {
+        key: json.loads(text) if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?", text) else text
+        for key, text in pairs
+    }
+
+
+def best(scores: Scores) -> str:
+    """Of equals, the first."""
+    return max(scores, key=scores.__getitem__)
+
+
+def line(scores: Scores, key: str) -> dict[Any, float]:
+    """By the value of `key`, the scores where all other keys are at their best."""
+    centre, points = as_point(best(scores)), {setting: as_point(setting) for setting in scores}
+    return {point[key]: scores[setting] for setting, point in points.items() if point | {key: centre[key]} == centre}
+
+
+def open_sides(scores: Scores) -> Iterator[tuple[str, int]]:
+    """Each numeric key with the direction, −1 or +1, in which the best setting has no worse neighbour."""
+    top, points = max(scores.values()), list(map(as_point, scores))
+    for key, centre in as_point(best(scores)).items():
+        values = {point[key] for point in points}
+        if len(values) > 1 and not any(isinstance(value, str) for value in values):
+            worse = [value for value, score in line(scores, key).items() if score < top]
+            yield from ((key, side) for side in (-1, 1) if not any((value - centre) * side > 0 for value in worse))

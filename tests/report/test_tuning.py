@@ -1,0 +1,79 @@
+"""What a table says of tuning, and of its absence."""
+
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+from oqc.report.figures import plots
+from oqc.report.figures.catalog import pictures
+from oqc.report.tables import accuracy_table, contrast_tables, summary_lines
+from oqc.report.tuning import tunings
+from tests.report import simulated as sim
+from tests.report.simulated import collect, config, write_runs
+
+RATES = (0.001, 0.002, 0.004)
+
+
+def write_search(root, scores):
+    """As format 1 stored it. `scores` gives each variant's holdout accuracy at RATES."""
+    rows, facts = {}, {}
+    for variant, top1s in scores.items():
+        chosen = RATES[top1s.index(max(filter(None, top1s)))]
+        rows[variant], facts[variant] = config(variant, optimizer__lr=chosen), {"setting": f"optimizer.lr={chosen}"}
+        write_runs(root, rows[variant], [60.0, 61.0 + len(variant), 62.0])
+        for rate, top1 in zip(RATES, top1s, strict=True):
+            rows[name := f"{variant} {rate}"] = config(variant, optimizer__lr=rate, holdout=0.1)
+            facts[name] = {"setting": f"optimizer.lr={rate}", "trial_of": variant, "seeds": [0]}
+            write_runs(root, rows[name], [top1])
+    study = sim.study("study", rows, format_version=1)
+    study.model_copy(update={"rows": [row.model_copy(update=facts[row.name]) for row in study.rows]}).write(root)
+
+
+def cells(table):
+    return pd.DataFrame(table.rows, columns=table.header).set_index("Row")
+
+
+def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, None], "mlp": [30.0, 33.0, 31.0], "mine": [30.0, 31.0, 32.0]})
+    tested, trials = collect(tmp_path).views
+    found = cells(accuracy_table(tested))
+    assert found["optimizer.lr"].to_dict() == {"afbo": "0.002", "mlp": "0.002", "mine": "0.004 (edge)"}
+    assert "[" in found["Δ to afbo [95%]"]["mlp"], "both were tuned, although to the same rate"
+
+    (picture,) = pictures(trials)
+    plots.tuning(figure := Figure(layout="constrained"), *picture.arguments)
+    drawn = {line.get_label(): list(line.get_ydata()) for line in figure.axes[0].lines}
+    assert (drawn["afbo"], drawn["mine"]) == ([40, 42, 0], [30, 31, 32])
+
+
+def test_rates_tried_by_hand_are_a_search_too(tmp_path):
+    for variant, top1s in {"afbo": [40.0, 41.0, 42.0], "mlp": [30.0, 33.0, 31.0]}.items():
+        for rate, top1 in zip(RATES, top1s, strict=True):
+            write_runs(tmp_path, config(variant, optimizer__lr=rate, holdout=0.1), [top1])
+    rows = {f"{v} {r}": config(v, optimizer__lr=r, holdout=0.1) for v in ("afbo", "mlp") for r in RATES}
+    sim.study("by_hand", rows, seeds=1).write(tmp_path)
+    (view,) = collect(tmp_path).views
+    assert {each.name: each.edge for each in tunings(view)} == {"afbo": "optimizer.lr=0.004", "mlp": ""}
+    assert any("afbo (optimizer.lr=0.004)" in note for note in accuracy_table(view).notes)
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        (config("mlp"), False),
+        (config("mine"), False),
+        (config("oqc_lr"), True),
+        (config("mlp", optimizer__lr=0.1), True),
+    ],
+    ids=["another host", "a user's layer", "the same host", "a rate of its own"],
+)
+def test_hosts_that_share_an_untuned_rate_get_no_verdict(tmp_path, other, verdict):
+    sim.study("study", {"afbo": config("afbo"), "other": other}, contrasts=[("other", "afbo")]).write(tmp_path)
+    write_runs(tmp_path, config("afbo"), [60.0, 61.0, 62.0])
+    write_runs(tmp_path, other, [50.0, 51.5, 53.0])
+    (view,) = collect(tmp_path).views
+    table, (contrasts,) = accuracy_table(view), contrast_tables(view)
+    for cell in (cells(table)["Δ to afbo [95%]"]["other"], contrasts.rows[0][1]):
+        assert cell.startswith("−9.50") and ("[" in cell) == verdict
+    assert any("oqc compare" in note for note in table.notes) != verdict
+    assert list(summary_lines(view))[1]["delta_untuned"] != verdict
