@@ -9,3 +9,8 @@ figures:
   - {dataset: cifar100, variant: oqc_lr, top1: 65.52, std: 0.25, images_per_second: 7485}
   - {dataset: tinyimagenet, variant: afbo, top1: 50.45, std: 0.21}
   - {dataset: tinyimagenet, variant: oqc_dynamic, top1: 51.88, std: 0.32}
+# Ours: the studies of configs/experiment/ that are about this paper. Only their reports speak of it.
+studies: [
+  ablations, cifar100, cifar100_cpu, cifar100_fast, cifar100_stock, deep_vit_check, demo, fast_search, lr_search_cpu,
+  mlp_rate_cpu, optimizer_cpu, rank_sweep, rank_sweep_cpu, tinyimagenet, tinyimagenet_cpu, tinyimagenet_stock,
+]

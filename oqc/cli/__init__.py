@@ -9,7 +9,7 @@ from importlib import import_module
 from oqc.errors import OQCError
 from oqc.messages import show_messages
 
-COMMANDS = ("train", "sweep", "tables", "figures", "report", "analyze", "predict", "check", "bench", "data")
+COMMANDS = ("train", "sweep", "compare", "tables", "figures", "report", "analyze", "predict", "check", "bench", "data")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

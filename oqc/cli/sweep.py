@@ -3,12 +3,19 @@
 import argparse
 import math
 from time import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from oqc.sweep.survey import Survey
 
 
-def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:
+def add_sweep_arguments(parser: argparse.ArgumentParser, *, with_rows: bool = True) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="see docs/configuration.md")
     parser.add_argument("--status", action="store_true", help="show what is done, running, failed and missing")
-    parser.add_argument("--rows", type=lambda text: text.split(","), default=[], metavar="A,B", help="only these rows")
+    if with_rows:
+        parser.add_argument(
+            "--rows", type=lambda text: text.split(","), default=[], metavar="A,B", help="only these rows"
+        )
     parser.add_argument(
         "--max-minutes", type=minutes, default=math.inf, metavar="N", help="save and stop after N minutes"
     )
@@ -38,14 +45,19 @@ def run_sweep(overrides: list[str], args: argparse.Namespace, *, multirun: bool)
     if args.status:
         print(survey.describe(sweep.jobs(survey.studies())))
         return 0
+    return train_and_tell(survey, deadline)[1]
 
+
+def train_and_tell(survey: "Survey", deadline: float, *, list_runs: bool = True) -> tuple[set[str], int]:
+    """The outcomes that occurred, and the exit code. Without `list_runs`, they are listed only if some are open."""
     from oqc.sweep import run
 
-    ended = run.run_sweep(survey, deadline)
-    if len(ended) > 1 or (ended and sweep.launcher):
+    sweep, ended = survey.sweep, run.run_sweep(survey, deadline)
+    outcomes: set[str] = {outcome for _, outcome in ended}
+    if (len(ended) > 1 or (ended and sweep.launcher)) and (list_runs or outcomes - {"done", "diverged"}):
         print(survey.describe(sweep.jobs(survey.studies())))
     if left := [f"  {job}" for job, outcome in ended if outcome == "left"]:
         print("Left for lack of time; the same command takes them up:", *left, sep="\n")
     went_wrong = any(outcome == "failed" or (outcome == "diverged" and not job.is_trial) for job, outcome in ended)
     # A sweep may be shared with another process on purpose. A single run that is busy did not do what was asked.
-    return int(went_wrong or [outcome for _, outcome in ended] == ["running"])
+    return outcomes, int(went_wrong or [outcome for _, outcome in ended] == ["running"])

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser, "tables")
+    add_columns_argument(parser)
     parser.add_argument(
         "--yours",
         type=Path,
@@ -38,7 +39,20 @@ def add_shared_arguments(parser: argparse.ArgumentParser, folder: str) -> None:
         "--study", nargs="+", action="extend", default=[], metavar="NAME", help="only these, run or not"
     )
     parser.add_argument("--check", action="store_true", help="write nothing; fail if DIR is not what the records give")
-    parser.set_defaults(default_folder=folder)
+    parser.set_defaults(default_folder=folder, columns=[])
+
+
+def add_columns_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", type=_columns, default=[], metavar="A,B", help="such as top1,delta,params")
+
+
+def _columns(text: str) -> list[str]:
+    from oqc.report.tables import COLUMNS
+
+    names = [name.strip() for name in text.split(",")]
+    for name in set(names) - set(COLUMNS):
+        raise argparse.ArgumentTypeError(f"There is no column {name!r}. Choose from: {', '.join(COLUMNS)}.")
+    return names
 
 
 def run(args: argparse.Namespace) -> int:
@@ -48,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     collection = read(args)
     folders = {out_dir(args): collection}
     if args.yours:
-        yours = _collect(args.yours)
+        yours = _collect(args.yours).with_columns(args.columns)
         _warn(yours)
         text = overview_text(collection, yours, _collect(args.runs_dir, args.yours), out_dir(args))
         if yours.views or yours.benchmarks:
@@ -74,6 +88,7 @@ def read(args: argparse.Namespace) -> "Collection":
         collection = collection.only(args.study)
     if args.baseline is not None:
         collection = collection.with_baseline(args.baseline)
+    collection = collection.with_columns(args.columns)
     _warn(collection)
     if not collection.views and not collection.benchmarks:
         raise OQCError(
@@ -84,10 +99,11 @@ def read(args: argparse.Namespace) -> "Collection":
 
 
 def _collect(*roots: Path, unstarted: Sequence["Study"] = ()) -> "Collection":
-    from oqc.paper.published import departures
+    from oqc.paper.published import departures, is_of_paper
     from oqc.report.collection import collect
 
-    return collect(*(root.expanduser() for root in roots), unstarted=unstarted, departures=departures)
+    folders = (root.expanduser() for root in roots)
+    return collect(*folders, unstarted=unstarted, departures=departures, of_paper=is_of_paper)
 
 
 def _warn(collection: "Collection") -> None:

@@ -58,7 +58,8 @@ class Arm:
 
 def arms_of(views: Iterable[StudyView]) -> list[Arm]:
     """Where studies share their runs, the narrowest one that was started comes first and gives its name."""
-    return [arm for view in sorted(views, key=lambda v: (not v.started, len(v.rows))) for arm in _arms(view)]
+    ordered = sorted((view for view in views if view.of_paper), key=lambda view: (not view.started, len(view.rows)))
+    return [arm for view in ordered for arm in _arms(view)]
 
 
 def _arms(view: StudyView) -> Iterator[Arm]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from oqc.files import bundled
 from oqc.report.formats import fixed
 from oqc.report.protocol import Identity
-from oqc.report.views import RowView
+from oqc.report.views import RowView, StudyView
 
 DEPTH, WIDTH, RANK = 8, 256, 56
 DATASETS = {"cifar100": "CIFAR-100", "tinyimagenet": "TinyImageNet"}
@@ -46,6 +46,7 @@ class Paper(BaseModel):
     source: str
     protocol: str
     figures: list[PaperFigure]
+    studies: list[str]
 
     def figure(self, dataset: str, variant: str) -> PaperFigure | None:
         return next((f for f in self.figures if (f.dataset, f.variant) == (dataset, variant)), None)
@@ -54,6 +55,14 @@ class Paper(BaseModel):
 @cache
 def paper() -> Paper:
     return Paper.model_validate(yaml.safe_load(bundled("results/paper.yaml").read_bytes()))
+
+
+def is_of_paper(view: StudyView) -> bool:
+    """One of its studies, unless on the user's own images, or loose runs of its variants on its datasets."""
+    if view.loose:
+        return all(row.variant in AXES and row.dataset in DATASETS for row in view.rows)
+    own_images = any(row.identity.get("dataset.kind") == "folder" for row in view.rows)
+    return view.study.paper_protocol or (view.study.name in paper().studies and not own_images)
 
 
 def departures(variant: str, identity: Identity) -> dict[str, Any]:

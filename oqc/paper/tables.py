@@ -1,7 +1,6 @@
 """The report's tables with what the paper adds to them, for the terminal and as files."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from oqc.paper.claim_tables import claim_table, glance_table, protocol_table
@@ -10,23 +9,20 @@ from oqc.paper.headline import headlines
 from oqc.paper.published import PAPER_COLUMN, has_papers_shape, paper_cell, paper_figure, paper_note
 from oqc.report.collection import Collection
 from oqc.report.formats import counted
-from oqc.report.markup import Table, markdown
+from oqc.report.leaderboard import leaderboard_files
+from oqc.report.markup import Table, table_forms
 from oqc.report.output import Content
 from oqc.report.speed import benchmark_tables, benchmark_text
-from oqc.report.tables import accuracy_table, analysis_tables, as_csv, contrast_tables, summary_lines
+from oqc.report.tables import Column, accuracy_table, analysis_tables, as_csv, contrast_tables, summary_lines
 from oqc.report.views import StudyView
 
 
 def main_tables(view: StudyView) -> list[Table]:
     """Accuracy, with the paper's figures where it has any, and the contrasts."""
-    table, cells = accuracy_table(view), [paper_cell(row) for row in view.rows]
-    if table.rows and any(cells):
-        # Only a study can say that it has the paper's protocol. Other runs of its shape may well have it.
-        comparable = view.at_paper_size or (view.loose and all(has_papers_shape(row.identity) for row in view.rows))
-        rows = [[*row, cell] for row, cell in zip(table.rows, cells, strict=True)]
-        notes = [table.notes[0], paper_note(comparable), *table.notes[1:]]
-        table = replace(table, header=[*table.header, PAPER_COLUMN], rows=rows, notes=notes)
-    return [table, *contrast_tables(view)]
+    # Only a study can say that it has the paper's protocol. Other runs of its shape may well have it.
+    comparable = view.at_paper_size or (view.loose and all(has_papers_shape(row.identity) for row in view.rows))
+    theirs = {"paper": Column(PAPER_COLUMN, paper_cell, [paper_note(comparable)])} if view.of_paper else {}
+    return [accuracy_table(view, **theirs), *contrast_tables(view)]
 
 
 def tables_text(collection: Collection) -> str:
@@ -57,23 +53,24 @@ def overview_text(ours: Collection, yours: Collection, both: Collection, out: Pa
 
 
 def table_files(collection: Collection) -> dict[str, Content]:
-    claims = judge(collection)
+    claims = judge(collection) if collection.of_paper else []
     groups = {
         "paper": [each.table for each in headlines(collection.views)],
-        "claims": [glance_table(claims), *map(claim_table, claims), protocol_table(claims)],
+        "claims": [glance_table(claims), *map(claim_table, claims), protocol_table(claims)] if claims else [],
         "benchmarks": [table for each in collection.benchmarks for table in benchmark_tables(each)],
         **{view.key: [*main_tables(view), *analysis_tables(view)] for view in collection.views},
     }
-    files: dict[str, Content] = {"summary.csv": as_csv(list(_summary(collection)))}
+    files: dict[str, Content] = {
+        "summary.csv": as_csv(list(_summary(collection))),
+        **leaderboard_files(collection.views),
+    }
     for name, group in groups.items():
-        if group:
-            files[f"{name}.md"] = "\n".join(f"## {markdown(table.title)}\n\n{table.markdown()}" for table in group)
-            files[f"{name}.tex"] = "\n".join(table.latex() for table in group)
+        files |= table_forms(name, group) if group else {}
     return files
 
 
 def _summary(collection: Collection) -> Iterator[dict[str, object]]:
     for view in collection.views:
         for row, line in zip(view.rows, summary_lines(view), strict=True):
-            theirs = paper_figure(row)
+            theirs = paper_figure(row) if view.of_paper else None
             yield line | {"paper_top1_mean": theirs and theirs.top1, "paper_top1_std": theirs and theirs.std}

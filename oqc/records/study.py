@@ -38,6 +38,7 @@ class Study(Stored):
     key: str = ""  # `name`, with a short hash where several studies come from one file; unique in a folder
     overrides: list[str] = Field(default_factory=list)  # from the command line, where they change the runs
     config_dir: str | None = None  # the command line's --config-dir
+    compared: list[str] | None = None  # of `oqc compare`: the words that name its layer, seeds and rivals
     description: str = ""
     paper_protocol: bool = False  # at the paper's size, and not changed by overrides
     rows: list[Row]  # in a search: the trials, and the rows that they have decided
@@ -54,7 +55,8 @@ class Study(Stored):
     def command(self) -> str:
         """It trains whatever the study lacks, given its `output_dir`."""
         config_dir = ["--config-dir", self.config_dir] if self.config_dir else []
-        return shlex.join(["oqc", "sweep", self.name, *self.overrides, *config_dir])
+        words = ["compare", *self.compared] if self.compared else ["sweep", self.name]
+        return shlex.join(["oqc", *words, *self.overrides, *config_dir])
 
     def hashes(self, a: str, b: str) -> tuple[str, str] | None:
         """Of two rows, in an order that ignores the direction. None while a search has not decided both."""

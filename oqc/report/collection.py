@@ -34,6 +34,10 @@ class Collection:
     benchmarks: Sequence[Benchmark]
     problems: Sequence[str]  # what was left out, and why
 
+    @property
+    def of_paper(self) -> bool:
+        return any(view.of_paper for view in self.views)
+
     def named(self, name: str) -> list[StudyView]:
         return [view for view in self.views if name in (view.key, view.study.name, view.study.key)]
 
@@ -47,6 +51,9 @@ class Collection:
             raise OQCError(f"No row or variant is named {name}. {suggest(name, known)}")
         return replace(self, views=[replace(view, baseline=view.find(name) or view.baseline) for view in self.views])
 
+    def with_columns(self, names: Sequence[str]) -> Self:
+        return replace(self, views=[replace(view, columns=names) for view in self.views])
+
     def portable(self) -> Self:
         """As written files show it: with no absolute path in its commands."""
         if not self.root.is_absolute():
@@ -58,7 +65,11 @@ class Collection:
 
 
 def collect(
-    root: Path, *more: Path, unstarted: Sequence[Study] = (), departures: Departures = lambda variant, identity: {}
+    root: Path,
+    *more: Path,
+    unstarted: Sequence[Study] = (),
+    departures: Departures = lambda variant, identity: {},
+    of_paper: Callable[[StudyView], bool] = lambda view: False,
 ) -> Collection:
     """All that `root` holds, together with any `more` folders, and with studies that have no file there yet."""
     roots = (root, *more)
@@ -89,6 +100,7 @@ def collect(
     for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
         views += _by_split(study, [view_of(row, planned=True) for row in study.rows], output_dir)
     views = _mark_borrowed(views) + loose_views(runs, {hash for hash, _ in claimed}, lambda row: view_of(row, False))
+    views = [replace(view, of_paper=of_paper(view)) for view in views]
 
     hidden = runs[~runs["hash"].isin({row.hash for view in views for row in view.rows}) & (runs["state"] != "damaged")]
     problems += [f"{place}: {state}." for place, state in zip(hidden["place"], hidden["state"], strict=True)]

@@ -23,6 +23,8 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
     text_columns: int = 1  # that many are aligned left, the others right
+    caption: str = ""  # in LaTeX, in place of the title
+    kind: str = ""  # tells its label from those of the other tables in a file
 
     def trimmed(self) -> Self:
         """Without the columns that have no cell."""
@@ -46,7 +48,7 @@ class Table:
         notes = "".join(f"- {paragraph(note)}\n" for note in self.notes)
         return "\n".join(part for part in (body, notes) if part)
 
-    def latex(self) -> str:
+    def latex(self, label: str) -> str:
         """A float that needs booktabs and graphicx, shrunk to the line's width where it is wider."""
         sides = self._sides("l", "r")
         header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (self.header, *self.rows))
@@ -56,10 +58,26 @@ class Table:
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
             r"\end{tabular}}",
         ]
-        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{latex(self.title)}}}"]
+        lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{latex(self.caption or self.title)}}}"]
+        lines += [rf"\label{{tab:{label}}}", r"\smallskip"]
         lines += body if self.rows else []
         lines += [r"\par\smallskip\raggedright\footnotesize", *(rf"{latex(note)}\par" for note in self.notes)]
         return "\n".join([*lines, r"\end{table}", ""])
+
+
+def table_forms(name: str, tables: Sequence[Table]) -> dict[str, str]:
+    """The files `name`.md and `name`.tex. The first table has the label tab:`name`."""
+    labels = [name, *(f"{name}-{table.kind or number}" for number, table in enumerate(tables[1:], 2))]
+    return {
+        f"{name}.md": "\n".join(f"## {markdown(table.title)}\n\n{table.markdown()}" for table in tables),
+        f"{name}.tex": "\n".join(table.latex(label) for table, label in zip(tables, labels, strict=True)),
+    }
+
+
+def latex_figure(name: str, caption: str) -> str:
+    """A float for the file `name`.pdf."""
+    lines = [r"\begin{figure}[htbp]", r"\centering", rf"\includegraphics[width=\linewidth]{{{name}.pdf}}"]
+    return "\n".join([*lines, rf"\caption{{{latex(caption)}}}", rf"\label{{fig:{name}}}", r"\end{figure}", ""])
 
 
 def _lines(cell: Cell, escape: Callable[[str], str], bold: str, separator: str) -> str:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from oqc.records.search import as_point
 from oqc.report.formats import seed_list
-from oqc.report.protocol import as_overrides, differing, protocol_of
+from oqc.report.protocol import as_overrides, as_used, differing, protocol_of
 from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
 
 T = TypeVar("T")
@@ -34,19 +34,16 @@ def mixed_across(rows: Sequence[RowView]) -> dict[str, dict[str, list[str]]]:
 
 
 def protocol_notes(view: StudyView) -> Iterator[str]:
-    counts = {(row.first("data.train"), row.first("data.evaluated")) for row in view.rows if len(row.ended)}
-    images = "; {:,} training and {:,} {} images".format(*counts.pop(), view.split) if len(counts) == 1 else ""
-    yield f"{view.standing.capitalize()}: {view.protocol or 'see the rows'}{images}."
+    yield f"{view.standing.capitalize() or 'Protocol'}: {view.protocol}."
     if view.split == "holdout":
         yield "Accuracy is on a held-out part of the training set, not on the test set."
     if view.partial:
         yield "Partial data: a copy with other counts than the official dataset."
 
     searched = {key for row in view.rows if row.setting for key in as_point(row.setting)}
-    keys = [key for key in differing([protocol_of(row.identity) for row in view.rows]) if key not in searched]
-    yield from _by_row(
-        (row.name, as_overrides(row.identity, (k for k in keys if k in row.identity))) for row in view.rows
-    )
+    used = {row.name: protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
+    keys = [key for key in differing(list(used.values())) if key not in searched]
+    yield from _by_row((name, as_overrides(own, (key for key in keys if key in own))) for name, own in used.items())
 
 
 def gap_notes(view: StudyView) -> Iterator[str]:

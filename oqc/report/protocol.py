@@ -30,6 +30,11 @@ def protocol_of(identity: Identity) -> dict[str, Any]:
     return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith(kept)}
 
 
+def as_used(identity: Identity, train: int | None) -> dict[str, Any]:
+    """A batch is never larger than the `train` images that there are."""
+    return {key: min(value, train) if key == "batch_size" and train else value for key, value in identity.items()}
+
+
 def as_key(value: Any) -> str:
     return json.dumps(value, sort_keys=True)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -30,12 +30,42 @@ def sample_std(values: Sequence[float]) -> float | None:
     return stdev(values) if len(values) > 1 else None
 
 
+class Pooled(NamedTuple):
+    spread: float  # the standard deviation of a difference between two rows on one seed
+    freedom: int
+
+
+def pooled_spread(rows: Sequence[BySeed]) -> Pooled | None:
+    """As in a randomised block design whose blocks are the seeds: what neither the row nor the seed explains.
+
+    It takes all rows to scatter alike. They must have the same seeds.
+    """
+    if len(rows) < 2 or len(rows[0]) < 2:
+        return None
+    table = np.array([[row[seed] for seed in rows[0]] for row in rows])
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    freedom = (len(rows) - 1) * (len(rows[0]) - 1)
+    spread = math.sqrt(2 * np.sum(residuals**2) / freedom)
+    return Pooled(spread, freedom) if spread > 1e-9 else None
+
+
+def scatters_more(rows: Sequence[BySeed], index: int) -> bool:
+    """Whether that row's seeds scatter more than the others' do, by an F test at ALPHA over all rows."""
+    own, others = rows[index], [row for place, row in enumerate(rows) if place != index]
+    if not (pooled := pooled_spread(others)):
+        return False
+    found = stdev(own[seed] - fmean(row[seed] for row in others) for seed in own) ** 2
+    expected = pooled.spread**2 / 2 * len(rows) / len(others)
+    return bool(stats.f.sf(found / expected, len(own) - 1, pooled.freedom) < ALPHA / len(rows))
+
+
 @dataclass(frozen=True)
 class Estimate:
     """The mean of one value a seed, usually a paired difference, with its two-sided t interval. False with no seed."""
 
     values: BySeed
     family: int = 1  # how many intervals share ALPHA (Bonferroni)
+    pooled: Pooled | None = None  # in place of the values' own spread
 
     def __len__(self) -> int:
         return len(self.values)
@@ -56,10 +86,11 @@ class Estimate:
 
     @cached_property
     def interval(self) -> tuple[float, float] | None:
-        if (spread := self.spread) is None:
-            return None
         n = len(self.values)
-        half = float(stats.t.isf(ALPHA / self.family / 2, n - 1)) * spread / math.sqrt(n)
+        spread, freedom = self.pooled or (self.spread, n - 1)
+        if spread is None or not n:
+            return None
+        half = float(stats.t.isf(ALPHA / self.family / 2, freedom)) * spread / math.sqrt(n)
         return self.mean - half, self.mean + half
 
     def seeds_to_exclude(self, bound: float = 0.0) -> float | None:

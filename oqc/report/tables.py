@@ -1,23 +1,52 @@
 """A study's tables: accuracy and cost, the contrasts, the analyses, and its lines in `summary.csv`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean, median
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
 from oqc.records.search import as_point
 from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, signed, with_interval
-from oqc.report.markup import Table
+from oqc.report.markup import Strong, Table
 from oqc.report.notes import gap_notes, mixed, protocol_notes
-from oqc.report.stats import minus, sample_std
-from oqc.report.tuning import tuning_notes, tunings
-from oqc.report.views import GAPS, Difference, RowView, StudyView, speeds
+from oqc.report.stats import BySeed, minus, sample_std
+from oqc.report.tuning import tuning_notes, tunings, untuned_notes
+from oqc.report.views import GAPS, RATE, Difference, RowView, StudyView, speeds
 
-Columns = dict[str, Callable[[RowView], str]]
+# For `--columns`, in the order of a table. A table shows those of them that it has.
+COLUMNS = ("top1", "top5", "n", "delta", "verdict", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
+
+R = TypeVar("R")
 
 
-def accuracy_table(view: StudyView) -> Table:
+@dataclass(frozen=True)
+class Column(Generic[R]):
+    header: str
+    cell: Callable[[R], str]
+    notes: Sequence[str] = ()
+    usual: bool = True  # else shown only when asked for
+
+
+def chosen_table(
+    title: str, first: Column[R], columns: Mapping[str, Column[R]], chosen: Sequence[str], rows: Sequence[R]
+) -> Table:
+    """The `chosen` columns, else the usual ones, as far as they have cells. Each brings its notes."""
+    wanted = chosen or [name for name, column in columns.items() if column.usual]
+    shown = [first, *(columns[name] for name in wanted if name in columns and any(map(columns[name].cell, rows)))]
+    cells = [[column.cell(row) for column in shown] for row in rows]
+    return Table(title, [column.header for column in shown], cells, [note for each in shown for note in each.notes])
+
+
+def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R]) -> Callable[[R], str]:
+    """Mean ± standard deviation. With one row there is nothing to be best of."""
+    means = [(row, round(fmean(found.values()), 2)) for row in among if (found := values(row))]
+    best = [row for row, mean in means if mean == max(mean for _, mean in means)] if len(means) > 1 else []
+    return lambda row: (Strong if row in best else str)(mean_and_std(values(row)))
+
+
+def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
     if not view.started:
         lent = ", ".join(row.name for row in view.rows if len(row.runs))
         notes = [*protocol_notes(view), *[f"Another study has runs of {lent}."] * bool(lent)]
@@ -28,29 +57,40 @@ def accuracy_table(view: StudyView) -> Table:
         return _judged(found) + f" (n = {len(found.estimate)})" * (0 < len(found.estimate) < len(row.top1))
 
     def tuned(row: RowView) -> str:
-        return ", ".join(map(str, chosen[row].values())) + " (edge)" * (row.name in at_edge) if row in chosen else ""
+        return tuned_cell(None if row.trial_of else row.setting, row.name in at_edge)
 
-    chosen = {row: as_point(row.setting) for row in view.rows if row.setting and not row.trial_of}
     at_edge = {each.name for each in tunings(view) if each.edge}
-    speed, speed_notes = speed_column(view.rows)
-    columns: Columns = {
-        "Row": label,
-        "Top-1 %": lambda row: mean_and_std(row.top1),
-        "n": seed_count,
-        f"Δ to {view.baseline.name if view.baseline else ''} [95%]": difference,
-        ", ".join(next(iter(chosen.values()), ["Tuned"])): tuned,
-        "Parameters": lambda row: scaled(row.first("params")),
-        "Trainable": lambda row: scaled(row.first("trainable_params")) if frozen else "",
-        "Hidden": lambda row: fixed(row.first("hidden"), 0),
-        "Multiply-adds": lambda row: scaled(row.first("macs")),
-        "Images/s": speed,
+    whole = [row for row in view.rows if not row.seeds("diverged")]  # the seeds that survive are no fair sample
+    columns: dict[str, Column[RowView]] = {
+        "top1": Column("Top-1 %", best_in_bold(lambda row: row.top1, whole)),
+        "top5": Column("Top-5 %", best_in_bold(lambda row: row.measure("top5"), whole), usual=False),
+        "n": Column("n", seed_count),
+        "delta": Column(
+            f"Δ to {view.baseline.name if view.baseline else ''} [95%]",
+            difference,
+            ["Δ is paired on common seeds.", *untuned_notes(view)],
+        ),
+        "tuned": Column(tuned_header(view.rows[0].setting), tuned),
+        "params": Column("Parameters", lambda row: scaled(row.first("params"))),
+        "trainable": Column("Trainable", lambda r: scaled(r.first("trainable_params")), usual=view.has_frozen_weights),
+        "hidden": Column("Hidden", lambda row: fixed(row.first("hidden"), 0)),
+        "macs": Column("Multiply-adds", lambda row: scaled(row.first("macs"))),
+        "speed": Column("Images/s", *speed_column(view.rows)),
     }
-    frozen = view.has_frozen_weights
-    paired = " Δ is paired on common seeds." * any(view.to_baseline(row).estimate for row in view.rows)
-    method = f"Last epoch, mean ± sample standard deviation over n seeds.{paired}"
     title = f"{view.title}: {view.split} accuracy" + ", partial data" * view.partial
-    notes = [*protocol_notes(view), method, *tuning_notes(view), *speed_notes, *gap_notes(view)]
-    return _table(title, columns, view.rows, notes)
+    method = "Last epoch, mean ± sample standard deviation over the seeds."
+    first = Column("Row", label, [*protocol_notes(view), method, *tuning_notes(view)])
+    table = chosen_table(title, first, columns | more, view.columns, view.rows)
+    caption = view.study.description and f"{view.study.description} {view.split.capitalize()} accuracy."
+    return replace(table, notes=[*table.notes, *gap_notes(view)], caption=caption)
+
+
+def tuned_header(setting: str | None) -> str:
+    return ", ".join("Learning rate" if key == RATE else key for key in as_point(setting)) if setting else ""
+
+
+def tuned_cell(setting: str | None, at_edge: bool) -> str:
+    return ", ".join(map(str, as_point(setting).values())) + " (edge)" * at_edge if setting else ""
 
 
 def _judged(found: Difference) -> str:
@@ -89,7 +129,7 @@ def contrast_tables(view: StudyView) -> Iterator[Table]:
         if view.started and any(each.estimate for each in found):
             header = [f"{kind.capitalize()} contrast", f"Δ top-1 [{level(found[0].estimate)}]", "By seed"]
             rows = [[each.label, _judged(each), per_seed(each.estimate.values)] for each in found]
-            yield Table(f"{view.title}: {kind} contrasts{_caveats(view)}", header, rows, [note], text_columns=3)
+            yield Table(f"{view.title}: {kind} contrasts{_caveats(view)}", header, rows, [note], 3, kind=kind)
 
 
 def _mean(row: RowView, analysis: str) -> str:
@@ -104,7 +144,7 @@ def _against_chance(row: RowView, analysis: str) -> str:
     return f"{overlap} ({chance})" if overlap and chance else overlap
 
 
-_ANALYSES: Columns = {
+_ANALYSES: dict[str, Callable[[RowView], str]] = {
     "Effective rank": lambda row: mean_and_std(row.measure("analyses.effective_rank"), 1),
     "Participation ratio": lambda row: mean_and_std(row.measure("analyses.participation_ratio"), 1),
     "Separation": lambda row: mean_and_std(row.measure("analyses.separation"), 3),
@@ -126,11 +166,9 @@ def analysis_tables(view: StudyView) -> Iterator[Table]:
             errors = [name for name in row.runs.columns if name.startswith("analyses.errors.") and row.column(name)]
             if failed := sorted(name.removeprefix("analyses.errors.") for name in errors):
                 notes.append(f"{row.name}: not measured on every seed: {', '.join(failed)}.")
-        yield _table(f"{view.title}: analyses{_caveats(view)}", {"Row": label} | _ANALYSES, rows, notes)
-
-
-def _table(title: str, columns: Columns, rows: Sequence[RowView], notes: Sequence[str]) -> Table:
-    return Table(title, list(columns), [[cell(row) for cell in columns.values()] for row in rows], notes).trimmed()
+        cells = [[label(row), *(cell(row) for cell in _ANALYSES.values())] for row in rows]
+        title = f"{view.title}: analyses{_caveats(view)}"
+        yield Table(title, ["Row", *_ANALYSES], cells, notes, kind="analyses").trimmed()
 
 
 def _caveats(view: StudyView) -> str:

@@ -52,6 +52,9 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
     if edges := "; ".join(f"{each.name} ({each.edge})" for each in found if each.edge):
         remedy = " A larger study.search.extend goes further." * bool(view.trials)
         yield f"Best at the edge of the values tried, so a better one may lie beyond: {edges}.{remedy}"
+
+
+def untuned_notes(view: StudyView) -> Iterator[str]:
     if untuned := [each.label for each in view.differences if each.untuned]:
         yield (
             f"No verdict on {', '.join(untuned)}: different hosts share one untuned rate, which may suit only one. "

@@ -15,7 +15,16 @@ import pandas as pd
 from oqc.records.code import changed_parts
 from oqc.records.search import as_point
 from oqc.records.study import Study
-from oqc.report.protocol import Identity, apart_from, as_overrides, describe, output_override, shared, telling_apart
+from oqc.report.protocol import (
+    Identity,
+    apart_from,
+    as_overrides,
+    as_used,
+    describe,
+    output_override,
+    shared,
+    telling_apart,
+)
 from oqc.report.runs import OUTCOMES
 from oqc.report.stats import BySeed, Estimate, is_number, minus
 
@@ -160,6 +169,8 @@ class StudyView:
     baseline: RowView | None
     output_dir: Path | None = None  # of its sweep; None for runs that belong to no study
     trials: Sequence[RowView] = ()  # of its search, on either split
+    of_paper: bool = False  # else it is the user's own work, and nothing in it speaks of the paper
+    columns: Sequence[str] = ()  # of its accuracy table, where the user has chosen them
     borrowed: bool = False  # its only runs are those of another study that is further along
 
     @property
@@ -193,13 +204,22 @@ class StudyView:
 
     @property
     def standing(self) -> str:
+        if not self.of_paper:
+            return ""
         if self.at_paper_size:
             return "at the paper's size"
         return "outside any study" if self.loose else "not the paper's protocol"
 
     @property
     def protocol(self) -> str:
-        return describe(shared([row.identity for row in self.rows]))
+        """With the images, where the rows that have run agree in them."""
+        counts = {(row.first("data.train"), row.first("data.evaluated")) for row in self.rows if len(row.ended)}
+        identity, images = shared([row.identity for row in self.rows]), ""
+        if len(counts) == 1:
+            train, evaluated = counts.pop()
+            images = f"; {train:,} training and {evaluated:,} {self.split} images"
+            identity = as_used(identity, train)
+        return (describe(identity) or "see the rows") + images
 
     @cached_property
     def contrasts(self) -> list[Difference]:

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from oqc.config.compose import compose_settings
@@ -57,6 +57,11 @@ class Sweep:
             jobs.setdefault(job.folder.path, job)
         return list(jobs.values())
 
+    def named(self) -> "Sweep":
+        """With its `command`, once its rows are all there."""
+        runs = sorted(job.folder.path.name for job in self.jobs())
+        return replace(self, command=hashlib.sha256(repr((runs, self.seeds)).encode()).hexdigest()[:12])
+
 
 def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] = ()) -> Sweep:
     """`experiment=` expands to the study's runs with or without `multirun`; `rows` picks some of its rows."""
@@ -86,6 +91,4 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
     for group in compared.values():
         refuse_twins(group)
     sweep.launcher = read_launcher(hydras, [study.name for study in sweep.studies], multirun=multirun)
-    runs = sorted(job.folder.path.name for job in sweep.jobs())
-    sweep.command = hashlib.sha256(repr((runs, sweep.seeds)).encode()).hexdigest()[:12]
-    return sweep
+    return sweep.named()

@@ -22,7 +22,7 @@ class Tuner:
         self.name, self.overrides, self.seeds, self.search = name, overrides, seeds, search
         points = [dict(zip(search.grid, values, strict=True)) for values in product(*search.grid.values())]
         self._first, self._rows = points[0], dict[tuple[str, bool], Row | None]()
-        self._begun_as = self._tested(self._first)
+        self.untuned = self._tested(self._first)  # the row at the grid's first point
         self.grid = list({as_setting(point): self._trial(point) for point in points}.values())
 
     def further_rows(self, results_of: ResultsOf, extend: int) -> list[Row]:
@@ -54,7 +54,7 @@ class Tuner:
     def _later(self, point: Point, *, tested: bool) -> Row | None:
         """A row composed while the sweep is under way. None for a trial of a value that is not valid."""
         if (key := (as_setting(point), tested)) not in self._rows:
-            if self._tested(self._first).hash != self._begun_as.hash:
+            if self._tested(self._first).hash != self.untuned.hash:
                 raise OQCError(f"The config of {self.name} has changed since this command began. Run it again.")
             self._rows[key] = self._tested(point) if tested else None
             with suppress(OQCError):
@@ -68,7 +68,7 @@ class Tuner:
         search, setting = self.search, as_setting(point)
         own = [*self._with(point), f"holdout={search.holdout}"]
         if search.length < 1:
-            own.append(f"epochs={max(1, round(search.length * self._begun_as.identity['epochs']))}")
+            own.append(f"epochs={max(1, round(search.length * self.untuned.identity['epochs']))}")
         return compose_row(own, search.seeds, f"{self.name} {setting}", setting=setting, trial_of=self.name)
 
     def _with(self, point: Point) -> list[str]:

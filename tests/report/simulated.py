@@ -124,7 +124,7 @@ def code(ended=1, **parts):
 
 
 def collect(*roots):
-    return collection.collect(*roots, departures=departures)
+    return collection.collect(*roots, departures=departures, of_paper=lambda view: True)
 
 
 def entry(identity, rounds, kind="ours", **fields):

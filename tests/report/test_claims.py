@@ -5,6 +5,7 @@ from scipy import stats
 from oqc.paper.claim_tables import claim_table, glance_table
 from oqc.paper.claims import judge
 from oqc.paper.evidence import Exceeds, seeds_to_settle
+from oqc.paper.published import is_of_paper
 from oqc.report import collection
 from oqc.sweep.studies import load_study
 from tests.report import simulated as sim
@@ -277,9 +278,8 @@ def test_speeds_on_different_hardware_are_not_compared(tmp_path):
 
 def test_the_studies_that_ship_bear_on_every_claim_at_the_papers_size(tmp_path):
     """Holds the variants' definitions here against the real configs."""
-    claims = judge(
-        collection.collect(tmp_path, unstarted=list(map(load_study, ("cifar100", "tinyimagenet", "rank_sweep"))))
-    )
+    studies = list(map(load_study, ("cifar100", "tinyimagenet", "rank_sweep")))
+    claims = judge(collection.collect(tmp_path, unstarted=studies, of_paper=is_of_paper))
     for claim in claims:
         complete = [e for e in claim.evidence if all(row for part in e.parts for row in part.rows)]
         assert any(evidence.source.at_paper_size for evidence in complete), claim.statement

@@ -17,7 +17,7 @@ SMALL = {"model__name": "small", "model__depth": 6, "model__width": 96, "epochs"
 def write_study(root, name, top1s=(), variants=VARIANTS, paper=False, **changes):
     rank = {"ffn__rank": changes.get("model__width", 256) * 56 // 256}
     rows = {variant: config(variant, **changes, **rank if variant != "afbo" else {}) for variant in variants}
-    sim.study(name, rows, paper=paper).write(root)
+    sim.study("cifar100", rows, paper=paper, key=name).write(root)
     for identity in rows.values():
         write_runs(root, identity, top1s)
 

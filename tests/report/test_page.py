@@ -12,6 +12,8 @@ from PIL import Image
 
 from oqc.errors import OQCError
 from oqc.paper.page import report_files
+from oqc.paper.published import is_of_paper
+from oqc.report import collection
 from oqc.report.figures import plots
 from oqc.report.figures.catalog import KINDS, pictures
 from tests.report import simulated as sim
@@ -31,7 +33,7 @@ def runs(tmp_path):
 
 @pytest.fixture
 def few(tmp_path):
-    """Two rows with one figure, for the tests that write a report more than once."""
+    """Two rows with two figures, for the tests that write a report more than once."""
     write_runs(tmp_path / "few", AFBO, [60.0, 60.5], images_per_second=None)
     write_runs(tmp_path / "few", LR, [61.0, 62.0], images_per_second=None)
     return tmp_path / "few"
@@ -95,7 +97,7 @@ def test_another_process_writes_the_same_bytes_without_torch(few, tmp_path):
     script = "import sys; from oqc.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script, "report", few, "--out", tmp_path / "b"], check=True)
     a, b = ({p.name: p.read_bytes() for p in (tmp_path / name).rglob("*.*")} for name in "ab")
-    assert a == b and sum(name.endswith((".pdf", ".png")) for name in a) == 2
+    assert a == b and sum(name.endswith((".pdf", ".png")) for name in a) == 4
 
 
 def test_check_finds_each_kind_of_difference_and_writes_nothing(few, tmp_path):
@@ -127,7 +129,7 @@ def test_only_its_own_files_are_replaced_or_removed(few, tmp_path):
     kept = [shutil.copy(path, path.with_stem("mine")) for path in [*old, out / "tables/summary.csv"]]
     sim.study("study", {"afbo": AFBO, "lr": LR}).write(few)
     command("report", few, "--out", out)
-    assert len(old) == 4 and not any(path.exists() for path in old) and all(path.exists() for path in kept)
+    assert len(old) == 6 and not any(path.exists() for path in old) and all(path.exists() for path in kept)
 
     (out / "README.md").write_text("# My project")
     with pytest.raises(OQCError, match="was not written by oqc"):
@@ -171,7 +173,7 @@ def test_figures_draw_the_records_values(tmp_path):
         ([90.0, 91.0, 92.0], [("lr", "afbo")], ["+31.00 [+28.52, +33.48]"]),
         ([30.0, 31.0, 59.0], [("lr", "afbo")], []),
         ([30.0, 31.0, 32.0], [("lr", "afbo"), ("mlp", "afbo")], []),
-        ([30.0, 31.0, 32.0], [], []),
+        ([30.0, 31.0, 32.0], [], ["−29.00 [−31.48, −26.52]"]),
     ],
     ids=["far below", "far above", "one seed near", "primary itself", "no primary contrast"],
 )
@@ -207,3 +209,36 @@ def test_odd_analyses_and_metrics_cost_no_report(tmp_path):
     files = report_files(collect(tmp_path))
     assert re.search(r"oqc_lr: .*: gate", files["README.md"])
     assert all(Image.open(io.BytesIO(draw())).width for name, draw in files.items() if name.endswith(".png"))
+
+
+def test_a_report_on_the_users_study_never_speaks_of_the_paper(tmp_path):
+    means = {"afbo": (AFBO, 60), "lr": (LR, 61)}
+    sim.write_study(tmp_path, "my_study", means, np.random.default_rng(0), description="Does it help?")
+    write_runs(tmp_path, config("mine", epochs=3), [50.0])
+    found = collection.collect(tmp_path, of_paper=is_of_paper)
+    texts = {
+        name: text for name, text in report_files(found).items() if isinstance(text, str) and "summary" not in name
+    }
+    assert not [
+        name for name, text in texts.items() if re.search("paper|claim", name + text.replace(str(tmp_path), ""), re.I)
+    ]
+    shown = texts["README.md"].partition("<details>")[0]
+    assert "Does it help?" in shown and re.findall(r"my_study-(\w+)\.png", shown) == [
+        "accuracy",
+        "differences",
+        "curves",
+    ]
+
+    sim.write_study(tmp_path, "cifar100_cpu", {"full": (FULL, 60)}, np.random.default_rng(0))
+    page = report_files(collection.collect(tmp_path, of_paper=is_of_paper))["README.md"]
+    assert page.index("### my_study") < page.index("## Claims") and page.count("my_study-accuracy.png") == 1
+    assert "my_study" not in page.partition("## Claims")[2]
+
+
+@pytest.mark.parametrize("kind", ["accuracy", "frontier"])
+def test_a_poor_row_does_not_squash_the_others(tmp_path, kind):
+    for row, top1 in ((AFBO, 60.0), (LR, 60.5), (FULL, 61.0), (config("mlp"), 20.0)):
+        write_runs(tmp_path, row, [top1, top1 + 0.2])
+    (axes,) = drawn(tmp_path, kind)
+    assert np.ptp(axes.get_xlim() if kind == "accuracy" else axes.get_ylim()) < 3
+    assert any("20.10" in text for text in (*(text.get_text() for text in axes.texts), *lines(axes)))

@@ -95,7 +95,7 @@ def test_nothing_is_compared_across_unlike_code(tmp_path, capsys, planned):
     text, remedy = capsys.readouterr().out, "oqc sweep study" if planned else "oqc train"
     assert "+54" not in text and "optimizer" in text and remedy in text
     found = collect(tmp_path)
-    (drawn,) = next(pictures(found.views[0])).arguments
+    (drawn,) = next(each for each in pictures(found.views[0]) if each.kind == "differences").arguments
     assert [each.a.name for each in drawn] == ["oqc_lr"]
     claims = {claim.number: claim for claim in judge(found)}
     made = [part.label for claim in claims.values() for each in claim.evidence for part in each.made]

@@ -107,7 +107,7 @@ def test_every_seed_that_does_not_count_is_named(tmp_path, tables, caplog):
     assert [summary.loc["oqc_lr", f"{state}_seeds"] for state in states] == [2, 3, 4, 5, 0]
     assert summary.missing_seeds["oqc_lr"] == "6"
     assert "-s3/result.json is damaged" in caplog.text and "oqc sweep study" in text
-    assert cells(text, "oqc_full") == ["oqc_full", "0 of 7", "65.59 ± 0.22"]
+    assert cells(text, "oqc_full") == ["oqc_full", "0 of 7"]
     assert summary.loc["oqc_full", ["top1_mean", "params"]].isna().all()
 
 
@@ -365,3 +365,29 @@ def test_an_adapters_backbone_and_image_size_are_its_protocol(tmp_path, tables):
         write_runs(tmp_path, sim.adapter_config(name, adapter__backbone="dino", adapter__image_size=size), [60.0])
     text, summary = tables()
     assert "dino at 112 px" in text and summary.delta_mean.dropna().index.tolist() == ["lora"]
+
+
+def test_columns_are_chosen_and_take_their_notes_along(tmp_path, tables):
+    write_runs(tmp_path, AFBO, [60.0])
+    write_runs(tmp_path, LR, [61.0])
+    text, _ = tables("--columns", "params,top5,top1")
+    assert cells(text, "oqc_lr") == ["oqc_lr", "6.400 M", "80.50", "61.00"]
+    assert "Images/s" not in text and "Δ" not in text
+    with pytest.raises(SystemExit):
+        tables("--columns", "top")
+
+
+def test_latex_has_a_label_for_each_table_and_the_best_in_bold(tmp_path, tables):
+    sim.study("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=2, contrasts=[("lr", "afbo")]).write(tmp_path)
+    for row, top1 in ((AFBO, [60.0, 60.2]), (LR, [61.0, 61.4]), (FULL, [70.0, None])):
+        write_runs(tmp_path, row, top1)
+    tables()
+    text = (tmp_path / "tables/study.tex").read_text()
+    assert re.findall(r"\\label{(.*?)}", text) == ["tab:study", "tab:study-primary"]
+    assert re.findall(r"\\textbf{([\d.]+)", text) == ["61.20"]
+
+
+def test_a_batch_is_shown_no_larger_than_the_training_set(tmp_path, tables):
+    few = {"train": 212, "evaluated": 50, "classes": 3, "partial": False, "fingerprint": "d"}
+    write_runs(tmp_path, AFBO, [60.0], data=few)
+    assert "batch 212," in tables()[0]

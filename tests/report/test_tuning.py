@@ -37,7 +37,7 @@ def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, None], "mlp": [30.0, 33.0, 31.0], "mine": [30.0, 31.0, 32.0]})
     tested, trials = collect(tmp_path).views
     found = cells(accuracy_table(tested))
-    assert found["optimizer.lr"].to_dict() == {"afbo": "0.002", "mlp": "0.002", "mine": "0.004 (edge)"}
+    assert found["Learning rate"].to_dict() == {"afbo": "0.002", "mlp": "0.002", "mine": "0.004 (edge)"}
     assert "[" in found["Δ to afbo [95%]"]["mlp"], "both were tuned, although to the same rate"
 
     (picture,) = pictures(trials)

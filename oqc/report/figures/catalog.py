@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from oqc.records.folder import RunFolder
-from oqc.report.output import Content, signature
+from oqc.report.output import Content
 from oqc.report.tuning import tunings
 from oqc.report.views import RANK_KEYS, RowView, StudyView, series_along, speeds
 
@@ -15,6 +15,7 @@ _BARS = "Bars are one standard deviation over seeds."
 
 # By the name of the function in plots.py that draws it.
 KINDS = {
+    "accuracy": ("Accuracy", "Means with one standard deviation, and a dot for each seed."),
     "differences": ("Paired differences", "Means with their intervals, and a dot for each seed."),
     "curves": ("Learning curves", _BANDS),
     "tuning": ("Holdout accuracy against the tuned value", "A ring marks each row's best. A diverged run counts as 0."),
@@ -44,10 +45,10 @@ class Picture:
     def _rendered(self) -> dict[str, bytes]:
         from oqc.report.figures import plots, style
 
-        # A figure travels without its page, so it names its own protocol.
-        title = f"{KINDS[self.kind][0]}: {self.view.title} ({self.view.standing}{', partial data' * self.view.partial})"
-        marks = {suffix: signature(f"{self.name}.{suffix}") for suffix in ("pdf", "png")}
-        return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, marks)
+        # A figure travels without its page, so it names its own study.
+        caveats = ", ".join(filter(None, (self.view.standing, "partial data" * self.view.partial)))
+        title = f"{KINDS[self.kind][0]}: {self.view.title}" + f" ({caveats})" * bool(caveats)
+        return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, self.name)
 
 
 def pictures(view: StudyView) -> Iterator[Picture]:
@@ -58,6 +59,7 @@ def pictures(view: StudyView) -> Iterator[Picture]:
         return [row for row in rows if all(row.layers(f"analyses.{name}") for name in analyses)]
 
     content: dict[str, Sequence[Any]] = {
+        "accuracy": [rows if len(rows) > 1 else []],
         "differences": [view.differences],
         "curves": [[row for row in rows if any(RunFolder(path).metrics.exists() for path in row.ended["folder"])]],
         "tuning": [[each for each in tunings(view) if each.scores and view.split == "holdout"]],

@@ -1,10 +1,12 @@
 """The drawing itself. Each function fills the figure that it is given."""
 
 import logging
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean, median
-from typing import Any
+from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,58 +14,147 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocat
 
 from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
+from oqc.records.leaderboard import Entry
 from oqc.records.search import as_point, best, line
 from oqc.report.figures.style import legend, look, variant_look
-from oqc.report.formats import level, signed, with_interval
-from oqc.report.stats import BySeed, is_number, sample_std
+from oqc.report.formats import level, mean_and_std, signed, with_interval
+from oqc.report.stats import BySeed, Estimate, is_number, sample_std
 from oqc.report.tuning import Tuning
 from oqc.report.views import Difference, RowView
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Curve = dict[int, list[float]]  # epoch or layer -> a value a seed
 
-_FAR = 5  # times the reach of the primary contrasts; on one axis, a difference beyond it would flatten them
-_FLOOR = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
+_FAR = 5  # times the room that the others need; on one axis, a value beyond it would flatten them
+_LEAST_GAP = 5  # points of accuracy, for a row to count as far below the others
+_ZERO = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
 _GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One line of a figure that lists its rows: the seeds' values, with a bar around their mean."""
+
+    label: str
+    variant: str
+    values: Sequence[float]
+    bar: tuple[float, float] | None
+    text: str  # stands in for it where it lies off the scale
+    strong: bool = False
+
+
+def accuracy(figure: Figure, rows: Sequence[RowView]) -> None:
+    figure.set_figheight(0.9 + 0.25 * len(rows))
+    _accuracies(figure.subplots(), [_accuracy(row.name, row.variant, row.top1) for row in rows], _top1(rows))
 
 
 def differences(figure: Figure, found: Sequence[Difference]) -> None:
     figure.set_figheight(0.9 + 0.3 * len(found))
-    axes = figure.subplots()
-    labels = []
-    primaries = [each.estimate for each in found if each.primary]
-    reach = max((abs(x) for each in primaries for x in (*each.values.values(), *(each.interval or ()))), default=0)
-    for y, each in enumerate(found):
-        colour = variant_look(each.a.variant)["color"]
-        estimate, seeds = each.estimate, list(each.estimate.values.values())
-        interval = None if each.untuned else estimate.interval
-        kind = "untuned, no verdict" if each.untuned else "primary" if each.primary else "exploratory"
-        labels.append(f"{each.label}\n{kind}" + (f", {level(estimate)}" if interval else ""))
-        if 0 < _FAR * reach < max(min(seeds), -max(seeds)):
-            text = f"{with_interval(estimate) if interval else signed(estimate.mean)}, off the scale"
-            x, side, text = (0.01, "left", f"← {text}") if estimate.mean < 0 else (0.99, "right", f"{text} →")
+    marks = []
+    for each in found:
+        mark = _difference(each.label, each.a.variant, each.estimate, each.primary)
+        if each.untuned:
+            kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.estimate.mean))
+        else:
+            kind = ("primary" if each.primary else "exploratory") + f", {level(each.estimate)}" * bool(mark.bar)
+        marks.append(replace(mark, label=f"{each.label}\n{kind}"))
+    _differences(figure.subplots(), marks, "Difference in top-1 (points)")
+
+
+def comparison(figure: Figure, ranking: Sequence[Entry], leads: Sequence[Estimate], subject: Entry, split: str) -> None:
+    figure.set_figheight(0.6 + 0.26 * len(ranking))
+    left, right = figure.subplots(1, 2, sharey=True)
+    tops = [_accuracy(entry.name, entry.variant, entry.finished, entry is subject) for entry in ranking]
+    marks = [_difference(entry.name, entry.variant, lead) for entry, lead in zip(ranking, leads, strict=True)]
+    _accuracies(left, tops, f"{split.capitalize()} top-1 (%)")
+    _differences(right, marks, f"{subject.name} − layer (points of top-1)")
+    place = ranking.index(subject)
+    left.get_yticklabels()[place].set_fontweight("bold")
+    for axes in (left, right):
+        axes.axhspan(place - 0.45, place + 0.5, color="#F0F0F0", zorder=0)
+
+
+def _accuracy(label: str, variant: str, top1: BySeed, strong: bool = False) -> Mark:
+    values = list(top1.values())
+    bar = (fmean(values) - std, fmean(values) + std) if (std := sample_std(values)) else None
+    return Mark(label, variant, values, bar, mean_and_std(top1), strong)
+
+
+def _difference(label: str, variant: str, estimate: Estimate, strong: bool = False) -> Mark:
+    return Mark(label, variant, list(estimate.values.values()), estimate.interval, with_interval(estimate), strong)
+
+
+def _accuracies(axes: Axes, marks: Sequence[Mark], title: str) -> None:
+    floor = _floor([mark.values for mark in marks])
+    _list(axes, marks, title, lambda mark: -(max(mark.values) < floor))
+
+
+def _differences(axes: Axes, marks: Sequence[Mark], title: str) -> None:
+    """The scale is that of the strong marks, else of all but the farthest few."""
+    drawn = [mark for mark in marks if mark.values]
+    near = [mark for mark in drawn if mark.strong] or _most(sorted(drawn, key=_reach))
+    limit = _FAR * max(map(_reach, near), default=0) or math.inf
+    _list(axes, marks, title, lambda mark: (min(mark.values) > limit) - (max(mark.values) < -limit))
+    axes.axvline(0, **_GUIDE)
+
+
+def _list(axes: Axes, marks: Sequence[Mark], title: str, beyond: Callable[[Mark], int]) -> None:
+    """`beyond` gives the side, −1 or +1, of a mark that lies off the scale."""
+    for y, mark in enumerate(marks):
+        style = variant_look(mark.variant)
+        if not mark.values or beyond(mark):
+            left = not mark.values or beyond(mark) < 0
+            text = (("← {}, off the scale" if left else "{}, off the scale →") if mark.values else "{}").format(
+                mark.text
+            )
+            x, side = (0.01, "left") if left else (0.99, "right")
             axes.text(x, y, text, transform=axes.get_yaxis_transform(), ha=side, va="center", fontsize=7)
             continue
-        if interval:
-            axes.plot(interval, [y, y], color=colour, linewidth=2 if each.primary else 1, marker="|")
-        axes.plot(estimate.mean, y, **variant_look(each.a.variant))
-        axes.plot(seeds, [y + 0.27] * len(seeds), ".", color=colour, alpha=0.5, markersize=4)
-    axes.axvline(0, **_GUIDE)
-    axes.set_yticks(range(len(found)), labels, fontsize=7)
-    axes.set(ylim=(len(found) - 0.4, -0.6), xlabel="Difference in top-1 (points)")
+        if mark.bar:
+            axes.plot(mark.bar, [y, y], color=style["color"], linewidth=2 if mark.strong else 1, marker="|")
+        axes.plot(fmean(mark.values), y, **style)
+        axes.plot(mark.values, [y + 0.27] * len(mark.values), ".", color=style["color"], alpha=0.5, markersize=4)
+    axes.set_yticks(range(len(marks)), [mark.label for mark in marks], fontsize=7)
+    axes.set(ylim=(len(marks) - 0.4, -0.6), xlabel=title)
     axes.grid(False, axis="y")
 
 
+def _reach(mark: Mark) -> float:
+    return max(map(abs, (*mark.values, *(mark.bar or ()))))
+
+
+def _most(ordered: Sequence[T]) -> Sequence[T]:
+    """All but the last quarter, or the last one: only so many can be outliers."""
+    return ordered[: -max(1, len(ordered) // 4)]
+
+
+def _floor(rows: Sequence[Collection[float]]) -> float:
+    """The accuracy below which a row would flatten the others."""
+    better = _most(sorted(filter(None, rows), key=fmean, reverse=True))
+    values = [value for row in better for value in row]
+    return min(values) - max(_FAR * (max(values) - min(values)), _LEAST_GAP) if len(better) > 1 else -math.inf
+
+
+def _on_scale(axes: Axes, rows: Sequence[RowView]) -> list[RowView]:
+    """The others get a line in the legend."""
+    floor = _floor([row.top1.values() for row in rows])
+    far = [row for row in rows if max(row.top1.values()) < floor]
+    for row in far:
+        axes.plot([], [], " ", label=f"{row.name}: {mean_and_std(row.top1)}%, off the scale")
+    return [row for row in rows if row not in far]
+
+
 def curves(figure: Figure, rows: Sequence[RowView]) -> None:
-    accuracy, loss = figure.subplots(1, 2)
+    top1, loss = figure.subplots(1, 2)
     for row in rows:
         found = _history(row)
-        _band(accuracy, found["top1"], row.name, look(row, rows))
+        _band(top1, found["top1"], row.name, look(row, rows))
         _band(loss, found["train_loss"], row.name, look(row, rows))
-    accuracy.set(xlabel="Epoch", ylabel=_top1(rows))
+    top1.set(xlabel="Epoch", ylabel=_top1(rows))
     loss.set(xlabel="Epoch", ylabel="Training loss")
-    legend(figure, [accuracy, loss])
+    legend(figure, [top1, loss])
 
 
 def tuning(figure: Figure, found: Sequence[Tuning]) -> None:
@@ -91,10 +182,10 @@ def overlap(figure: Figure, rows: Sequence[RowView]) -> None:
     before, after = figure.subplots(1, 2)
     for row in rows:
         for axes, when in ((before, "before"), (after, "after")):
-            curve = {x: [max(y, _FLOOR) for y in ys] for x, ys in _by_layer(row, f"overlap.{when}").items()}
+            curve = {x: [max(y, _ZERO) for y in ys] for x, ys in _by_layer(row, f"overlap.{when}").items()}
             _band(axes, curve, row.name, look(row, rows))
             axes.set(xlabel="Layer", title=f"{when.capitalize()} the projection")
-    before.set(ylabel="Overlap (mean absolute cosine)", ylim=(0, 1.1 * max(before.dataLim.y1, _FLOOR)))
+    before.set(ylabel="Overlap (mean absolute cosine)", ylim=(0, 1.1 * max(before.dataLim.y1, _ZERO)))
     after.set(yscale="log", ylim=(min(after.dataLim.y0, 1e-7) / 5, 2), ylabel="Overlap, logarithmic")
     # Plain text, since mathtext is off.
     after.yaxis.set_major_formatter(FuncFormatter(lambda y, _: f"{y:.0e}".replace("e-0", "e-") if y < 1 else "1"))
@@ -116,7 +207,7 @@ def gates(figure: Figure, rows: Sequence[RowView]) -> None:
 
 def geometry(figure: Figure, rows: Sequence[RowView]) -> None:
     axes = figure.subplots()
-    for row in rows:
+    for row in _on_scale(axes, rows):
         rank, separation = row.measure("analyses.effective_rank"), row.measure("analyses.separation")
         _point(axes, rank, separation, row.name, look(row, rows))
     axes.set(xlabel="Effective rank of the features", ylabel="Class separation")
@@ -140,7 +231,7 @@ def ranks(figure: Figure, series: Mapping[str, Sequence[RowView]], baseline: Row
 
 def frontier(figure: Figure, speeds: Mapping[RowView, Sequence[float]], setup: str) -> None:
     axes = figure.subplots()
-    rows = list(speeds)
+    rows = _on_scale(axes, list(speeds))
     points = [(median(speeds[row]), fmean(row.top1.values())) for row in rows]
     for row, (speed, top1) in zip(rows, points, strict=True):
         style = look(row, rows)

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image, PngImagePlugin
 
+from oqc.report.output import signature
 from oqc.report.views import RowView
 
 WIDTH = 6.5  # inches: a paper's text block
@@ -23,6 +24,14 @@ LOOKS = {
     "oqc_lr": ("#0072B2", "D"),
     "oqc_static": ("#009E73", "v"),
     "oqc_dynamic": ("#CC79A7", "^"),
+    "geglu": ("#DDCC77", "<"),
+    "bilinear": ("#EE7733", ">"),
+    "relu2": ("#555555", "p"),
+    "starrelu": ("#BBBBBB", "*"),
+    "grn": ("#882255", "h"),
+    "mixffn": ("#56B4E9", "d"),
+    "convglu": ("#332288", "H"),
+    "moe": ("#117733", "8"),
     "linear_probe": ("#777777", "X"),
     "full": ("#332288", "P"),
     "pfeiffer": ("#56B4E9", "s"),
@@ -86,12 +95,14 @@ def legend(figure: Figure, axes: Iterable[Axes]) -> None:
     figure.legend(entries.values(), [f" {name}" for name in entries], loc="outside lower center", ncols=columns)
 
 
-def render(draw: Callable[[Figure], None], title: str, marks: dict[str, str]) -> dict[str, bytes]:
-    """The figure as `pdf` and `png`, each with its entry of `marks` as metadata, and with no date."""
+def render(draw: Callable[[Figure], None], title: str, name: str) -> dict[str, bytes]:
+    """The figure as `pdf` and `png`, signed as the files of that `name`, and with no date."""
+    marks = {suffix: signature(f"{name}.{suffix}") for suffix in ("pdf", "png")}
     with matplotlib.style.context(["default", _RC]):
         figure = Figure(figsize=(WIDTH, 2.7), layout="constrained")
         draw(figure)
-        figure.suptitle(title, fontsize=8, wrap=True)
+        if title:
+            figure.suptitle(title, fontsize=8, wrap=True)
         pdf, raw, png = io.BytesIO(), io.BytesIO(), io.BytesIO()
         figure.savefig(raw, format="png", dpi=160, pil_kwargs={"compress_level": 0})
         figure.set_layout_engine("none")  # keeps the layout just computed

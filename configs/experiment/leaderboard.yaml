@@ -1,0 +1,37 @@
+# @package _global_
+# oqc sweep leaderboard: for each of 15 layers, 6 trials or more and 3 runs. `oqc compare` trains under this protocol.
+# A run takes about 10 minutes on one core with bfloat16, and a trial half of that. docs/compare.md has the rest.
+defaults:
+  - override /model: tiny
+  - override /dataset: cifar100
+  - override /augment: light
+
+epochs: 8
+batch_size: 128
+analyze: false
+
+study:
+  description: Every bundled feed-forward layer at matched parameters, each with its own learning rate.
+  seeds: [0, 1, 2]
+  baseline: mlp
+  search:
+    # Wide, since afbo does well at 8e-3 and mlp needs less. Six trials fill two cores three times.
+    grid: {optimizer.lr: [1.0e-3, 2.0e-3, 4.0e-3, 8.0e-3, 1.6e-2, 3.2e-2]}
+    extend: 3
+    length: 0.5
+  rows:
+    mlp: [ffn=mlp]
+    relu2: [ffn=relu2]
+    starrelu: [ffn=starrelu]
+    grn: [ffn=grn]
+    swiglu: [ffn=swiglu]
+    geglu: [ffn=geglu]
+    bilinear: [ffn=bilinear]
+    moe: [ffn=moe]
+    mixffn: [ffn=mixffn]
+    convglu: [ffn=convglu]
+    afbo: [ffn=afbo]
+    oqc_full: [ffn=oqc_full]
+    oqc_lr: [ffn=oqc_lr]
+    oqc_static: [ffn=oqc_static]
+    oqc_dynamic: [ffn=oqc_dynamic]

@@ -1,0 +1,114 @@
+"""What a comparison takes from the shipped leaderboard, and what it has to train."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oqc.config.compose import compose_settings
+from oqc.config.overrides import check, expand, key_of
+from oqc.config.settings import Settings
+from oqc.data.load import load
+from oqc.errors import OQCError
+from oqc.models.build import build_model, seeded
+from oqc.records import leaderboard
+from oqc.records.code import changed_parts
+from oqc.records.leaderboard import STUDY, Entry, Leaderboard
+from oqc.records.result import read_stored
+from oqc.records.search import as_point
+from oqc.records.study import Row, Study
+from oqc.report.collection import collect
+from oqc.report.comparison import Comparison
+from oqc.report.formats import file_name
+from oqc.report.leaderboard import entries
+from oqc.sweep.jobs import Sweep
+from oqc.sweep.launcher import is_hydras, read_launcher
+from oqc.sweep.rows import compose_row
+from oqc.sweep.studies import compose_study, output_dir_of, read_study
+from oqc.training.probe import probe_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    sweep: Sweep  # of one study, whose baseline is the user's layer
+    overrides: Sequence[str]  # that compose the user's layer under the protocol
+    shipped: Sequence[Entry]
+
+    def comparison(self) -> Comparison:
+        """From the records, once the sweep has ended."""
+        (study,) = self.sweep.studies
+        root = output_dir_of(study)
+        view = next(v for v in collect(root).views if v.study.key == study.key and v.output_dir == root)
+        trained = {entry.name: entry for entry in entries(view)}
+        if lacking := [tuner.name for tuner in study.tuners if tuner.name not in trained]:
+            raise OQCError(f"Not all runs of {', '.join(lacking)} count. `oqc tables {root}` says why.")
+        assert study.search and study.baseline
+        subject, names = trained.pop(study.baseline), [entry.name for entry in self.shipped]
+        rivals = [*trained.values(), *self.shipped]
+        return Comparison(view.key, subject, rivals, names, study.search, view.protocol, view.split)
+
+
+def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
+    """Overrides of `ffn` make the user's layer. All others change the protocol, for the rivals too."""
+    parts = defaultdict(list)
+    for override in overrides:
+        group = "hydra" if is_hydras(override) else key_of(override).partition(".")[0]
+        parts[group if group in ("hydra", "ffn", "seed", "experiment") else "shared"].append(override)
+    layer, shared = parts["ffn"], parts["shared"]
+    if parts["experiment"]:
+        raise OQCError(f"A comparison runs under the study {STUDY}. Change its protocol with overrides, as epochs=30.")
+    if not (choices := [check(each).partition("=")[2] for each in layer if key_of(each) == "ffn"]):
+        raise OQCError("Name the layer to compare, as in `oqc compare ffn=mine`. docs/compare.md shows how.")
+    name = " ".join([choices[-1], *(each for each in layer if key_of(each) != "ffn")])
+    rivals = {rival: [check(f"ffn={rival}")] for rival in against if rival != name}
+
+    study = read_study(STUDY, shared)
+    seeds = [compose_settings(chosen).seed for chosen in expand(parts["seed"])] if parts["seed"] else study.seeds
+    seeds = list(dict.fromkeys(seeds or []))
+    shipped = _shipped(study, shared, seeds, but=name)
+    trained = {name: layer} | {rival: own for rival, own in rivals.items() if rival not in {e.name for e in shipped}}
+    if len(trained) + len(shipped) < 2:
+        raise OQCError(f"{name} has no rival. Name some with --against.")
+    facts = {
+        "name": f"compare-{file_name(name)}",
+        "description": f"{name} against other feed-forward layers, each with its own learning rate.",
+        "rows": [Row(name=row, seeds=seeds, overrides=own) for row, own in trained.items()],
+        "baseline": name,
+        "compared": [*layer, *parts["seed"], "--against", ",".join(against)],
+    }
+    study = compose_study(study.model_copy(update=facts), STUDY, shared)
+    sweep = Sweep([], (), studies=[study], launcher=read_launcher(parts["hydra"], [STUDY], multirun=True))
+    return Plan(sweep.named(), [f"experiment={STUDY}", *shared, *layer], shipped)
+
+
+def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str) -> list[Entry]:
+    """The entries that a run here and now would only repeat. It says what becomes of the others."""
+    board, rows = read_stored(leaderboard.SHIPPED, Leaderboard), {row.name: row for row in study.rows}
+    standing, changed = [], defaultdict(list)
+    for entry in (entry for entry in board.entries if entry.name != but):
+        chosen = (f"{key}={value}" for key, value in as_point(entry.setting).items())
+        row = compose_row([f"experiment={STUDY}", *shared, *rows[entry.name].overrides, *chosen])
+        assert row.settings
+        same_protocol = row.hash == entry.hash and board.search == study.search and set(seeds) <= entry.top1.keys()
+        if change := _changes(entry, row.settings) if same_protocol else "protocol":
+            changed[change].append(entry.name)
+        else:
+            standing.append(entry.model_copy(update={"top1": {seed: entry.top1[seed] for seed in seeds}}))
+    if not board.entries:
+        log.info("This release ships no results of rivals.")
+    for change, names in changed.items():
+        log.info("The shipped results of %s do not apply: the %s changed.", ", ".join(names), change)
+    if standing:
+        log.info("Shipped results stand for %s.", ", ".join(entry.name for entry in standing))
+    return standing
+
+
+def _changes(entry: Entry, settings: Settings) -> str:
+    data = load(settings.dataset, settings.data_dir)
+    if data.fingerprint != entry.data:
+        return "data"
+    with seeded(0):
+        parts = changed_parts(entry.probes, probe_run(settings, build_model(settings, len(data.classes))))
+    return f"code ({', '.join(parts)})" if parts else ""

@@ -1,0 +1,128 @@
+"""One layer's place among others: its differences to each, as a table and a figure for a paper."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from statistics import fmean
+
+from oqc.records.leaderboard import Entry
+from oqc.records.search import Search
+from oqc.report.formats import counted, fixed, level, scaled, seed_list, with_interval
+from oqc.report.markup import Table, latex_figure, paragraph, table_forms
+from oqc.report.output import Content
+from oqc.report.stats import Estimate, Pooled, minus, pooled_spread, scatters_more
+from oqc.report.tables import Column, best_in_bold, chosen_table, tuned_cell, tuned_header
+
+
+@dataclass(frozen=True)
+class Comparison:
+    key: str  # names its files
+    subject: Entry
+    rivals: Sequence[Entry]  # on the subject's seeds
+    shipped: Sequence[str]  # the rivals that were not trained here
+    search: Search
+    protocol: str
+    split: str
+
+    @cached_property
+    def ranking(self) -> list[Entry]:
+        """By mean. A layer that diverged comes last: the seeds that survived are no fair sample."""
+        return sorted([self.subject, *self.rivals], key=lambda e: (_diverged(e), -fmean(e.finished.values() or [0])))
+
+    @cached_property
+    def _whole(self) -> list[Entry]:
+        return [entry for entry in self.ranking if not _diverged(entry)]
+
+    @cached_property
+    def pooled(self) -> Pooled | None:
+        return pooled_spread([entry.finished for entry in self._whole])
+
+    def lead_over(self, rival: Entry) -> Estimate:
+        """Empty where either diverged, and for the subject itself."""
+        fair = rival is not self.subject and not _diverged(rival) and not _diverged(self.subject)
+        return Estimate(minus(self.subject.finished, rival.finished) if fair else {}, len(self.rivals), self.pooled)
+
+    def verdict(self, rival: Entry) -> str:
+        """On the subject."""
+        low, high = self.lead_over(rival).interval or (0, 0)
+        return "" if rival is self.subject else "better" if low > 0 else "worse" if high < 0 else "inconclusive"
+
+    @property
+    def level(self) -> str:
+        return level(Estimate({}, len(self.rivals)))
+
+    @property
+    def summary(self) -> str:
+        name, place = self.subject.name, self.ranking.index(self.subject) + 1
+        if _diverged(self.subject):
+            return f"{name} diverged, so it has no place."
+        words = {"better": "Better than", "worse": "Worse than", "inconclusive": "Inconclusive against"}
+        groups = {word: [e.name for e in self.ranking if self.verdict(e) == each] for each, word in words.items()}
+        verdicts = (f"{word} {', '.join(names)}." for word, names in groups.items() if names)
+        return " ".join([f"{name} takes place {place} of {len(self.ranking)} by mean top-1.", *verdicts])
+
+    def table(self, chosen: Sequence[str] = ()) -> Table:
+        name, rows = self.subject.name, self.ranking
+        columns: dict[str, Column[Entry]] = {
+            "top1": Column("Top-1 %", best_in_bold(lambda entry: entry.finished, self._whole)),
+            "n": Column("n", lambda entry: str(len(entry.finished)), usual=False),
+            "delta": Column(f"{name} − layer [{self.level}]", lambda e: with_interval(self.lead_over(e))),
+            "verdict": Column(f"{name} is", self.verdict),
+            "tuned": Column(tuned_header(self.subject.setting), lambda e: tuned_cell(e.setting, e.at_edge)),
+            "params": Column("Parameters", lambda entry: scaled(entry.params)),
+            "hidden": Column("Hidden", lambda entry: fixed(entry.hidden, 0), usual=False),
+            "macs": Column("Multiply-adds", lambda entry: scaled(entry.macs)),
+        }
+        layer: Column[Entry] = Column("Layer", lambda e: e.name + " (diverged)" * _diverged(e), list(self._notes()))
+        table = chosen_table(f"{name} among feed-forward layers: {self.split} accuracy", layer, columns, chosen, rows)
+        return replace(table, caption=f"{self.split.capitalize()} accuracy of {name} and {self._others}.")
+
+    @property
+    def _others(self) -> str:
+        return counted(len(self.rivals), "other feed-forward layer")
+
+    def _notes(self) -> Iterator[str]:
+        yield f"Protocol: {self.protocol}."
+        yield f"Last epoch, mean ± sample standard deviation over {counted(len(self.subject.top1), 'seed')}."
+        shorter = f" of {self.search.length:.0%} of the epochs" * (self.search.length < 1)
+        yield f"Each layer was tuned by trials{shorter} on a held-out {self.search.holdout:.0%} of the training images."
+        if self.pooled:
+            yield (
+                f"Differences are paired by seed, with the spread pooled over {len(self._whole)} layers "
+                f"({self.pooled.freedom} degrees of freedom). The intervals hold together at 95% (Bonferroni)."
+            )
+        else:
+            yield "The seeds show no spread, so there are no intervals."
+        for index, entry in enumerate(self._whole):
+            if scatters_more([each.finished for each in self._whole], index):
+                yield f"The seeds of {entry.name} scatter more than the others', so its intervals are too narrow."
+        for entry in filter(_diverged, self.ranking):
+            lost = seed_list(entry.top1.keys() - entry.finished.keys())
+            yield f"{entry.name} diverged on {lost}, and is not compared."
+        if edge := [entry.name for entry in self.ranking if entry.at_edge]:
+            yield f"Best at the edge of the values tried, so a better one may lie beyond: {', '.join(edge)}."
+        if self.shipped:
+            yield f"From the leaderboard that ships with oqc: {', '.join(self.shipped)}."
+        if len(setups := sorted({setup for entry in self.ranking for setup in entry.setups})) > 1:
+            yield f"The runs differ in hardware or precision: {'; '.join(setups)}."
+
+    def files(self, chosen: Sequence[str] = ()) -> dict[str, Content]:
+        caption = (
+            f"{self.subject.name} against {self._others}. Left: {self.split} accuracy, with one standard deviation. "
+            f"Right: the paired differences, with intervals that hold together at 95%. Small dots are seeds."
+        )
+        texts = table_forms(self.key, [self.table(chosen)])
+        texts[f"{self.key}.md"] += f"\n![The comparison]({self.key}.png)\n\n{paragraph(caption)}\n"
+        texts[f"{self.key}.tex"] += "\n" + latex_figure(self.key, caption)
+        return {**texts, **{f"{self.key}.{kind}": partial(self._picture, kind) for kind in ("pdf", "png")}}
+
+    def _picture(self, suffix: str) -> bytes:
+        from oqc.report.figures import plots, style
+
+        leads = [self.lead_over(entry) for entry in self.ranking]
+        draw = partial(plots.comparison, ranking=self.ranking, leads=leads, subject=self.subject, split=self.split)
+        return style.render(draw, "", self.key)[suffix]
+
+
+def _diverged(entry: Entry) -> bool:
+    return None in entry.top1.values()

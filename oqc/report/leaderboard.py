@@ -1,0 +1,38 @@
+"""A tuned study's records as the entries of a leaderboard."""
+
+from collections.abc import Iterator, Sequence
+
+from oqc.records.leaderboard import STUDY, Entry, Leaderboard
+from oqc.report.output import signature
+from oqc.report.runs import OUTCOMES
+from oqc.report.tuning import tunings
+from oqc.report.views import StudyView
+
+
+def entries(view: StudyView) -> Iterator[Entry]:
+    """Each row that a search has decided, once all its planned seeds have ended. Further seeds stay out."""
+    at_edge = {each.name for each in tunings(view) if each.edge}
+    for row in view.rows:
+        if row.setting and not row.trial_of and set(row.planned) <= set(row.seeds(*OUTCOMES)):
+            yield Entry(
+                name=row.name,
+                variant=row.variant,
+                setting=row.setting,
+                at_edge=row.name in at_edge,
+                top1={seed: row.top1.get(seed) for seed in sorted(row.planned)},
+                setups=sorted({f"{row.column('machine')[s]}, {row.column('precision')[s]}" for s in row.planned}),
+                hash=row.hash,
+                data=row.first("data.fingerprint"),
+                **{name: row.first(name) for name in ("params", "hidden", "macs", "probes")},
+            )
+
+
+def leaderboard_files(views: Sequence[StudyView]) -> dict[str, str]:
+    """A file for each study that came from the leaderboard's experiment file, also before its first run."""
+    files: dict[str, str] = {}
+    for view in views:
+        if view.study.name == STUDY and view.key == view.study.key:  # its trials come second, under another key
+            name = f"{view.key}.json"
+            board = Leaderboard(note=signature(name), search=view.study.search, entries=list(entries(view)))
+            files[name] = board.model_dump_json(indent=1) + "\n"
+    return files

@@ -1,0 +1,140 @@
+"""`oqc compare`, with a leaderboard that is made from tiny real runs as the shipped one is."""
+
+import json
+import logging
+import shlex
+
+import pytest
+
+from oqc.cli import main
+from oqc.compare.plan import plan
+from oqc.config.overrides import choices
+from oqc.errors import OQCError
+from oqc.records import leaderboard
+from oqc.records.folder import find_runs
+from oqc.records.leaderboard import Leaderboard
+from oqc.records.result import read_stored
+from oqc.sweep.studies import read_study
+from oqc.training import step
+from tests.sweep.conftest import quick_collections, working_folder  # noqa: F401
+
+SMALL = ["dataset=digits", "augment=none", "model.depth=1", "epochs=1", "batch_size=20", "train_subset=100"]
+SMALL += ["study.seeds=[0,1]", "study.search.extend=0", "study.search.grid={optimizer.lr:[0.002,0.008]}"]
+LAYER = """from torch import nn
+
+class Layer(nn.Sequential):
+    def __init__(self, width, hidden, idle=False):
+        super().__init__(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, width))
+        if idle:
+            self.idle = nn.Parameter(self[0].bias.detach().clone())
+"""
+
+
+@pytest.fixture(scope="module")
+def board(tmp_path_factory):
+    runs = tmp_path_factory.mktemp("ours")
+    assert main(["sweep", "leaderboard", *SMALL, f"output_dir={runs}", "--rows", "mlp,afbo"]) == 0
+    assert main(["tables", str(runs)]) == 0
+    (path,) = runs.glob("tables/leaderboard-*.json")
+    return path
+
+
+@pytest.fixture
+def shipped(board, monkeypatch):
+    monkeypatch.setattr(leaderboard, "SHIPPED", board)
+    return read_stored(board, Leaderboard)
+
+
+@pytest.fixture(autouse=True)
+def mine(tmp_path):
+    (tmp_path / "configs/ffn").mkdir(parents=True)
+    (tmp_path / "configs/ffn/mine.yaml").write_text("name: mine\n_target_: compared_layer.Layer\nidle: false")
+    (tmp_path / "compared_layer.py").write_text(LAYER)
+
+
+def trained(*changes, against=("mlp",)):
+    return [tuner.name for tuner in plan(["ffn=mine", *SMALL, *changes], against).sweep.studies[0].tuners]
+
+
+@pytest.mark.slow
+def test_the_table_is_the_records_and_is_checked_like_the_others(board, shipped):
+    results = [run.read_result() for run in find_runs(board.parents[1])]
+    assert {entry.name: entry.top1 for entry in shipped.entries} == {
+        name: {r.seed: r.top1 for r in results if (r.variant, r.split) == (name, "test")} for name in ("mlp", "afbo")
+    }
+    assert main(check := ["tables", str(board.parents[1]), "--check"]) == 0
+    text = board.read_text()
+    board.write_text(text.replace('"params": ', '"params": 1'))
+    code = main(check)
+    board.write_text(text)
+    assert code == 1
+
+
+@pytest.mark.slow
+def test_only_what_the_leaderboard_lacks_is_trained_and_the_same_command_resumes(tmp_path, shipped, capsys):
+    words = ["compare", "ffn=mine", *SMALL, "--against", "mlp,swiglu"]
+    assert main([*words, "--max-minutes", "1e-9"]) == 0
+    assert "expect about" in capsys.readouterr().err and not (tmp_path / "runs/compare").exists()
+    (study,) = plan(["ffn=mine", *SMALL], ["mlp", "swiglu"]).sweep.studies
+    assert main(shlex.split(study.command)[1:]) == 0
+    results = {run.path: run.read_result() for run in find_runs(tmp_path / "runs")}
+    assert {result.variant for result in results.values()} == {"mine", "swiglu"} and len(results) == 8
+
+    own = sum(r.top1 for r in results.values() if (r.variant, r.split) == ("mine", "test")) / 2
+    lead = own - sum(shipped.entries[1].top1.values()) / 2
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("afbo "))
+    assert f"{lead:+.2f} [".replace("-", "−") in line
+    assert {path.suffix for path in (tmp_path / "runs/compare").iterdir()} == {".md", ".tex", ".pdf", ".png"}
+
+    assert main(words) == 0 and {run.path: run.read_result() for run in find_runs(tmp_path / "runs")} == results
+    assert main(["tables"]) == 0
+    assert "paper" not in capsys.readouterr().out.lower()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["epochs=2", "model.width=32", "seed=0,1,2", "study.search.length=1"])
+def test_another_protocol_trains_the_rivals(shipped, change):
+    assert trained(change) == ["mine", "mlp"]
+
+
+@pytest.mark.slow
+def test_other_data_or_code_trains_the_rivals(shipped, board, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "oqc")
+    assert trained("seed=1", "precision=float32", "ffn.hidden=8") == ["mine ffn.hidden=8"]
+    with monkeypatch.context() as patch:
+        loss = step.TrainStep.loss
+        patch.setattr(step.TrainStep, "loss", lambda *arguments: 1.01 * loss(*arguments))
+        assert trained() == ["mine", "mlp"] and "training step" in caplog.text
+
+    other = json.loads(board.read_text())
+    other["entries"][0]["data"] = "another copy"
+    monkeypatch.setattr(leaderboard, "SHIPPED", tmp_path / "other.json")
+    leaderboard.SHIPPED.write_text(json.dumps(other))
+    assert trained(against=["mlp", "afbo"]) == ["mine", "mlp"]
+
+
+@pytest.mark.slow
+def test_a_layer_that_fails_the_check_is_not_trained(tmp_path, capsys):
+    assert main(["compare", "ffn=mine", "ffn.idle=true", *SMALL, "--against", "mlp"]) == 1
+    assert "--no-check" in capsys.readouterr().err and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "against", "cause"),
+    [
+        (["epochs=1"], ["mlp"], "ffn=mine"),
+        (["ffn=mien"], ["mlp"], "Did you mean mine"),
+        (["ffn=mine"], ["mpl"], "Did you mean mlp"),
+        (["ffn=mlp", "epochs=1"], ["mlp"], "--against"),
+        (["ffn=mine", "optimizer.lr=1"], ["mlp"], "searches optimizer.lr"),
+        (["ffn=mine", "experiment=demo"], ["mlp"], "leaderboard"),
+    ],
+)
+def test_bad_input_names_its_cause(overrides, against, cause):
+    with pytest.raises(OQCError, match=cause):
+        plan(overrides, against)
+
+
+def test_the_leaderboard_has_every_bundled_layer():
+    rows = read_study("leaderboard", []).rows
+    assert sorted(word for row in rows for word in row.overrides) == [f"ffn={n}" for n in choices("ffn") if n != "mine"]
