@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from oqc.api import create_model, load_dataset
     from oqc.errors import OQCError
     from oqc.layers.feed_forward import FeedForward
+    from oqc.layers.mixture import MixtureOfExperts
     from oqc.models.build import load_model
     from oqc.models.insert_adapters import add_complements
     from oqc.models.lora import merge_lora
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
+    "MixtureOfExperts": "oqc.layers.mixture",
     "OQCError": "oqc.errors",
     "add_complements": "oqc.models.insert_adapters",
     "create_model": "oqc.api",
@@ -32,6 +34,7 @@ _HOMES = {
 
 __all__ = [
     "FeedForward",
+    "MixtureOfExperts",
     "OQCError",
     "add_complements",
     "create_model",

@@ -2,15 +2,15 @@
 name: oqc_lr
 _target_: oqc.FeedForward
 
-match: true  # choose the hidden width that matches the MLP's parameters
+match: true  # choose the hidden width that matches the MLP's parameters; macs matches its multiply-adds
 hidden: null  # a fixed hidden width instead
 
 # ffn.init=stock starts the weights as a stock ViT would. The default, fan_in, is not set here, as users' own layers
 # may extend this file.
 
-host: afbo  # mlp, swiglu or afbo
-activation: null  # gelu for mlp, silu for the others
-spatial: true  # afbo's depthwise convolutions
+host: afbo  # or mlp, relu2, starrelu, swiglu, geglu, bilinear, grn, mixffn, convglu
+activation: null  # the host's own
+spatial: true  # false drops what mixes tokens: the convolutions, or grn's norm
 kernel_size: 3
 occm_groups: 4
 gccm_groups: 2

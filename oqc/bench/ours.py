@@ -66,7 +66,7 @@ def our_contenders(
     def epoch(steps: int) -> float:
         source, start = batches(steps), now(device)
         factors = drop_path_factors(model.drop_path_rates, 0, 0, steps, batch_size).to(device)
-        figures = torch.zeros(steps, 2, device=device)
+        figures = torch.zeros(steps, 3, device=device)
         for index, (images, targets) in enumerate(source.epoch(0)):
             seed_step(device, 0, index, 0)
             figures[index] = step(images, targets, factors[index], LR)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import math
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from oqc.errors import OQCError
@@ -37,20 +39,21 @@ def run(args: argparse.Namespace) -> int:
     with seeded(settings.seed):
         model = model_for(settings)
         _show("variant", settings.variant)
-        parameters = f"{count_parameters(model):,}"
+        mlp = None
         if settings.model and settings.ffn:
             matched = settings.ffn.match and settings.ffn.hidden is None
             _show("hidden width", f"{model.hidden} ({'matched' if matched else 'not matched'})")
-            mlp = settings.model_copy(update={"ffn": compose_settings(["ffn=mlp"]).ffn})
             with seeded(0):
-                budget = count_parameters(model_for(mlp))
-            parameters += f" ({count_parameters(model) / budget - 1:+.2%} against the MLP's {budget:,})"
-        _show("parameters", parameters)
+                mlp = model_for(settings.model_copy(update={"ffn": compose_settings(["ffn=mlp"]).ffn}))
+        _show("parameters", _against(model, mlp, count_parameters))
         _show("trainable", f"{count_parameters(model, trainable=True):,}")
         try:
-            _show("multiply-adds", f"{count_macs(model, settings.dataset.image_size):,}")
+            _show("multiply-adds", _against(model, mlp, lambda each: count_macs(each, settings.dataset.image_size)))
             _show("logged scalars", _some(list(model.scalars())))
+            aux_is_sound = _check_aux_loss(model, settings.dataset.image_size)
             losses, idle = _overfit(model, settings, args.steps)
+        except OQCError:
+            raise
         except Exception as error:  # the user's code may raise anything
             raise OQCError(_describe(error, settings)) from error
     fitted = losses[-1] < _FITTED_LOSS
@@ -59,7 +62,43 @@ def run(args: argparse.Namespace) -> int:
         "overfits a batch",
         f"{'yes' if fitted else 'no'}: loss {losses[0]:.3f} to {losses[-1]:.3f} in {len(losses)} steps",
     )
-    return int(bool(idle) or not fitted)
+    return int(bool(idle) or not fitted or not aux_is_sound)
+
+
+def _against(model: Classifier, mlp: Classifier | None, count: Callable[[Classifier], int]) -> str:
+    if mlp is None:
+        return f"{count(model):,}"
+    own, budget = count(model), count(mlp)
+    return f"{own:,} ({own / budget - 1:+.2%} against the MLP's {budget:,})"
+
+
+def _check_aux_loss(model: Classifier, size: int) -> bool:
+    """Shows it, if there is one. It must be finite, and reach a weight."""
+    import torch
+
+    from oqc.models.aux_loss import aux_layers, aux_loss
+
+    layers = aux_layers(model.train())
+
+    def after(images: torch.Tensor) -> torch.Tensor:
+        model(images, torch.ones(len(images), len(model.drop_path_rates)))
+        return torch.as_tensor(aux_loss(layers))
+
+    images = torch.randn(_IMAGES, 3, size, size)
+    whole = after(images)
+    if not layers:
+        stray = [name for name, module in model.named_modules() if getattr(module, "aux_loss", None) is not None]
+        _show(
+            "auxiliary loss", f"unused: aux_loss must be a method, and is none in {_some(stray)}" if stray else "none"
+        )
+        return not stray
+    value, halves = whole.item(), fmean(after(half).item() for half in images.chunk(2))
+    if not (math.isfinite(value) and whole.requires_grad):
+        _show("auxiliary loss", f"{value:.4g}, {'without gradient' if math.isfinite(value) else 'not finite'}")
+        return False
+    note = f", but {halves:.4g} over the batch's halves: unless that is noise, micro_batch changes the result"
+    _show("auxiliary loss", f"{value:.4g}{'' if math.isclose(value, halves, rel_tol=1e-4) else note}")
+    return True
 
 
 def _overfit(model: Classifier, settings: Settings, steps: int) -> tuple[list[float], list[str]]:
@@ -67,6 +106,7 @@ def _overfit(model: Classifier, settings: Settings, steps: int) -> tuple[list[fl
     import torch
     import torch.nn.functional as F
 
+    from oqc.models.aux_loss import aux_layers, aux_loss
     from oqc.training.optimizers import build_optimizers
     from oqc.training.runtime import choose_device
 
@@ -80,7 +120,7 @@ def _overfit(model: Classifier, settings: Settings, steps: int) -> tuple[list[fl
         model.zero_grad()
         logits = model(images, path_factors)
         loss = F.cross_entropy(logits, torch.arange(_IMAGES, device=device) % logits.shape[1])
-        loss.backward()
+        (loss + aux_loss(aux_layers(model))).backward()
         losses.append(loss.item())
         # Over all steps, since a layer that starts at zero hides those before it for the first.
         idle = {name: p for name, p in idle.items() if p.grad is None or not p.grad.any()}

@@ -9,22 +9,36 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from oqc.config.settings import Name, Section
+from oqc.config.settings import Match, Name, Section
 from oqc.errors import OQCError
 
 TARGET = "oqc.FeedForward"
 
-_AFBO_KEYS = {"spatial", "kernel_size", "occm_groups", "gccm_groups"}
+# Each host's activation, and the keys that only some hosts have.
+_CONVOLUTION_KEYS = {"spatial", "kernel_size"}
+_HOST_KEYS = {*_CONVOLUTION_KEYS, "occm_groups", "gccm_groups"}
+HOSTS: dict[str, tuple[str, set[str]]] = {
+    "mlp": ("gelu", set()),
+    "relu2": ("relu2", set()),
+    "starrelu": ("starrelu", set()),
+    "swiglu": ("silu", set()),
+    "geglu": ("gelu", set()),
+    "bilinear": ("identity", set()),
+    "grn": ("gelu", {"spatial"}),
+    "mixffn": ("gelu", _CONVOLUTION_KEYS),
+    "convglu": ("gelu", _CONVOLUTION_KEYS),
+    "afbo": ("silu", _HOST_KEYS),
+}
 _COMPLEMENT_KEYS = {"rank", "feature", "project", "gate", "gate_init", "eps"}
 
 
 class OwnFFN(Section):
     name: Name
     target: str = Field(alias="_target_")
-    match: bool
+    match: Match
     hidden: PositiveInt | None
-    host: Literal["mlp", "swiglu", "afbo"]
-    activation: Literal["gelu", "silu", "relu"] | None
+    host: Literal["mlp", "relu2", "starrelu", "swiglu", "geglu", "bilinear", "grn", "mixffn", "convglu", "afbo"]
+    activation: Literal["gelu", "silu", "relu", "relu2", "starrelu", "identity"] | None
     spatial: bool
     kernel_size: PositiveInt
     occm_groups: PositiveInt
@@ -42,14 +56,12 @@ class OwnFFN(Section):
 
     def effective(self, width: int) -> dict[str, Any]:
         values = self.model_dump(by_alias=True, exclude={"reduction_factor"})
-        values["activation"] = self.activation or ("gelu" if self.host == "mlp" else "silu")
-        values["match"] = self.match and self.hidden is None
-        unused = set()
-        if self.host != "afbo":
-            unused |= _AFBO_KEYS
-        else:
+        activation, keys = HOSTS[self.host]
+        values["activation"] = self.activation or activation
+        values["match"] = self.hidden is None and self.match
+        unused = _HOST_KEYS - keys | (set() if self.spatial else {"kernel_size"})
+        if self.host == "afbo":
             values["multiple"] = lcm(self.occm_groups, self.gccm_groups**2)
-            unused |= set() if self.spatial else {"kernel_size"}
         if self.space is None:
             unused |= _COMPLEMENT_KEYS
         else:

@@ -23,6 +23,8 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(min_length=1)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+# `params` and `true` are one value, and so one hash.
+Match = Annotated[Literal["params", "macs"] | bool, AfterValidator(lambda value: True if value == "params" else value)]
 
 
 def check_device(name: str) -> str:
@@ -68,7 +70,7 @@ class TargetSettings(Section):
 
 
 class FFNSettings(TargetSettings):
-    match: bool = True
+    match: Match = True
     hidden: PositiveInt | None = None
     multiple: PositiveInt | None = None
 

@@ -1,6 +1,7 @@
 """AFBO's two sparse maps from the model's width d to the hidden width H."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -9,7 +10,19 @@ def _require_multiple(what: str, size: int, multiple: int, groups: str) -> None:
         raise ValueError(f"With {groups}, the {what} must be a multiple of {multiple}, not {size}.")
 
 
-class OCCM(nn.Linear):
+class GroupedMap(nn.Module):
+    """No `nn.Linear`, since tools such as LoRA would take its weight for the matrix of the whole map."""
+
+    def __init__(self, inputs: int, outputs: int, groups: int, bias: bool) -> None:
+        super().__init__()
+        start = nn.Linear(inputs, outputs, bias)
+        self.weight, self.bias, self.groups = start.weight, start.bias, groups
+
+    def extra_repr(self) -> str:
+        return f"weight={list(self.weight.shape)}, groups={self.groups}"
+
+
+class OCCM(GroupedMap):
     """Overlapped cycle channel mapping: x is cut into G chunks, and linear i reads chunks i and i+1 (cyclic).
 
     `weight` stacks the G linears: [H, 2d/G].
@@ -18,8 +31,7 @@ class OCCM(nn.Linear):
     def __init__(self, width: int, hidden: int, groups: int, bias: bool) -> None:
         _require_multiple("width", width, groups, f"occm_groups={groups}")
         _require_multiple("hidden width", hidden, groups, f"occm_groups={groups}")
-        super().__init__(2 * width // groups, hidden, bias)
-        self.groups = groups
+        super().__init__(2 * width // groups, hidden, groups, bias)
 
     def forward(self, x: Tensor) -> Tensor:
         chunks = x.unflatten(-1, (self.groups, -1))  # [..., G, d/G]
@@ -31,10 +43,10 @@ class OCCM(nn.Linear):
         """The same map as one matrix, [H, d]."""
         own = torch.eye(self.groups, dtype=self.weight.dtype, device=self.weight.device)[:, None, :, None]
         first, second = self.weight.unflatten(0, (self.groups, -1, 1)).chunk(2, dim=-1)  # [G, H/G, 1, d/G]
-        return (own * first + own.roll(1, dims=2) * second).reshape(self.out_features, -1)
+        return (own * first + own.roll(1, dims=2) * second).reshape(len(self.weight), -1)
 
 
-class GCCM(nn.Linear):
+class GCCM(GroupedMap):
     """Grouped cross channel mapping: x is cut into G chunks, and each of G linears reads every chunk.
 
     `weight` stacks the G linears: [H/G, d/G]. The outputs are ordered by chunk, then by linear.
@@ -43,13 +55,12 @@ class GCCM(nn.Linear):
     def __init__(self, width: int, hidden: int, groups: int, bias: bool) -> None:
         _require_multiple("width", width, groups, f"gccm_groups={groups}")
         _require_multiple("hidden width", hidden, groups**2, f"gccm_groups={groups}")
-        super().__init__(width // groups, hidden // groups, bias)
-        self.groups = groups
+        super().__init__(width // groups, hidden // groups, groups, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.unflatten(-1, (self.groups, -1))).flatten(-2)
+        return F.linear(x.unflatten(-1, (self.groups, -1)), self.weight, self.bias).flatten(-2)
 
     def dense_weight(self) -> Tensor:
         """The same map as one matrix, [H, d]."""
         own = torch.eye(self.groups, dtype=self.weight.dtype, device=self.weight.device)[:, None, :, None]
-        return (own * self.weight[:, None]).reshape(self.groups * self.out_features, -1)
+        return (own * self.weight[:, None]).reshape(self.groups * len(self.weight), -1)

@@ -7,25 +7,29 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from oqc.layers.activations import StarReLU
 from oqc.layers.complement import Complement
 from oqc.layers.factored import can_factor, factored_output
-from oqc.layers.fused.afbo import fast_afbo
+from oqc.layers.fused.hosts import fast_host
 from oqc.layers.gates import Gate
 from oqc.layers.grid import TokenGrid, fit_grid
-from oqc.layers.hosts import ACTIVATIONS, AFBO, MLP, SwiGLU
-from oqc.layers.init import init_as_stock_vit, init_by_fan_in
+from oqc.layers.hosts import ACTIVATIONS, AFBO, CONVOLUTIONAL, GRN, HOSTS
+from oqc.layers.init import init_as_stock_vit, init_by_fan_in, init_normal
+from oqc.layers.untouched import mark_as_built, untouched
 
 
 class FeedForward(nn.Module):
     """y = W·(b + g·Δ) + bias, with b = host(x) and Δ its orthogonal quadratic complement.
 
     The defaults give OQC-LR. `space=None` leaves the host alone. The input is [..., in_features], or
-    [batch, tokens, in_features] for the afbo host with `spatial=True`, which also reads `grid` and
-    `prefix_tokens`; both may be changed between calls. docs/method.md explains every choice.
+    [batch, tokens, in_features] for a host that mixes tokens, which `spatial=False` turns off. A host that convolves
+    also reads `grid` and `prefix_tokens`; both may be changed between calls. docs/method.md explains every choice.
 
     The arguments from `act_layer` on are those that timm gives its `mlp_layer`. `act_layer` applies to the
     mlp host only, since timm always sends GELU; `activation` applies to any host.
     """
+
+    cpu_kernel = False  # only our own compiled runs set it, so that no model of yours comes to depend on our C++
 
     def __init__(
         self,
@@ -61,27 +65,23 @@ class FeedForward(nn.Module):
         super().__init__()
         self.in_features, self.init = in_features, init
         self.hidden_features = hidden = hidden_features or 4 * in_features
-        self.spatial = spatial and host == "afbo"
         self.grid, self.prefix_tokens, self.factored = grid, prefix_tokens, factored
 
+        if host not in HOSTS:
+            raise ValueError(f"host must be one of {', '.join(HOSTS)}, not {host!r}.")
         if init not in ("fan_in", "stock"):
             raise ValueError(f"init must be 'fan_in' or 'stock', not {init!r}.")
         if activation is not None and activation not in ACTIVATIONS:
             raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
-        act = act_layer() if host == "mlp" and activation is None else ACTIVATIONS[activation or "silu"]()
+        mixing, pointwise, usual_activation = HOSTS[host]
+        kind = mixing if spatial else pointwise
+        self.convolves = spatial and kind in CONVOLUTIONAL
+        shape = {"kernel_size": kernel_size} if self.convolves else {}
+        shape |= {"occm_groups": occm_groups, "gccm_groups": gccm_groups} if kind is AFBO else {}
+        make_activation = act_layer if host == "mlp" and not activation else ACTIVATIONS[activation or usual_activation]
 
         with nullcontext() if device is None else torch.device(device):
-            self.host: nn.Module
-            if host == "mlp":
-                self.host = MLP(in_features, hidden, act, bias)
-            elif host == "swiglu":
-                self.host = SwiGLU(in_features, hidden, act, bias)
-            elif host == "afbo":
-                groups = {"occm_groups": occm_groups, "gccm_groups": gccm_groups}
-                self.host = AFBO(in_features, hidden, act, bias, **groups, kernel_size=kernel_size if spatial else None)
-            else:
-                raise ValueError(f"host must be one of mlp, swiglu, afbo, not {host!r}.")
-
+            self.host = kind(in_features, hidden, make_activation(), bias, **shape)
             self.complement = None
             if space is not None:
                 self.complement = Complement(
@@ -99,6 +99,7 @@ class FeedForward(nn.Module):
             self.down = nn.Linear(hidden, out_features or in_features, bias)  # W
         self.to(dtype=dtype)
         self.init_weights()
+        mark_as_built(self)
 
     def init_weights(self) -> None:
         """timm calls a method of this name after it has initialised every Linear in its own way."""
@@ -106,14 +107,14 @@ class FeedForward(nn.Module):
         start(self.host)
         if self.complement is not None:
             start(self.complement)
-            self.complement.gate.reset_parameters()
-        nn.init.normal_(self.down.weight, std=0.02)
-        if self.down.bias is not None:
-            nn.init.zeros_(self.down.bias)
+        init_normal(self.down, std=0.02)
+        for part in self.modules():
+            if isinstance(part, Gate | StarReLU | GRN):
+                part.reset_parameters()
 
     def main(self, x: Tensor) -> Tensor:
         """b, [..., H]."""
-        return self.host(x, self._fit_grid(x)) if self.spatial else self.host(x)
+        return self.host(x, self._fit_grid(x)) if self.convolves else self.host(x)
 
     def output(self, h: Tensor) -> Tensor:
         """y from h = b + g·Δ."""
@@ -132,19 +133,18 @@ class FeedForward(nn.Module):
 
     def _fit_grid(self, x: Tensor) -> TokenGrid:
         if x.ndim != 3:
-            raise ValueError(f"The spatial afbo host needs [batch, tokens, width], not {list(x.shape)}.")
+            raise ValueError(f"A host that convolves needs [batch, tokens, width], not {list(x.shape)}.")
         return fit_grid(x.shape[1], self.grid, self.prefix_tokens)
 
     def _fast_main(self, x: Tensor) -> Tensor:
         """b, perhaps followed by channels of zeros."""
-        if self.spatial and type(self.host) is AFBO:
-            return fast_afbo(self.host, x, self._fit_grid(x))
-        return self.main(x)
+        return fast_host(self.host, x, self._fit_grid(x), self.cpu_kernel) if self.convolves else self.host(x)
 
     def _can_skip_h(self) -> bool:
-        """Only if h meets nothing but a plain linear layer: one wrapped by LoRA, say, has to be called."""
-        h_is_needed = self.norm is not None or (self.training and self.drop.p > 0)
-        return not h_is_needed and type(self.down) is nn.Linear and can_factor(self.complement)
+        """Only if h meets nothing but W, and no part that the factored form skips has to be called."""
+        if self.norm is not None or not untouched(self.complement, self.drop, self.down):
+            return False
+        return not (self.drop.training and self.drop.p > 0) and can_factor(self.complement)
 
     def logged_scalars(self) -> dict[str, Tensor]:
         """Numbers for the log of each epoch."""

@@ -29,25 +29,18 @@ def fit_grid(tokens: int, grid: tuple[int, int] | None, prefix: int | None) -> T
     )
 
 
-class GridConv(nn.Conv2d):
-    """A depthwise convolution over the patches.
+def grid_conv(channels: int, kernel_size: int, bias: bool) -> nn.Conv2d:
+    """A depthwise convolution that keeps the grid's size."""
+    if kernel_size < 1 or kernel_size % 2 == 0:
+        raise ValueError(f"kernel_size must be odd and positive, not {kernel_size}.")
+    return nn.Conv2d(channels, channels, kernel_size, padding=kernel_size // 2, groups=channels, bias=bias)
 
-    Prefix tokens have no neighbours: they get the centre tap and the bias.
-    """
 
-    def __init__(self, channels: int, kernel_size: int, bias: bool) -> None:
-        if kernel_size < 1 or kernel_size % 2 == 0:
-            raise ValueError(f"kernel_size must be odd and positive, not {kernel_size}.")
-        super().__init__(channels, channels, kernel_size, padding=kernel_size // 2, groups=channels, bias=bias)
-
-    def forward(self, x: Tensor, grid: TokenGrid) -> Tensor:  # type: ignore[override]
-        """[batch, tokens, channels] -> the same."""
-        image = x[:, grid.prefix :].unflatten(1, (grid.height, grid.width)).permute(0, 3, 1, 2)
-        patches = super().forward(image).permute(0, 2, 3, 1).flatten(1, 2)
-        if not grid.prefix:
-            return patches
-        centre = self.kernel_size[0] // 2
-        prefix = x[:, : grid.prefix] * self.weight[:, 0, centre, centre]
-        if self.bias is not None:
-            prefix = prefix + self.bias
-        return torch.cat([prefix.to(patches.dtype), patches], dim=1)
+def convolve(conv: nn.Module, x: Tensor, grid: TokenGrid) -> Tensor:
+    """[batch, tokens, channels] -> the same. Prefix tokens have no neighbours: each is an image of one pixel."""
+    image = x[:, grid.prefix :].unflatten(1, (grid.height, grid.width)).permute(0, 3, 1, 2)
+    patches = conv(image).permute(0, 2, 3, 1).flatten(1, 2)
+    if not grid.prefix:
+        return patches
+    prefix = x[:, : grid.prefix]
+    return torch.cat([conv(prefix.flatten(0, 1)[..., None, None]).reshape(prefix.shape), patches], dim=1)

@@ -1,11 +1,15 @@
-"""The main branch of a feed-forward layer: x [..., d] -> b [..., H]."""
+"""The main branch of a feed-forward layer: x [..., d] -> b [..., H].
 
+Each `conv` is a depthwise convolution over the token grid.
+"""
+
+import torch
 from torch import Tensor, nn
 
+from oqc.layers.activations import SquaredReLU, StarReLU
 from oqc.layers.channel_maps import GCCM, OCCM
-from oqc.layers.grid import GridConv, TokenGrid
-
-ACTIVATIONS = {"gelu": nn.GELU, "silu": nn.SiLU, "relu": nn.ReLU}
+from oqc.layers.geometry import float32_or_wider
+from oqc.layers.grid import TokenGrid, convolve, grid_conv
 
 
 class MLP(nn.Module):
@@ -16,11 +20,11 @@ class MLP(nn.Module):
         self.up = nn.Linear(width, hidden, bias)
         self.activation = activation
 
-    def forward(self, x: Tensor, grid: TokenGrid | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.up(x))
 
 
-class SwiGLU(nn.Module):
+class GLU(nn.Module):
     """b = act(W₁x) ⊙ W₂x"""
 
     def __init__(self, width: int, hidden: int, activation: nn.Module, bias: bool) -> None:
@@ -29,12 +33,59 @@ class SwiGLU(nn.Module):
         self.value = nn.Linear(width, hidden, bias)
         self.activation = activation
 
-    def forward(self, x: Tensor, grid: TokenGrid | None = None) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         return self.activation(self.gate(x)) * self.value(x)
 
 
+class GRN(MLP):
+    """b = a + γ ⊙ a ⊙ n + β, with a = act(W₁x) and n each channel's norm over the tokens, relative to their mean."""
+
+    def __init__(self, width: int, hidden: int, activation: nn.Module, bias: bool) -> None:
+        super().__init__(width, hidden, activation, bias)
+        self.scale, self.shift = nn.Parameter(torch.zeros(hidden)), nn.Parameter(torch.zeros(hidden))
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.scale)
+        nn.init.zeros_(self.shift)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim != 3:
+            raise ValueError(f"The grn host needs [batch, tokens, width], not {list(x.shape)}.")
+        a = super().forward(x)
+        norms = torch.linalg.vector_norm(float32_or_wider(a), dim=1, keepdim=True)
+        n = norms / (norms.mean(-1, keepdim=True) + 1e-6)
+        return (a * (1 + self.scale * n) + self.shift).to(a.dtype)
+
+
+class MixFFN(nn.Module):
+    """b = act(conv(W₁x))"""
+
+    def __init__(self, width: int, hidden: int, activation: nn.Module, bias: bool, kernel_size: int) -> None:
+        super().__init__()
+        self.up = nn.Linear(width, hidden, bias)
+        self.conv = grid_conv(hidden, kernel_size, bias)
+        self.activation = activation
+
+    def forward(self, x: Tensor, grid: TokenGrid) -> Tensor:
+        return self.activation(convolve(self.conv, self.up(x), grid))
+
+
+class ConvGLU(nn.Module):
+    """b = act(conv(W₁x)) ⊙ W₂x"""
+
+    def __init__(self, width: int, hidden: int, activation: nn.Module, bias: bool, kernel_size: int) -> None:
+        super().__init__()
+        self.gate = nn.Linear(width, hidden, bias)
+        self.value = nn.Linear(width, hidden, bias)
+        self.conv = grid_conv(hidden, kernel_size, bias)
+        self.activation = activation
+
+    def forward(self, x: Tensor, grid: TokenGrid) -> Tensor:
+        return self.activation(convolve(self.conv, self.gate(x), grid)) * self.value(x)
+
+
 class AFBO(nn.Module):
-    """b = act(SM₁(OCCM(x))) ⊙ SM₂(GCCM(x)), where each SM is a depthwise convolution or absent."""
+    """b = act(conv₁(OCCM(x))) ⊙ conv₂(GCCM(x)). Without `kernel_size`, it has no convolutions."""
 
     def __init__(
         self,
@@ -42,21 +93,45 @@ class AFBO(nn.Module):
         hidden: int,
         activation: nn.Module,
         bias: bool,
+        kernel_size: int | None = None,
         *,
         occm_groups: int,
         gccm_groups: int,
-        kernel_size: int | None,
     ) -> None:
         super().__init__()
         self.occm = OCCM(width, hidden, occm_groups, bias)
         self.gccm = GCCM(width, hidden, gccm_groups, bias)
         if kernel_size is not None:
-            self.occm_conv = GridConv(hidden, kernel_size, bias)
-            self.gccm_conv = GridConv(hidden, kernel_size, bias)
+            self.occm_conv = grid_conv(hidden, kernel_size, bias)
+            self.gccm_conv = grid_conv(hidden, kernel_size, bias)
         self.activation = activation
 
     def forward(self, x: Tensor, grid: TokenGrid | None = None) -> Tensor:
         gate, value = self.occm(x), self.gccm(x)
         if grid is not None:
-            gate, value = self.occm_conv(gate, grid), self.gccm_conv(value, grid)
+            gate, value = convolve(self.occm_conv, gate, grid), convolve(self.gccm_conv, value, grid)
         return self.activation(gate) * value
+
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "relu": nn.ReLU,
+    "relu2": SquaredReLU,
+    "starrelu": StarReLU,
+    "identity": nn.Identity,
+}
+# Each host's module, what is left of it when tokens may not meet, and its activation.
+HOSTS: dict[str, tuple[type[nn.Module], type[nn.Module], str]] = {
+    "mlp": (MLP, MLP, "gelu"),
+    "relu2": (MLP, MLP, "relu2"),
+    "starrelu": (MLP, MLP, "starrelu"),
+    "swiglu": (GLU, GLU, "silu"),
+    "geglu": (GLU, GLU, "gelu"),
+    "bilinear": (GLU, GLU, "identity"),
+    "grn": (GRN, MLP, "gelu"),
+    "mixffn": (MixFFN, MLP, "gelu"),
+    "convglu": (ConvGLU, GLU, "gelu"),
+    "afbo": (AFBO, AFBO, "silu"),
+}
+CONVOLUTIONAL = (MixFFN, ConvGLU, AFBO)

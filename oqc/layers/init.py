@@ -2,18 +2,18 @@
 
 from torch import nn
 
+from oqc.layers.channel_maps import GroupedMap
+
 
 def init_by_fan_in(module: nn.Module) -> None:
     """Weights at std 1/sqrt(fan-in) and zero biases, for every layer in `module`.
 
-    The complement has unit size by construction. This gives every host an output of size 0.5 to 0.7; under
+    The complement has unit size by construction. This gives the paper's hosts an output of size 0.5 to 0.7; under
     timm's or PyTorch's defaults a product of two branches would be tiny, and the complement would drown it.
     """
-    for parameter in module.parameters():
-        if parameter.ndim > 1:
-            nn.init.normal_(parameter, std=parameter[0].numel() ** -0.5)
-        else:
-            nn.init.zeros_(parameter)
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | GroupedMap | nn.Conv2d):
+            init_normal(layer, std=layer.weight[0].numel() ** -0.5)
 
 
 def init_as_stock_vit(module: nn.Module, width: int) -> None:
@@ -24,7 +24,11 @@ def init_as_stock_vit(module: nn.Module, width: int) -> None:
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
             layer.reset_parameters()
-        elif isinstance(layer, nn.Linear):
-            nn.init.normal_(layer.weight, std=0.02 * (256 / width) ** 0.5)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
+        elif isinstance(layer, nn.Linear | GroupedMap):
+            init_normal(layer, std=0.02 * (256 / width) ** 0.5)
+
+
+def init_normal(layer: nn.Linear | GroupedMap | nn.Conv2d, std: float) -> None:
+    nn.init.normal_(layer.weight, std=std)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)

@@ -15,12 +15,19 @@ def count_parameters(module: nn.Module, *, trainable: bool = False) -> int:
 
 
 def count_macs(model: nn.Module, image_size: int) -> int:
-    """Multiply-adds of the matrix products and convolutions for one image, as the direct form defines them."""
-    model = deepcopy(model).cpu().eval().requires_grad_(False)
-    for module in model.modules():
-        if isinstance(module, FeedForward):
-            module.factored = False
+    """For one image."""
+    return count_macs_at(model, 1, 3, image_size, image_size)
+
+
+def count_macs_at(module: nn.Module, *shape: int) -> int:
+    """Multiply-adds of the matrix products and convolutions on an input of `shape`, as the direct form defines them."""
+    module = deepcopy(module).cpu().eval().requires_grad_(False)
+    for part in module.modules():
+        if isinstance(part, FeedForward):
+            part.factored = False
+    # Not zeros, which a router would send all one way.
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     # The counter does not see inside the CPU's fused attention.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        model(torch.zeros(1, 3, image_size, image_size))
+        module(x)
     return counter.get_total_flops() // 2

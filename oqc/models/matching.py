@@ -1,4 +1,4 @@
-"""A Deep-ViT whose feed-forward layers have the hidden width that matches the parameter budget."""
+"""A Deep-ViT whose feed-forward layers have the hidden width that matches the MLP's parameters or multiply-adds."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from oqc.config.settings import FFNSettings, ModelSettings
 from oqc.config.targets import bind_target
 from oqc.errors import OQCError
 from oqc.layers.feed_forward import FeedForward
-from oqc.models.counting import count_parameters
+from oqc.models.counting import count_macs_at, count_parameters
 from oqc.models.deep_vit import DeepViT
 
 _WIDEST = 2**16
@@ -64,22 +64,31 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable
 
 
 def _hidden_width(
-    model: ModelSettings, ffn: FFNSettings, backbone: Callable[..., nn.Module], make_ffn: Callable[[int], nn.Module]
+    model: ModelSettings, ffn: FFNSettings, backbone: Callable[..., DeepViT], make_ffn: Callable[[int], nn.Module]
 ) -> int:
     mlp_width = round(model.mlp_ratio * model.width)
     if ffn.hidden is not None or not ffn.match:
         return ffn.hidden or mlp_width
-    outside = count_parameters(backbone(ffn=nn.Identity))
-    mlp = FeedForward(model.width, mlp_width, host="mlp", space=None)
+    bare, mlp = backbone(ffn=nn.Identity), FeedForward(model.width, mlp_width, host="mlp", space=None)
+    by_macs, patches = ffn.match == "macs", bare.patch_embed
+    outside = count_macs_at(bare, 1, patches.proj.in_channels, *patches.img_size) if by_macs else count_parameters(bare)
+
+    def total(layer: nn.Module) -> int:
+        own = count_macs_at(layer, 1, patches.num_patches, model.width) if by_macs else count_parameters(layer)
+        return outside + model.depth * own
+
     return match_width(
-        count=lambda hidden: outside + model.depth * count_parameters(make_ffn(hidden)),
-        budget=outside + model.depth * count_parameters(mlp),
+        count=lambda hidden: total(make_ffn(hidden)),
+        budget=total(mlp),
         multiple=ffn.multiple or 1,
         tolerance=model.match_tolerance,
+        unit="multiply-adds" if by_macs else "parameters",
     )
 
 
-def match_width(count: Callable[[int], int], budget: int, multiple: int, tolerance: float) -> int:
+def match_width(
+    count: Callable[[int], int], budget: int, multiple: int, tolerance: float, unit: str = "parameters"
+) -> int:
     """The multiple of `multiple` whose `count(width)` is closest to `budget`. `count` must grow with width."""
     count = cache(count)
     upper = multiple
@@ -90,7 +99,7 @@ def match_width(count: Callable[[int], int], budget: int, multiple: int, toleran
     best = min(widths[max(first_above - 1, 0) : first_above + 1], key=lambda width: abs(count(width) - budget))
     if abs(count(best) - budget) > tolerance * budget:
         raise OQCError(
-            f"No hidden width matches the budget of {budget:,} parameters within {tolerance:.1%}: the closest "
+            f"No hidden width matches the budget of {budget:,} {unit} within {tolerance:.1%}: the closest "
             f"multiple of {multiple} is {best}, with {count(best):,}. Lower the rank or the number of groups, "
             "raise model.match_tolerance, or pass ffn.match=false."
         )

@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 
 from oqc.config.settings import FFNSettings, ModelSettings, Settings
 from oqc.layers.feed_forward import FeedForward
+from oqc.models.aux_loss import aux_layers, aux_loss
 from oqc.models.classifier import Classifier
 from oqc.models.matching import build_deep_vit, ffn_factory, seeded
 from oqc.records.code import Probes, changed_parts, probe_key
@@ -48,7 +49,7 @@ def probe_outputs(settings: Settings, model: Classifier) -> Probes:
 
 
 def probe_learning(settings: Settings, model: Classifier) -> Probes:
-    """What else a Deep-ViT's training depends on: gradients, starting weights, and dropout or other noise."""
+    """What else a Deep-ViT's training depends on: gradients, an auxiliary loss, starting weights, and noise."""
     if settings.adapter:
         return {}
     make, x, conditions = _layer(settings, model)
@@ -56,7 +57,12 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
     def gradients() -> list[float]:
         layer = filled(make()).eval()
         inputs = [(scale * x()).requires_grad_() for scale in _SCALES]
-        return summary(_gradients(layer(each), [each, *layer.parameters()]) for each in inputs)
+        tensors = [_gradients(layer(each), [each, *layer.parameters()]) for each in inputs]
+        if layers := aux_layers(layer):
+            layer.train()(inputs[1])
+            loss = torch.as_tensor(aux_loss(layers))
+            tensors += [loss, _gradients(loss, [inputs[1], *layer.parameters()])] if loss.requires_grad else [loss]
+        return summary(tensors)
 
     def start(drawn: Iterator[nn.Module]) -> list[float]:
         layer = next(drawn).train()

@@ -8,7 +8,7 @@ import torch
 import torch._functorch.config
 
 from oqc.layers.feed_forward import FeedForward
-from oqc.layers.fused import afbo_cpu, gated_conv_cpu
+from oqc.layers.fused import gated_conv_cpu
 from oqc.models.classifier import Classifier
 
 log = logging.getLogger(__name__)
@@ -49,8 +49,7 @@ def compile_blocks(model: Classifier) -> None:
 
 
 def use_cpu_kernel(model: torch.nn.Module, dtype: torch.dtype) -> None:
-    """In every layer that the kernel covers, for a model that computes in `dtype`. The weights stay as they are."""
+    """For a model that computes in `dtype`. Each layer then takes the kernel where that covers its host."""
     for layer in model.modules():
-        wanted = isinstance(layer, FeedForward) and layer.factored and not layer.prefix_tokens
-        if wanted and afbo_cpu.is_covered(host := layer.get_submodule("host")) and gated_conv_cpu.is_available(dtype):
-            host.__class__ = afbo_cpu.KernelAFBO
+        if isinstance(layer, FeedForward) and layer.convolves and layer.factored:
+            layer.cpu_kernel = gated_conv_cpu.is_available(dtype)

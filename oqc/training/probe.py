@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from oqc.config.settings import OptimizerSettings, ScheduleSettings, Settings
 from oqc.data.batches import TrainBatches
 from oqc.data.dataset import Split
+from oqc.models.aux_loss import aux_layers
 from oqc.models.classifier import Classifier
 from oqc.models.probe import GENERATORS, exact, filled, flat, noise, probe_learning, probe_outputs, summary
 from oqc.records.code import Probes, probe_key
@@ -33,6 +34,9 @@ def probe_run(settings: Settings, model: Classifier) -> Probes:
         **probe_outputs(settings, model),
         **probe_learning(settings, model),
         probe_key("training step"): _steps(settings, _PLAIN_SGD),
+        **(
+            {probe_key("training step", "aux_loss"): _steps(settings, _PLAIN_SGD, _AuxToy)} if aux_layers(model) else {}
+        ),
         probe_key("optimizer", optimizer.model_dump(exclude_none=True)): _steps(settings, optimizer),
         probe_key("schedule", "constant"): _rates("constant"),
         probe_key("schedule", decay): _rates(decay),
@@ -54,17 +58,22 @@ class _Toy(Classifier):
         return self.head(path_factors * self.blocks(images) + 1e-6 * self.faint)
 
 
-def _steps(settings: Settings, optimizer: OptimizerSettings) -> list[float]:
+class _AuxToy(_Toy):
+    def aux_loss(self) -> Tensor:
+        return next(self.head.parameters()).square().mean()
+
+
+def _steps(settings: Settings, optimizer: OptimizerSettings, toy: type[_Toy] = _Toy) -> list[float]:
     settings = settings.model_copy(update={"optimizer": optimizer, "label_smoothing": 0.1, "clip_norm": 1.0})
     with exact():
-        model, figures = filled(_Toy()), []
+        model, figures = filled(toy()), []
         step, before = (
             TrainStep(model, settings, Runtime(_CPU, "float32", False, False, 4), Ranks()),
             flat(model.parameters()),
         )
         for seed, scale in enumerate((0.1, 1, 10, 1)):  # some gradients are clipped, and some are not
             images, targets = noise(8, 5, seed=seed), noise(8, 3, seed=seed).softmax(1)
-            figures.append(step(images, targets, scale * noise(8, 1), optimizer.lr))
+            figures.append(step(images, targets, scale * noise(8, 1), optimizer.lr)[:2])
         return summary([flat(figures), flat(model.parameters()) - before])
 
 

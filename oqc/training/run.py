@@ -22,6 +22,7 @@ from oqc.data.load import load
 from oqc.data.subsets import select
 from oqc.errors import OQCError
 from oqc.files import write_atomically
+from oqc.models.aux_loss import aux_loss
 from oqc.models.build import build_model, load_model, seeded
 from oqc.models.counting import count_macs, count_parameters
 from oqc.models.precision import full_float32
@@ -65,6 +66,7 @@ class Position:
     epochs: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
     losses: list[float] = field(default_factory=list)  # of each step of the epoch under way
     norms: list[float] = field(default_factory=list)
+    aux_losses: list[float] = field(default_factory=list)
 
 
 def train(settings: Settings, command: str = "", deadline: float = math.inf) -> Result:
@@ -187,7 +189,7 @@ class Run:
         per_epoch, start = batches.steps_per_epoch, len(position.losses)
         between_looks = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_LOOKS
         factors = drop_path_factors(self.model.drop_path_rates, seed, epoch, per_epoch, batches.batch_size).to(device)
-        figures = torch.zeros(per_epoch, 2, device=device)  # loss and gradient norm
+        figures = torch.zeros(per_epoch, 3, device=device)  # loss, gradient norm and auxiliary loss
         self._timed_images, self._timed_seconds, looked_at = 0, 0.0, perf_counter()
         self.model.train()
         for index, batch in enumerate(batches.epoch(epoch, start), start):
@@ -198,12 +200,13 @@ class Run:
                 continue
 
             unseen = figures[len(position.losses) : index + 1].tolist()
-            for offset, (loss, norm) in enumerate(unseen, start=1 - len(unseen)):
-                if not math.isfinite(loss + norm):
+            for offset, (loss, norm, extra) in enumerate(unseen, start=1 - len(unseen)):
+                if not math.isfinite(loss + norm + extra):
                     module = self._blame(batch, factors[index])
                     return Divergence(epoch=epoch + 1, step=position.step + offset, module=module)
                 position.losses.append(loss)
                 position.norms.append(norm)
+                position.aux_losses.append(extra)
             # A process's first steps compile and allocate, and are not its steady speed.
             if position.step - len(unseen) > self._first_step:
                 self._timed_images += len(unseen) * batches.batch_size
@@ -231,6 +234,7 @@ class Run:
             "step": position.step,
             "lr": self._lr(position.step - 1),
             "train_loss": fmean(position.losses),
+            **({"aux_loss": fmean(position.aux_losses)} if self.step.aux_layers else {}),
             "grad_norm": fmean(position.norms),
             "grad_norm_max": max(position.norms),
             **accuracy._asdict(),
@@ -239,7 +243,7 @@ class Run:
             "seconds": perf_counter() - self._began,
         }
         position.epochs.append(_rounded(line) | {"scalars": _rounded(model.scalars())})
-        position.losses, position.norms = [], []
+        position.losses, position.norms, position.aux_losses = [], [], []
         if self.ranks.leads:
             self.folder.write_metrics(position.epochs)
         return None
@@ -319,7 +323,8 @@ class Run:
 
         def loss() -> Tensor:
             with self.runtime.autocast():
-                return self.step.loss(self.model(batch.images[part], path_factors[part]), batch.targets[part])
+                logits = self.model(batch.images[part], path_factors[part])
+                return self.step.loss(logits, batch.targets[part]) + aux_loss(self.step.aux_layers)
 
         part = slice(self.runtime.micro_batch)
         with torch.compiler.set_stance("force_eager"):

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from oqc.config.settings import Settings
+from oqc.models.aux_loss import aux_layers, aux_loss
 from oqc.models.classifier import Classifier
 from oqc.training.compiling import compile_blocks, use_cpu_kernel
 from oqc.training.graphs import Graphed
@@ -40,6 +41,7 @@ class TrainStep:
         self.optimizers = build_optimizers(model, settings.optimizer)
         self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.precision == "float16")
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.aux_layers = aux_layers(model)
         self._shared = DistributedDataParallel(model) if ranks.size > 1 else None
         self._gradients: Callable[[Tensor, Tensor, Tensor], Tensor] = self._compute_gradients
         # DDP and the scaler keep state in Python, which a replay would skip.
@@ -47,14 +49,14 @@ class TrainStep:
             self._gradients = Graphed(self._compute_gradients)
 
     def __call__(self, images: Tensor, targets: Tensor, path_factors: Tensor, lr: float) -> Tensor:
-        """Every rank passes the whole global batch. Returns [loss, gradient norm before clipping]."""
-        loss_and_norm = self._gradients(images, targets, path_factors)
+        """Every rank passes the whole global batch. Returns [loss, gradient norm before clipping, auxiliary loss]."""
+        figures = self._gradients(images, targets, path_factors)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = lr
             self.scaler.step(optimizer)
         self.scaler.update()
-        return loss_and_norm
+        return figures
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Summed over the images."""
@@ -65,16 +67,21 @@ class TrainStep:
         mine = self.ranks.share(len(images))
         passes = count_passes(mine.stop - mine.start, self.runtime.micro_batch)
         parts = zip(*(tensor[mine].tensor_split(passes) for tensor in (images, targets, path_factors)), strict=True)
-        total = images.new_zeros(())
+        totals = images.new_zeros(2)
         for index, (part, part_targets, part_factors) in enumerate(parts, start=1):
             with self._shared.no_sync() if self._shared and index < passes else nullcontext():
                 with self.runtime.autocast():
                     logits = (self._shared or self.model)(part, part_factors)
+                    # A mean over this pass, which counts by its share of the batch.
+                    extra = aux_loss(self.aux_layers) * (len(part) / len(images))
                 loss = self.loss(logits, part_targets) / len(images)
                 # DDP averages the ranks' gradients, and we want their sum.
-                self.scaler.scale(loss * self.ranks.size).backward()
-            total += loss.detach()
-        return torch.stack([self.ranks.sum(total), self._clip()])
+                self.scaler.scale((loss + extra) * self.ranks.size).backward()
+            with torch.no_grad():
+                totals[0] += loss
+                totals[1] += extra
+        loss, extra = self.ranks.sum(totals)
+        return torch.stack([loss, self._clip(), extra])
 
     def _clip(self) -> Tensor:
         for optimizer in self.optimizers:

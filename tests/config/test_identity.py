@@ -45,6 +45,8 @@ def test_the_default_runs_name_never_changes():
         ("ffn.rank=32", "ffn.reduction_factor=8"),
         ("ffn=afbo ffn.rank=8", "ffn=afbo"),
         ("ffn=mlp ffn.spatial=false", "ffn=mlp"),
+        ("ffn=convglu ffn.match=params ffn.activation=gelu ffn.occm_groups=2", "ffn=convglu"),
+        ("ffn=moe ffn.match=params", "ffn=moe"),
         ("optimizer.lr=1", "optimizer.lr=1.0"),
         ("model.patch_size=4", ""),
         ("ffn.init=fan_in", ""),

@@ -10,7 +10,6 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 import oqc
-from oqc.layers.grid import GridConv
 from oqc.models.counting import count_parameters
 
 SMALL = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2, "num_classes": 5}
@@ -27,9 +26,7 @@ def grids_used(model, height, width):
     seen = set()
     for module in model.modules():
         if isinstance(module, oqc.FeedForward):
-            module.factored = False
-        if isinstance(module, GridConv):
-            module.register_forward_pre_hook(lambda _, inputs: seen.add(tuple(inputs[1])))
+            module.host.register_forward_pre_hook(lambda _, inputs: seen.add(tuple(inputs[1])))
     model(torch.randn(2, 3, height, width))
     return seen
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from oqc import FeedForward
 from oqc.layers.geometry import reject, rms
-from oqc.training.runtime import full_float32
+from oqc.models.precision import full_float32
 
 SPACES, GATES = ("hidden", "rank"), ("fixed", "scalar", "channel", "token")
 CONTROLS = [{}, {"project": False}, {"feature": "linear"}, {"spatial": False}, {"host": "mlp"}, {"host": "swiglu"}]

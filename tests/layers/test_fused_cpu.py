@@ -35,6 +35,8 @@ def assert_compiled_matches_definition(layer, x, backend, dtype, tolerance):
     [
         ({"space": None, "bias": False, "kernel_size": 5, "activation": "gelu"}, None, 1e-5),
         ({"space": None}, torch.bfloat16, 2e-2),
+        pytest.param({"host": "convglu", "space": None}, None, 1e-5, marks=pytest.mark.slow),
+        pytest.param({"host": "mixffn", "space": None}, None, 1e-5, marks=pytest.mark.slow),
     ],
 )
 def test_traced_layer_matches_the_definition(options, dtype, tolerance):

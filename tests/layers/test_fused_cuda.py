@@ -14,9 +14,9 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def make(space):
+def make(space, host="afbo"):
     torch.manual_seed(0)
-    layer = FeedForward(64, 212, space=space, device="cuda")
+    layer = FeedForward(64, 212, host=host, space=space, device="cuda")
     with torch.no_grad():
         for parameter in layer.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
@@ -40,8 +40,9 @@ def assert_matches_definition(results, layer, x, tolerance):
 
 @pytest.mark.parametrize("space", [None, "rank", "hidden"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(None, 3e-3), (torch.bfloat16, 3e-2)])
-def test_outputs_and_gradients(space, dtype, tolerance):
-    layer, x = make(space)
+@pytest.mark.parametrize("host", ["afbo", "convglu", "mixffn"])
+def test_outputs_and_gradients(host, space, dtype, tolerance):
+    layer, x = make(space, host)
     assert_matches_definition(step(layer, x, dtype), layer, x, tolerance)
 
 

@@ -44,7 +44,7 @@ def test_kernels_match_conv2d(batch, rows, columns, hidden):
     filters = (torch.randn(11, 2 * hidden) / 3).requires_grad_()
     db = torch.randn(batch, rows, hidden, columns).mT
     results = []
-    for b in (gated_conv.gated_conv(z, filters), definition(z.double(), filters.double()).float()):
+    for b in (gated_conv.gated_conv(z, filters, False, True), definition(z.double(), filters.double()).float()):
         results.append((b, *torch.autograd.grad(b, (z, filters), db)))
     torch.testing.assert_close(*results, atol=2e-5, rtol=1e-5)
 
@@ -56,6 +56,8 @@ def test_kernels_match_conv2d(batch, rows, columns, hidden):
         {"space": "rank", "gate": "token", "occm_groups": 2},
         {"space": "hidden"},
         {"space": "hidden", "gate": "channel"},
+        {"space": None, "host": "convglu"},
+        {"space": "rank", "host": "mixffn"},
     ],
     ids=str,
 )
@@ -87,7 +89,7 @@ def test_compiled_graphs_use_the_kernel_and_exported_ones_do_not():
 
 
 def test_operator_is_registered_correctly():
-    inputs = torch.randn(1, 1, 1, 4, requires_grad=True), torch.randn(11, 4, requires_grad=True)
+    inputs = torch.randn(1, 1, 1, 4, requires_grad=True), torch.randn(11, 4, requires_grad=True), True, False
     assert set(torch.library.opcheck(gated_conv.gated_conv, inputs).values()) == {"SUCCESS"}
 
 
@@ -96,7 +98,7 @@ def test_operator_is_registered_correctly():
     [
         ({"factored": False}, 4),
         ({"kernel_size": 5}, 4),
-        ({"activation": "gelu"}, 4),
+        ({"activation": "relu"}, 4),
         ({"spatial": False}, 4),
         ({"dtype": torch.float64}, 4),
         ({"prefix_tokens": 1}, 5),

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from oqc import FeedForward
 from oqc.layers.channel_maps import GCCM, OCCM
-from oqc.layers.grid import GridConv, TokenGrid, fit_grid
+from oqc.layers.grid import TokenGrid, convolve, fit_grid, grid_conv
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_gccm_applies_every_linear_to_every_chunk(groups):
 
 
 def test_grid_convolution_sums_neighbours_and_leaves_prefix_tokens_alone():
-    conv, x = GridConv(4, 3, bias=True), torch.randn(2, 2 + 2 * 3, 4)
+    conv, x = grid_conv(4, 3, bias=True), torch.randn(2, 2 + 2 * 3, 4)
     expected = conv.bias.expand_as(x).clone()
     expected[:, :2] += x[:, :2] * conv.weight[:, 0, 1, 1]
     for row in range(2):
@@ -47,7 +47,7 @@ def test_grid_convolution_sums_neighbours_and_leaves_prefix_tokens_alone():
                 for c in range(max(column - 1, 0), min(column + 2, 3)):
                     tap = conv.weight[:, 0, r - row + 1, c - column + 1]
                     expected[:, 2 + 3 * row + column] += tap * x[:, 2 + 3 * r + c]
-    assert_close(conv(x, TokenGrid(2, 3, prefix=2)), expected)
+    assert_close(convolve(conv, x, TokenGrid(2, 3, prefix=2)), expected)
 
 
 def test_each_host_follows_its_formula():
@@ -57,7 +57,8 @@ def test_each_host_follows_its_formula():
     assert_close(mlp(x), mlp.down(F.gelu(mlp.host.up(x))))
     assert_close(swiglu(x), swiglu.down(F.silu(swiglu.host.gate(x)) * swiglu.host.value(x)))
     h = afbo.host
-    assert_close(afbo(x), afbo.down(F.silu(h.occm_conv(h.occm(x), grid)) * h.gccm_conv(h.gccm(x), grid)))
+    gate, value = convolve(h.occm_conv, h.occm(x), grid), convolve(h.gccm_conv, h.gccm(x), grid)
+    assert_close(afbo(x), afbo.down(F.silu(gate) * value))
     assert_close(flat(x), flat.down(F.silu(flat.host.occm(x)) * flat.host.gccm(x)))
 
 

@@ -8,6 +8,7 @@ from oqc.models.counting import count_macs, count_parameters
 from oqc.models.matching import match_width
 
 VARIANTS = ["mlp", "swiglu", "afbo", "oqc_full", "oqc_lr", "oqc_static", "oqc_dynamic"]
+RIVALS = ["geglu", "bilinear", "relu2", "starrelu", "grn", "mixffn", "convglu", "moe"]
 
 
 def timm_vit(size, classes, width, depth, heads):
@@ -40,6 +41,21 @@ def test_every_variant_of_deep_vit_is_within_half_a_percent_of_the_budget(datase
         counts = {variant: count_parameters(oqc.create_model(variant, dataset=dataset)) for variant in VARIANTS}
     assert counts["mlp"] == budget
     assert all(abs(count / budget - 1) <= 0.005 for count in counts.values()), counts
+
+
+@pytest.mark.parametrize("variant", RIVALS)
+def test_every_rival_is_matched(variant):
+    with torch.device("meta"):
+        budget = count_parameters(timm_vit(32, 100, 64, 4, 2))
+        assert count_parameters(oqc.create_model(variant, "tiny")) == pytest.approx(budget, rel=0.01)
+
+
+def test_matching_multiply_adds_counts_the_experts_that_a_token_visits():
+    d, mlp = 64, 2 * 64 * 256
+    moe, afbo = (oqc.create_model(ffn, "tiny", overrides=["ffn.match=macs"]) for ffn in ("moe", "afbo"))
+    assert moe.hidden == round((mlp - 4 * d) / (2 * 2 * d))
+    assert afbo.hidden == 4 * round(mlp / (d / 2 + d / 2 + 2 * 9 + d) / 4)
+    assert count_macs(moe, 32) == pytest.approx(count_macs(timm_vit(32, 100, 64, 4, 2), 32), rel=0.001)
 
 
 @pytest.mark.parametrize("multiple", [1, 4, 7])

@@ -139,9 +139,20 @@ def test_two_ranks_finish_what_one_process_began(tmp_path, monkeypatch, undistur
 @pytest.mark.slow
 def test_every_variant_trains_on_two_ranks(tmp_path):
     """DDP fails on a parameter that gets no gradient."""
-    variants = "ffn=mlp,swiglu,afbo,oqc_full,oqc_lr,oqc_static,oqc_dynamic"
+    variants = "ffn=mlp,swiglu,afbo,oqc_full,oqc_lr,oqc_static,oqc_dynamic,starrelu,grn,convglu,moe"
     codes, outputs = two_ranks(tmp_path, command(tmp_path, "-m", variants, "model.depth=2", "epochs=1"))
-    assert codes == [0, 0] and "7 runs: 7 done." in outputs[0], outputs
+    assert codes == [0, 0] and "11 runs: 11 done." in outputs[0], outputs
+
+
+@pytest.mark.slow
+def test_an_auxiliary_loss_is_shared_like_the_rest(tmp_path):
+    both, alone, moe = tmp_path / "both", tmp_path / "alone", ("ffn=moe", "ffn.balance=1", "epochs=1")
+    both.mkdir()
+    codes, outputs = two_ranks(both, command(both, *moe))
+    assert codes == [0, 0] and main(command(alone, *moe)) == 0, outputs
+    assert_close(only_run(both), only_run(alone))
+    logged = [only_run(folder).read_metrics()[0]["aux_loss"] for folder in (both, alone)]
+    assert logged[0] == pytest.approx(logged[1], rel=1e-4)
 
 
 def torchrun(argv):

@@ -44,7 +44,7 @@ def test_a_step_is_clipped_descent_on_the_smoothed_loss():
     loss = F.cross_entropy(step.model(images, path_factors), targets.argmax(1), label_smoothing=0.1)
     gradients = torch.autograd.grad(loss, list(step.model.parameters()))
     norm = torch.cat([gradient.flatten() for gradient in gradients]).norm()
-    assert_close(step(images, targets, path_factors, lr=2.0), torch.stack([loss.detach(), norm]))
+    assert_close(step(images, targets, path_factors, lr=2.0), torch.stack([loss.detach(), norm, torch.zeros(())]))
     for parameter, start, gradient in zip(step.model.parameters(), before, gradients, strict=True):
         assert_close(parameter.detach(), start - 2.0 * gradient * 0.1 / norm)
 
@@ -68,14 +68,15 @@ def test_every_optimizer_learns_in_every_precision(optimizer, precision):
     assert losses[-1] < 0.8 * losses[0]
 
 
-def test_a_whole_step_runs_on_the_meta_device():
+@pytest.mark.parametrize("variant", ["oqc_dynamic", "moe"])
+def test_a_whole_step_runs_on_the_meta_device(variant):
     """Meta tensors have no values, so anything that made the host wait for one would fail."""
-    step = make_step("ffn=oqc_dynamic", runtime=replace(EAGER, device=torch.device("meta"), micro_batch=6))
-    assert step(*batch(0, "meta"), lr=0.01).shape == (2,)
+    step = make_step(f"ffn={variant}", runtime=replace(EAGER, device=torch.device("meta"), micro_batch=6))
+    assert step(*batch(0, "meta"), lr=0.01).shape == (3,)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("variant", ["mlp", "oqc_full", "oqc_dynamic"])
+@pytest.mark.parametrize("variant", ["mlp", "oqc_full", "oqc_dynamic", "moe"])
 def test_one_graph_serves_every_block_and_the_next_seed(variant, monkeypatch):
     graphs, real_compile = [], torch.compile
 
@@ -90,7 +91,7 @@ def test_one_graph_serves_every_block_and_the_next_seed(variant, monkeypatch):
     for seed in (0, 1):
         trained(make_step(f"ffn={variant}", runtime=replace(EAGER, compiled=True, micro_batch=4), seed=seed), steps=2)
     assert len(graphs) == 1
-    assert ("oqc.gated_conv_cpu" in graphs[0].code) == (variant != "mlp")
+    assert ("oqc.gated_conv_cpu" in graphs[0].code) == variant.startswith("oqc")
 
 
 @pytest.mark.slow

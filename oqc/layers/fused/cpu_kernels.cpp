@@ -17,7 +17,7 @@ constexpr int64_t CHANNELS_A_THREAD = 128;  // at a time, so that a small batch 
 
 // In the order that `_launch` gives.
 struct Shape {
-  int64_t groups, batch, rows, columns, hidden, images_a_task, threads;
+  int64_t groups, batch, rows, columns, hidden, convolutions, gelu, images_a_task, threads;
 };
 
 // Where one vector of channels of one image lies in a tensor.
@@ -60,7 +60,28 @@ C10_ALWAYS_INLINE void store(scalar_t* tensor, Slice slice, int64_t pixel, Vec v
   at::vec::convert<scalar_t>(value).store(address, slice.lanes);
 }
 
-C10_ALWAYS_INLINE Vec sigmoid(Vec x) { return (Vec(1.f) + x.neg().exp_u20()).reciprocal(); }
+struct Activated {
+  Vec value, slope;
+};
+
+struct SiLU {
+  C10_ALWAYS_INLINE Activated operator()(Vec x) const {
+    const Vec s = (Vec(1.f) + x.neg().exp_u20()).reciprocal();
+    return {x * s, s * fmadd(x, Vec(1.f) - s, Vec(1.f))};
+  }
+};
+
+// x·Φ(x), with Φ to 1e-7 from formula 26.2.17 of Abramowitz and Stegun. Value and slope share its one exponential.
+struct GELU {
+  C10_ALWAYS_INLINE Activated operator()(Vec x) const {
+    const Vec density = Vec(0.39894228f) * (Vec(-0.5f) * x * x).exp_u20();
+    const Vec t = fmadd(Vec(0.2316419f), x.abs(), Vec(1.f)).reciprocal();
+    Vec series(1.330274429f);
+    for (float c : {-1.821255978f, 1.781477937f, -0.356563782f, 0.319381530f}) series = fmadd(series, t, Vec(c));
+    const Vec tail = density * series * t, below = Vec::blendv(tail, Vec(1.f) - tail, x > Vec(0.f));
+    return {x * below, fmadd(x, density, below)};
+  }
+};
 
 // The 3×3 pixels around `centre`, weighted. The rows are summed apart, so that none waits for another.
 C10_ALWAYS_INLINE Vec filtered(const Vec* centre, int64_t pitch, const Vec* w) {
@@ -105,7 +126,7 @@ struct Branch {
   }
 };
 
-// Convolves both branches for each image and vector of channels, and then calls `finish` with them.
+// Convolves the gate and perhaps the value for each image and vector of channels, and then calls `finish` with them.
 template <typename Finish>
 void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values, const float* filters, Finish finish) {
   const int64_t hidden = shape.hidden, size = hidden / shape.groups, pixels = shape.rows * shape.columns;
@@ -125,8 +146,11 @@ void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values,
               const Slice grouped{(group * shape.batch + image) * pixels * size + offset, size, lanes};
               const Slice plain{image * pixels * hidden + channel, hidden, lanes};
               gate.forward(gates, grouped, filters + channel, hidden);
-              value.forward(values, plain, filters + ENTRIES * hidden + channel, hidden);
-              finish(gate, value, grouped, plain, task, channel);
+              if (shape.convolutions == 2) value.forward(values, plain, filters + ENTRIES * hidden + channel, hidden);
+              if (shape.gelu)
+                finish(GELU(), gate, value, grouped, plain, task, channel);
+              else
+                finish(SiLU(), gate, value, grouped, plain, task, channel);
             }
         }
   }
@@ -134,27 +158,39 @@ void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values,
 
 }  // namespace
 
+// `values` is null for a host with one branch.
 extern "C" void forward(const Shape* shape, const scalar_t* gates, const scalar_t* values, const float* filters,
                         scalar_t* b) {
-  convolve(*shape, gates, values, filters, [&](Branch& gate, Branch& value, Slice, Slice plain, int64_t, int64_t) {
+  const bool both = shape->convolutions == 2;
+  auto finish = [&](auto activation, Branch& gate, Branch& value, Slice, Slice plain, int64_t, int64_t) {
     const Vec *g = &gate.output[0], *v = &value.output[0];
-    gate.output.each([&](int64_t at, int64_t pixel) { store(b, plain, pixel, g[at] * sigmoid(g[at]) * v[at]); });
-  });
+    gate.output.each([&](int64_t at, int64_t pixel) {
+      const Vec factor = both ? v[at] : values ? load(values, plain, pixel) : Vec(1.f);
+      store(b, plain, pixel, activation(g[at]).value * factor);
+    });
+  };
+  convolve(*shape, gates, values, filters, finish);
 }
 
 extern "C" void backward(const Shape* shape, const scalar_t* gates, const scalar_t* values, const float* filters,
                          const scalar_t* db, scalar_t* d_gates, scalar_t* d_values, float* partial_sums) {
   const int64_t hidden = shape->hidden, second = ENTRIES * hidden;
-  auto finish = [&](Branch& gate, Branch& value, Slice grouped, Slice plain, int64_t task, int64_t channel) {
+  const bool both = shape->convolutions == 2;
+  auto finish = [&](auto activation, Branch& gate, Branch& value, Slice grouped, Slice plain, int64_t task,
+                    int64_t channel) {
     Vec *g = &gate.output[0], *v = &value.output[0];
     gate.output.each([&](int64_t at, int64_t pixel) {
-      const Vec x = g[at], s = sigmoid(x), scaled = load(db, plain, pixel) * s;
-      g[at] = scaled * v[at] * fmadd(x, Vec(1.f) - s, Vec(1.f));
-      v[at] = scaled * x;
+      const Vec factor = both ? v[at] : values ? load(values, plain, pixel) : Vec(1.f), grad = load(db, plain, pixel);
+      const Activated a = activation(g[at]);
+      g[at] = grad * factor * a.slope;
+      if (both)
+        v[at] = grad * a.value;
+      else if (values)
+        store(d_values, plain, pixel, grad * a.value);
     });
-    float* sums = partial_sums + task * 2 * second + channel;
+    float* sums = partial_sums + task * shape->convolutions * second + channel;
     gate.backward(d_gates, grouped, filters + channel, sums, hidden);
-    value.backward(d_values, plain, filters + second + channel, sums + second, hidden);
+    if (both) value.backward(d_values, plain, filters + second + channel, sums + second, hidden);
   };
   convolve(*shape, gates, values, filters, finish);
 }

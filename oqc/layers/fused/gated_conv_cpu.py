@@ -1,15 +1,14 @@
-"""Both 3×3 depthwise convolutions, SiLU and the product as one CPU operator, which saves only its inputs.
+"""A host's 3×3 depthwise convolutions, SiLU or GELU and the product as one CPU operator, which saves only its inputs.
 
-gate     [G, batch, rows, columns, H/G]   by OCCM's groups, as its batched product leaves them
-value    [batch, rows, columns, H]
-filters  [2, 11, H], float32              nine taps, the bias after the convolution, the bias before it
+gate     [G, batch, rows, columns, H/G]   by OCCM's groups, as its batched product leaves them; else G = 1
+value    [batch, rows, columns, H]        None for a host with one branch
+filters  [1 or 2, 11, H], float32         for the gate and perhaps the value: nine taps, the bias after, the bias before
 b        [batch, rows, columns, H]
 """
 
 import ctypes
 import logging
 import os
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -42,60 +41,71 @@ def is_available(dtype: torch.dtype) -> bool:
         _library(dtype)
     except Exception as error:  # a compiler can fail in any way, and there is a fallback
         cause = next((line for line in str(error).splitlines() if "error:" in line), type(error).__name__)
-        log.warning("AFBO's CPU kernel did not build (%s). The run gives the same result, slower.", cause)
+        log.warning("The CPU kernel for convolutions did not build (%s). The run gives the same result, slower.", cause)
         return False
     return True
 
 
-def _launch(kernel: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    """`inputs` are gate, value, filters and perhaps db. `outputs` must be contiguous."""
-    gate, value, filters, *others = inputs = [tensor.contiguous() for tensor in inputs]
-    *grid, hidden = value.shape
-    # The kernel reads raw memory.
+def _launch(kernel: str, gelu: bool, gate: Tensor, value: Tensor | None, filters: Tensor, *others: Tensor) -> None:
+    """`others` are the rest of the kernel's arguments. All tensors must be contiguous."""
+    size = _output_size(gate)
+    shape = (ctypes.c_int64 * 9)(len(gate), *size, len(filters), gelu, _IMAGES_A_TASK, torch.get_num_threads())
+    tensors = (gate, value, filters, *others)
+    pointers = (ctypes.c_void_p(None if tensor is None else tensor.data_ptr()) for tensor in tensors)
+    getattr(_library(gate.dtype), kernel)(shape, *pointers)
+
+
+def _checked(gate: Tensor, value: Tensor | None, filters: Tensor, db: Tensor | None = None) -> list[Any]:
+    """The operands, contiguous. The kernel reads raw memory."""
+    size, operands = _output_size(gate), (gate, value, filters, db)
     if not (
-        value.dtype in _C_TYPES
-        and (value.ndim, filters.shape, filters.dtype) == (4, (2, 11, hidden), torch.float32)
-        and (list(gate.shape[1:-1]), len(gate) * gate.shape[-1], gate.dtype) == (grid, hidden, value.dtype)
-        and all((other.shape, other.dtype) == (value.shape, value.dtype) for other in others)
+        (gate.ndim, filters.shape[1:], filters.dtype) == (5, (11, size[-1]), torch.float32)
+        and gate.dtype in _C_TYPES
+        and len(filters) in ((1,) if value is None else (1, 2))
+        and all(other is None or (other.shape, other.dtype) == (size, gate.dtype) for other in (value, db))
     ):
-        given = ", ".join(f"{list(tensor.shape)} {tensor.dtype}" for tensor in inputs)
+        given = ", ".join(f"{list(tensor.shape)} {tensor.dtype}" for tensor in operands if tensor is not None)
         raise ValueError(f"These operands do not fit the kernel: {given}.")
-    shape = (ctypes.c_int64 * 7)(len(gate), *value.shape, _IMAGES_A_TASK, torch.get_num_threads())  # a `Shape`
-    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (*inputs, *outputs))
-    getattr(_library(value.dtype), kernel)(shape, *pointers)
+    return [None if tensor is None else tensor.contiguous() for tensor in operands]
 
 
-def _empty_output(gate: Tensor, value: Tensor, filters: Tensor) -> Tensor:
-    return value.new_empty(value.shape)
+def _output_size(gate: Tensor) -> tuple[int, ...]:
+    return (*gate.shape[1:-1], gate.shape[0] * gate.shape[-1])
 
 
-def _empty_gradients(gate: Tensor, value: Tensor, filters: Tensor, db: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return gate.new_empty(gate.shape), value.new_empty(value.shape), filters.new_empty(filters.shape)
+def _empty_gradients(gate: Tensor, value: Tensor | None, filters: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+    d_value = gate.new_empty(0 if value is None else value.shape)
+    return gate.new_empty(gate.shape), d_value, filters.new_empty(filters.shape)
 
 
 @torch.library.custom_op("oqc::gated_conv_cpu", mutates_args=(), device_types="cpu")
-def gated_conv_cpu(gate: Tensor, value: Tensor, filters: Tensor) -> Tensor:
-    b = _empty_output(gate, value, filters)
-    _launch("forward", [gate, value, filters], [b])
+def gated_conv_cpu(gate: Tensor, value: Tensor | None, filters: Tensor, gelu: bool) -> Tensor:
+    b = gate.new_empty(_output_size(gate))
+    _launch("forward", gelu, *_checked(gate, value, filters)[:3], b)
     return b
 
 
 @torch.library.custom_op("oqc::gated_conv_cpu_backward", mutates_args=(), device_types="cpu")
-def gated_conv_cpu_backward(gate: Tensor, value: Tensor, filters: Tensor, db: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    d_gate, d_value = gate.new_empty(gate.shape), value.new_empty(value.shape)
-    partial_sums = filters.new_zeros(-(-len(value) // _IMAGES_A_TASK), *filters.shape)
-    _launch("backward", [gate, value, filters, db], [d_gate, d_value, partial_sums])
+def gated_conv_cpu_backward(
+    gate: Tensor, value: Tensor | None, filters: Tensor, db: Tensor, gelu: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    d_gate, d_value, _ = _empty_gradients(gate, value, filters)
+    partial_sums = filters.new_zeros(-(-len(db) // _IMAGES_A_TASK), *filters.shape)
+    _launch("backward", gelu, *_checked(gate, value, filters, db), d_gate, d_value, partial_sums)
     return d_gate, d_value, partial_sums.sum(0)
 
 
-def _save_inputs(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs)
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.gelu = inputs[3]
 
 
-def _backward(ctx: Any, db: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    return gated_conv_cpu_backward(*ctx.saved_tensors, db)
+def _backward(ctx: Any, db: Tensor) -> tuple[Tensor, Tensor | None, Tensor, None]:
+    gate, value, filters = ctx.saved_tensors
+    d_gate, d_value, d_filters = gated_conv_cpu_backward(gate, value, filters, db, ctx.gelu)
+    return d_gate, None if value is None else d_value, d_filters, None
 
 
-gated_conv_cpu.register_fake(_empty_output)
+gated_conv_cpu.register_fake(lambda gate, *_: gate.new_empty(_output_size(gate)))
 gated_conv_cpu_backward.register_fake(_empty_gradients)
 gated_conv_cpu.register_autograd(_backward, setup_context=_save_inputs)

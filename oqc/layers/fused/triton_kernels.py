@@ -46,32 +46,72 @@ def _convolve(window, w):
 
 
 @triton.jit
-def _gate_backward(pairs, grads):
+def _activate(x, GELU: tl.constexpr):
+    """The activation and its slope."""
+    if GELU:
+        share = 0.5 + 0.5 * tl.erf(0.7071067812 * x)
+        slope = share + 0.3989422804 * x * tl.exp(-0.5 * x * x)
+    else:
+        share = 1 / (1 + tl.exp(-x))
+        slope = share * (1 + x * (1 - share))
+    return x * share, slope
+
+
+@triton.jit
+def _place_in_b(channel, pair, live, GATED: tl.constexpr):
+    """This program's offsets in a pixel of b, and their mask."""
+    if GATED:
+        offsets, mask = channel, live
+    else:
+        offsets, mask = pair, live[:, None]
+    return offsets, mask
+
+
+@triton.jit
+def _gate_backward(pairs, grads, GELU: tl.constexpr, GATED: tl.constexpr):
     row = ()
     for j in tl.static_range(len(pairs)):
-        gate, value = tl.split(pairs[j])
-        sigmoid = 1 / (1 + tl.exp(-gate))
-        scaled = grads[j].to(tl.float32) * sigmoid
-        row = row + (tl.join(scaled * value * (1 + gate * (1 - sigmoid)), scaled * gate),)
+        grad = grads[j].to(tl.float32)
+        if GATED:
+            gate, value = tl.split(pairs[j])
+            activated, slope = _activate(gate, GELU)
+            row = row + (tl.join(grad * value * slope, grad * activated),)
+        else:
+            row = row + (grad * _activate(pairs[j], GELU)[1],)
     return row
 
 
 @triton.jit
-def forward(z, filters, b, ROWS: tl.constexpr, COLUMNS: tl.constexpr, H: tl.constexpr, BLOCK: tl.constexpr):
+def forward(
+    z,
+    filters,
+    b,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    H: tl.constexpr,
+    GELU: tl.constexpr,
+    GATED: tl.constexpr,
+    BLOCK: tl.constexpr,
+):
     image, channel, pair = _locate(H, BLOCK)
     live = channel < H
+    OUT: tl.constexpr = H if GATED else 2 * H
+    offsets, mask = _place_in_b(channel, pair, live, GATED)
     z += image * ROWS * COLUMNS * 2 * H + pair
-    b += image * ROWS * COLUMNS * H + channel
+    b += image * ROWS * COLUMNS * OUT + offsets
 
     w = load(filters + pair, live[:, None], 2 * H, 11)
     window = _open_window(z, live, w, ROWS, COLUMNS, H)
     for i in range(ROWS):
         window = _slide(window, i, z, live, w, ROWS, COLUMNS, H)
         pairs = _convolve(window, w)
-        row = b + i * COLUMNS * H
+        row = b + i * COLUMNS * OUT
         for j in tl.static_range(COLUMNS):
-            gate, value = tl.split(pairs[j])
-            tl.store(row + j * H, gate * value / (1 + tl.exp(-gate)), live)
+            if GATED:
+                gate, value = tl.split(pairs[j])
+                tl.store(row + j * OUT, _activate(gate, GELU)[0] * value, mask)
+            else:
+                tl.store(row + j * OUT, _activate(pairs[j], GELU)[0], mask)
 
 
 @triton.jit
@@ -85,12 +125,15 @@ def backward(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     H: tl.constexpr,
+    GELU: tl.constexpr,
+    GATED: tl.constexpr,
     BLOCK: tl.constexpr,
     IMAGES: tl.constexpr,
 ):
     """Each group of `IMAGES` images writes its own gradient of `filters`: atomics would not be repeatable."""
     group, channel, pair = _locate(H, BLOCK)
     exists = channel < H
+    OUT: tl.constexpr = H if GATED else 2 * H
     zero = tl.full((BLOCK, 2), 0.0, tl.float32)
 
     w = load(filters + pair, exists[:, None], 2 * H, 11)
@@ -100,15 +143,16 @@ def backward(
         live = exists & (image < batch)
         token = image * ROWS * COLUMNS
         source, target = z + token * 2 * H + pair, dz + token * 2 * H + pair
-        upstream = db + token * H + channel
+        offsets, mask = _place_in_b(channel, pair, live, GATED)
+        upstream = db + token * OUT + offsets
 
         window = _open_window(source, live, w, ROWS, COLUMNS, H)
-        ahead = load(upstream, live, H, COLUMNS)
+        ahead = load(upstream, mask, OUT, COLUMNS)
         row, below = repeat(zero, COLUMNS), repeat(zero, COLUMNS)
         for i in range(ROWS):
             window = _slide(window, i, source, live, w, ROWS, COLUMNS, H)
-            grads = _gate_backward(_convolve(window, w), ahead)
-            ahead = load(upstream + (i + 1) * COLUMNS * H, live & (i + 1 < ROWS), H, COLUMNS)
+            grads = _gate_backward(_convolve(window, w), ahead, GELU, GATED)
+            ahead = load(upstream + (i + 1) * COLUMNS * OUT, mask & (i + 1 < ROWS), OUT, COLUMNS)
 
             # Row i's gradient reaches rows i−1, i and i+1 of dz, and completes the first of them.
             above = add_filtered(row, grads, w[2], w[1], w[0])

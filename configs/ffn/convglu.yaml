@@ -1,0 +1,6 @@
+# A gated linear unit whose gate is convolved (Shi 2024, TransNeXt): AFBO's closest rival.
+defaults: [oqc_lr, _self_]
+
+name: convglu
+host: convglu
+space: null
