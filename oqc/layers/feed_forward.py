@@ -15,6 +15,7 @@ from oqc.layers.gates import Gate
 from oqc.layers.grid import TokenGrid, fit_grid
 from oqc.layers.hosts import ACTIVATIONS, AFBO, CONVOLUTIONAL, GRN, HOSTS
 from oqc.layers.init import init_as_stock_vit, init_by_fan_in, init_normal
+from oqc.layers.patches import follow_patches, vit_under_construction
 from oqc.layers.untouched import mark_as_built, untouched
 
 
@@ -23,7 +24,8 @@ class FeedForward(nn.Module):
 
     The defaults give OQC-LR. `space=None` leaves the host alone. The input is [..., in_features], or
     [batch, tokens, in_features] for a host that mixes tokens, which `spatial=False` turns off. A host that convolves
-    also reads `grid` and `prefix_tokens`; both may be changed between calls. docs/method.md explains every choice.
+    needs `grid` and perhaps `prefix_tokens`. Both may be changed between calls, and as the `mlp_layer` of a timm ViT
+    they follow that model. docs/method.md explains every choice.
 
     The arguments from `act_layer` on are those that timm gives its `mlp_layer`. `act_layer` applies to the
     mlp host only, since timm always sends GELU; `activation` applies to any host.
@@ -100,6 +102,10 @@ class FeedForward(nn.Module):
         self.to(dtype=dtype)
         self.init_weights()
         mark_as_built(self)
+        if self.convolves and grid is None and (vit := vit_under_construction()) is not None:
+            follow_patches(vit, self)
+            if prefix_tokens is None:
+                self.prefix_tokens = getattr(vit, "num_prefix_tokens", None)
 
     def init_weights(self) -> None:
         """timm calls a method of this name after it has initialised every Linear in its own way."""

@@ -1,6 +1,5 @@
 """How a sequence of tokens lies on the image, and the convolution that needs to know."""
 
-from math import isqrt
 from typing import NamedTuple
 
 import torch
@@ -16,17 +15,19 @@ class TokenGrid(NamedTuple):
 
 
 def fit_grid(tokens: int, grid: tuple[int, int] | None, prefix: int | None) -> TokenGrid:
-    """Without `grid` the patches form a square. Without `prefix` there is at most one prefix token."""
-    for count in (0, 1) if prefix is None else (prefix,):
-        side = isqrt(max(tokens - count, 1))
-        height, width = grid or (side, side)
-        if count + height * width == tokens:
-            return TokenGrid(height, width, count)
-    shape = f"a {grid[0]}×{grid[1]} grid" if grid else "a square grid"
-    raise ValueError(
-        f"{tokens} tokens do not fit {shape} with {'0 or 1' if prefix is None else prefix} prefix tokens. "
-        "Set grid=(height, width) and prefix_tokens, or spatial=False for a sequence with no grid."
-    )
+    """Without `prefix` there is at most one prefix token. The grid is never guessed: 16 words are no 4×4 image."""
+    if grid is None:
+        raise ValueError(
+            "This layer convolves over image patches, and does not know how they lie. For a sequence, such as text, "
+            "build it with spatial=False. For images, give grid=(height, width), or call oqc.follow_grid(model)."
+        )
+    height, width = grid
+    if (count := tokens - height * width) not in ((0, 1) if prefix is None else (prefix,)):
+        raise ValueError(
+            f"{tokens} tokens do not fit a {height}×{width} grid with {'0 or 1' if prefix is None else prefix} prefix "
+            "tokens. Set grid=(height, width) and prefix_tokens, or spatial=False for a sequence with no grid."
+        )
+    return TokenGrid(height, width, count)
 
 
 def grid_conv(channels: int, kernel_size: int, bias: bool) -> nn.Conv2d:

@@ -56,9 +56,13 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable
 
     def make(hidden: int) -> nn.Module:
         try:
-            return layer(width, hidden)
+            built = layer(width, hidden)
         except (TypeError, ValueError) as error:
             raise OQCError(f"Cannot build ffn={ffn.name} at width {width}, hidden {hidden}: {error}") from error
+        for part in built.modules():  # ours may be a part of the user's, which is also tried outside its model
+            if isinstance(part, FeedForward) and part.grid is None:
+                part.grid = grid
+        return built
 
     return make
 

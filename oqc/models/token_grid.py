@@ -1,12 +1,12 @@
-"""timm tells an `mlp_layer` nothing of the image. This tells it, before each forward pass."""
+"""Telling layers that were put into a finished timm ViT how its tokens lie."""
 
-from functools import partial
 from typing import Any, TypeVar
 
-from torch import Tensor, nn
+from torch import nn
 
 from oqc.errors import OQCError
 from oqc.layers.feed_forward import FeedForward
+from oqc.layers.patches import follow_patches, has_patch_grid
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -16,27 +16,16 @@ def follow_grid(model: M) -> M:
 
     That covers every `FeedForward`, and any other layer whose attribute `grid` is the model's (height, width).
     """
-    embedding = getattr(model, "patch_embed", None)
-    if embedding is None or not hasattr(embedding, "dynamic_feat_size") or not hasattr(model, "num_prefix_tokens"):
+    vit: Any = model
+    if not (has_patch_grid(vit) and hasattr(vit, "num_prefix_tokens")):
         raise OQCError(
             f"{type(model).__name__} is not a timm ViT with one grid of patches. "
             "Set grid and prefix_tokens on its layers yourself."
         )
-    layers: list[nn.Module] = []
     for layer in model.modules():
         grid = getattr(layer, "grid", None)
         if isinstance(layer, FeedForward):
-            layer.grid, layer.prefix_tokens = embedding.grid_size, model.num_prefix_tokens  # type: ignore[assignment]
-            layers.append(layer)
-        elif isinstance(grid, tuple) and grid == embedding.grid_size:
-            layers.append(layer)
-    embedding.register_forward_pre_hook(partial(_announce, layers))
+            layer.prefix_tokens = vit.num_prefix_tokens
+        if isinstance(layer, FeedForward) or (isinstance(grid, tuple) and grid == vit.patch_embed.grid_size):
+            follow_patches(vit, layer)
     return model
-
-
-def _announce(layers: list[Any], embedding: Any, inputs: tuple[Tensor, ...]) -> None:
-    height, width = embedding.dynamic_feat_size(inputs[0].shape[-2:])
-    grid = (int(height), int(width))
-    for layer in layers:
-        if layer.grid != grid:
-            layer.grid = grid

@@ -36,18 +36,22 @@ def test_as_mlp_layer_it_keeps_its_initialisation():
     assert model.blocks[0].mlp.host.value.weight.std().item() == pytest.approx(32**-0.5, rel=0.1)
 
 
-def test_a_square_grid_and_class_token_need_no_help():
+def test_as_mlp_layer_it_follows_the_model_unasked():
     assert grids_used(VisionTransformer(**SMALL, mlp_layer=oqc.FeedForward), 16, 16) == {(4, 4, 1)}
+    model = VisionTransformer(**SMALL, reg_tokens=4, dynamic_img_size=True, mlp_layer=oqc.FeedForward)
+    assert grids_used(model, 8, 32) == {(2, 8, 5)}
 
 
-def test_tokens_that_do_not_fit_are_explained():
-    model = VisionTransformer(**SMALL, reg_tokens=4, mlp_layer=oqc.FeedForward)
-    with pytest.raises(ValueError, match=r"21 .* prefix_tokens"):
+def test_dropped_patches_are_not_taken_for_a_smaller_grid():
+    model = VisionTransformer(**SMALL, patch_drop_rate=0.75, mlp_layer=oqc.FeedForward)
+    with pytest.raises(ValueError, match=r"5 tokens .* 4×4"):
         model(torch.randn(1, 3, 16, 16))
 
 
 def test_follow_grid_with_registers_and_changing_sizes():
-    model = oqc.follow_grid(VisionTransformer(**SMALL, reg_tokens=4, dynamic_img_size=True, mlp_layer=oqc.FeedForward))
+    model = VisionTransformer(**SMALL, reg_tokens=4, dynamic_img_size=True)
+    model.blocks[0].mlp = oqc.FeedForward(32)
+    assert oqc.follow_grid(model) is model
     # 2×8 has as many patches as 4×4, so no count of tokens could tell.
     for height, width in [(8, 32), (32, 8), (16, 16), (12, 20)]:
         assert grids_used(copy.deepcopy(model), height, width) == {(height // 4, width // 4, 5)}

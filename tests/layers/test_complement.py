@@ -19,10 +19,10 @@ every_layer = pytest.mark.parametrize("options", EVERY, ids=lambda o: "-".join(m
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 
 
-def trained_looking(width=32, hidden=44, **options):
+def trained_looking(width=32, hidden=44, grid=(2, 2), **options):
     """A layer with no weight at a special starting value, where a missing term would not show."""
     torch.manual_seed(0)
-    layer = FeedForward(width, hidden, **options)
+    layer = FeedForward(width, hidden, grid=grid, **options)
     with torch.no_grad():
         for parameter in layer.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
@@ -72,7 +72,7 @@ def test_direct_form_follows_the_formulas(options):
 
 @pytest.mark.parametrize("space", SPACES)
 def test_rejection_leaves_no_overlap(space):
-    layer, x = trained_looking(space=space), torch.randn(4, 16, 32)
+    layer, x = trained_looking(space=space, grid=(4, 4)), torch.randn(4, 16, 32)
     trace = layer.complement(x, layer.main(x))
     assert torch.cosine_similarity(trace.auxiliary, trace.reference, dim=-1).abs().mean() > 0.05
     assert torch.cosine_similarity(trace.rejected, trace.reference, dim=-1).abs().max() < 1e-5
@@ -95,7 +95,7 @@ def test_gradients_pass_gradcheck(space, gate, factored):
 @pytest.mark.parametrize("factored", [False, True])
 @pytest.mark.parametrize("space", SPACES)
 def test_zero_vectors_give_finite_outputs_and_gradients(space, factored, dtype):
-    layer = FeedForward(8, 16, space=space, rank=4, gate="token", dtype=dtype)
+    layer = FeedForward(8, 16, space=space, rank=4, gate="token", grid=(2, 2), dtype=dtype)
     for tensor in output_and_gradients(layer, torch.zeros(1, 4, 8, dtype=dtype), factored):
         assert tensor.isfinite().all()
 
@@ -110,7 +110,7 @@ def test_norms_do_not_overflow_in_float16():
 @pytest.mark.parametrize(("space", "gate"), list(product(SPACES, GATES)))
 def test_a_closed_gate_gives_the_host(space, gate, factored):
     layer, x = trained_looking(space=space, gate=gate, factored=factored), torch.randn(2, 4, 32)
-    host = FeedForward(32, 44, space=None)
+    host = FeedForward(32, 44, space=None, grid=(2, 2))
     host.load_state_dict({name: value for name, value in layer.state_dict().items() if "complement" not in name})
     assert error(layer(x).detach(), host(x).detach()) > 0.01
     layer.complement.gate.logit.data.fill_(-torch.inf)
@@ -130,7 +130,7 @@ def test_rank_space_without_projection_has_no_idle_weights():
 @every_layer
 @full_float32()
 def test_factored_form_equals_direct_form(options, device):
-    layer, x = trained_looking(**options), torch.randn(4, 16, 32)
+    layer, x = trained_looking(**options, grid=(4, 4)), torch.randn(4, 16, 32)
     exact = output_and_gradients(layer.double(), x.double(), factored=False)
     layer, x = layer.to(device, torch.float32), x.to(device)
     for actual, expected in zip(output_and_gradients(layer, x, factored=True), exact, strict=True):

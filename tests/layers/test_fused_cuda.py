@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(
 
 def make(space, host="afbo"):
     torch.manual_seed(0)
-    layer = FeedForward(64, 212, host=host, space=space, device="cuda")
+    layer = FeedForward(64, 212, host=host, space=space, grid=(4, 4), device="cuda")
     with torch.no_grad():
         for parameter in layer.parameters():
             parameter += 0.05 * torch.randn_like(parameter)

@@ -82,7 +82,7 @@ def traced_operators(layer, x):
 
 
 def test_compiled_graphs_use_the_kernel_and_exported_ones_do_not():
-    layer, x = FeedForward(8, 20), torch.randn(1, 4, 8)
+    layer, x = FeedForward(8, 20, grid=(2, 2)), torch.randn(1, 4, 8)
     assert "oqc.gated_conv" in traced_operators(layer, x)
     for strict in (False, True):
         assert "ops.oqc" not in torch.export.export(layer, (x,), strict=strict).graph_module.code
@@ -108,6 +108,6 @@ def test_operator_is_registered_correctly():
 )
 def test_other_layers_fall_back_to_the_definition(options, tokens, monkeypatch):
     monkeypatch.delattr(gated_conv, "gated_conv")
-    layer = FeedForward(8, 20, space=None, **options)
+    layer = FeedForward(8, 20, space=None, **{"grid": (2, 2)} | options)
     x = torch.randn(2, tokens, 8, dtype=options.get("dtype"))
     torch.testing.assert_close(layer(x), layer.output(layer.main(x)))

@@ -52,7 +52,7 @@ def test_grid_convolution_sums_neighbours_and_leaves_prefix_tokens_alone():
 
 def test_each_host_follows_its_formula():
     x, grid = torch.randn(2, 4, 8), TokenGrid(2, 2, 0)
-    mlp, swiglu, afbo = (FeedForward(8, 16, host=host, space=None) for host in ("mlp", "swiglu", "afbo"))
+    mlp, swiglu, afbo = (FeedForward(8, 16, host=host, space=None, grid=(2, 2)) for host in ("mlp", "swiglu", "afbo"))
     flat = FeedForward(8, 16, space=None, spatial=False)
     assert_close(mlp(x), mlp.down(F.gelu(mlp.host.up(x))))
     assert_close(swiglu(x), swiglu.down(F.silu(swiglu.host.gate(x)) * swiglu.host.value(x)))
@@ -65,7 +65,7 @@ def test_each_host_follows_its_formula():
 @pytest.mark.parametrize("host", ["mlp", "swiglu", "afbo"])
 @pytest.mark.parametrize("space", ["hidden", "rank"])
 def test_the_complement_starts_smaller_than_its_host(host, space):
-    layer, x = FeedForward(256, 1024, host=host, space=space), torch.randn(4, 64, 256)
+    layer, x = FeedForward(256, 1024, host=host, space=space, grid=(8, 8)), torch.randn(4, 64, 256)
     b = layer.main(x)
     trace = layer.complement(x, b)
     assert 0.45 < b.square().mean().sqrt() < 0.75
@@ -75,13 +75,12 @@ def test_the_complement_starts_smaller_than_its_host(host, space):
 @pytest.mark.parametrize(
     ("tokens", "grid", "prefix", "expected"),
     [
-        (64, None, None, (8, 8, 0)),
-        (197, None, None, (14, 14, 1)),
+        (64, (8, 8), None, (8, 8, 0)),
+        (197, (14, 14), None, (14, 14, 1)),
         (11, (2, 3), 5, (2, 3, 5)),
-        (1, None, None, (1, 1, 0)),
     ],
 )
-def test_the_grid_is_inferred(tokens, grid, prefix, expected):
+def test_a_class_token_is_inferred(tokens, grid, prefix, expected):
     assert fit_grid(tokens, grid, prefix) == expected
 
 
