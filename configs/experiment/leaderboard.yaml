@@ -1,6 +1,6 @@
 # @package _global_
-# oqc sweep leaderboard: for each of 15 layers, 6 trials or more and 3 runs. `oqc compare` trains under this protocol.
-# A run takes about 10 minutes on one core with bfloat16, and a trial half of that. docs/compare.md has the rest.
+# oqc sweep leaderboard: 4 trials or more and 3 runs for each of 15 layers. `oqc compare` trains under this protocol.
+# A run takes about 10 minutes on one core in bfloat16, and a trial half of that. The table: results/README.md.
 defaults:
   - override /model: tiny
   - override /dataset: cifar100
@@ -15,8 +15,7 @@ study:
   seeds: [0, 1, 2]
   baseline: mlp
   search:
-    # Wide, since afbo does well at 8e-3 and mlp needs less. Six trials fill two cores three times.
-    grid: {optimizer.lr: [1.0e-3, 2.0e-3, 4.0e-3, 8.0e-3, 1.6e-2, 3.2e-2]}
+    grid: {optimizer.lr: [2.0e-3, 4.0e-3, 8.0e-3, 1.6e-2]}
     extend: 3
     length: 0.5
   rows:
