@@ -11,6 +11,7 @@ figures:
   - {dataset: tinyimagenet, variant: oqc_dynamic, top1: 51.88, std: 0.32}
 # Ours: the studies of configs/experiment/ that are about this paper. Only their reports speak of it.
 studies: [
-  ablations, cifar100, cifar100_cpu, cifar100_fast, cifar100_stock, deep_vit_check, demo, fast_search, lr_search_cpu,
-  mlp_rate_cpu, optimizer_cpu, rank_sweep, rank_sweep_cpu, tinyimagenet, tinyimagenet_cpu, tinyimagenet_stock,
+  ablations, cifar100, cifar100_cpu, cifar100_fast, cifar100_long_cpu, cifar100_stock, deep_vit_check, demo,
+  fast_search, lr_search_cpu, mlp_rate_cpu, optimizer_cpu, rank_sweep, rank_sweep_cpu, tinyimagenet, tinyimagenet_cpu,
+  tinyimagenet_stock,
 ]

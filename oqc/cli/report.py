@@ -1,4 +1,4 @@
-"""Write one page on a folder of runs, with all its tables and figures."""
+"""Write the pages of a folder of runs, with all its tables and figures."""
 
 import argparse
 
@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> int:
 
     files = report_files(tables.read(args).portable(), args.out, args.baseline, args.study, args.columns)
     out = tables.out_dir(args)
-    tables.deliver(Output(files, ["tables/*", "figures/*"]), out, args)
+    tables.deliver(Output(files, ["tables/*.md", "tables/*.tex", "figures/*", "studies/*"]), out, args)
     if not args.check:
         print(out / "README.md")
     return 0

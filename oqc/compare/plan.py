@@ -29,6 +29,9 @@ from oqc.training.probe import probe_run
 
 log = logging.getLogger(__name__)
 
+# Keys of `ffn` that would make the comparison unfair if they held for one layer alone.
+_FOR_ALL_LAYERS = ("ffn.match=macs", "ffn.init=stock")
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -55,7 +58,8 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
     parts = defaultdict(list)
     for override in overrides:
         group = "hydra" if is_hydras(override) else key_of(override).partition(".")[0]
-        parts[group if group in ("hydra", "ffn", "seed", "experiment") else "shared"].append(override)
+        is_shared = group not in ("hydra", "ffn", "seed", "experiment") or override.lstrip("+") in _FOR_ALL_LAYERS
+        parts["shared" if is_shared else group].append(override)
     layer, shared = parts["ffn"], parts["shared"]
     if parts["experiment"]:
         raise OQCError(f"A comparison runs under the study {STUDY}. Change its protocol with overrides, as epochs=30.")
@@ -85,11 +89,11 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
 
 def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str) -> list[Entry]:
     """The entries that a run here and now would only repeat. It says what becomes of the others."""
-    board, rows = read_stored(leaderboard.SHIPPED, Leaderboard), {row.name: row for row in study.rows}
+    board = read_stored(leaderboard.SHIPPED, Leaderboard)
     standing, changed = [], defaultdict(list)
     for entry in (entry for entry in board.entries if entry.name != but):
         chosen = (f"{key}={value}" for key, value in as_point(entry.setting).items())
-        row = compose_row([f"experiment={STUDY}", *shared, *rows[entry.name].overrides, *chosen])
+        row = compose_row([f"experiment={STUDY}", *shared, f"ffn={entry.name}", *chosen])
         assert row.settings
         same_protocol = row.hash == entry.hash and board.search == study.search and set(seeds) <= entry.top1.keys()
         if change := _changes(entry, row.settings) if same_protocol else "protocol":

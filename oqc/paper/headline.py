@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from oqc.paper.arms import DEFAULT_START, Arm, arms_of
 from oqc.paper.published import AXES, DATASETS, FAMILY, PAPER_COLUMN, paper, paper_cell, paper_note
-from oqc.report.formats import mean_and_std, scaled
+from oqc.report.formats import mean_and_std, scaled, with_leaks
 from oqc.report.markup import Table
 from oqc.report.notes import code_notes
 from oqc.report.protocol import apart_from, describe
@@ -70,6 +70,10 @@ def _largest(arms: Sequence[Arm]) -> list[Arm]:
     return _best_by_start(a for a in arms if apart_from(a.protocol, "ffn.init") == apart_from(protocol, "ffn.init"))
 
 
+def _top1(row: RowView) -> str:
+    return with_leaks(mean_and_std(row.top1), row.leaked) or "not run" * row.ended.empty
+
+
 def _headline(arms: Sequence[Arm], views: Sequence[StudyView]) -> Headline:
     """One arm for each start, side by side."""
     sides = [_rows(arm) for arm in arms]
@@ -84,7 +88,7 @@ def _headline(arms: Sequence[Arm], views: Sequence[StudyView]) -> Headline:
         start = f"{arm.source.start} start" * (len(arms) > 1 or arm.source.start != DEFAULT_START)
         speed, speed_notes = speed_column(list(side.values()))
         cells = {
-            f"Top-1 %, {start}".rstrip(", "): lambda row: mean_and_std(row.top1) or "not run" * row.ended.empty,
+            f"Top-1 %, {start}".rstrip(", "): _top1,
             "Seeds": seed_count,
             "Images/s": speed,
         }

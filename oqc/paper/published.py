@@ -58,11 +58,12 @@ def paper() -> Paper:
 
 
 def is_of_paper(view: StudyView) -> bool:
-    """One of its studies, unless on the user's own images, or loose runs of its variants on its datasets."""
+    """One of its studies, or loose runs of its layers on its datasets. Not with a user's own layer or images."""
+    variants = {row.variant for row in view.rows}
+    own_work = not variants <= AXES.keys() or any(row.identity.get("dataset.kind") == "folder" for row in view.rows)
     if view.loose:
-        return all(row.variant in AXES and row.dataset in DATASETS for row in view.rows)
-    own_images = any(row.identity.get("dataset.kind") == "folder" for row in view.rows)
-    return view.study.paper_protocol or (view.study.name in paper().studies and not own_images)
+        return not own_work and bool(variants & {"afbo", *FAMILY}) and all(row.dataset in DATASETS for row in view.rows)
+    return view.study.paper_protocol or (view.study.name in paper().studies and not own_work)
 
 
 def departures(variant: str, identity: Identity) -> dict[str, Any]:

@@ -17,6 +17,7 @@ class Entry(Stored):
     setting: str  # that the search chose
     at_edge: bool
     top1: dict[int, Percent | None]  # by seed; None where the run diverged
+    leaked: int = 0  # test images that are also training images
     params: int
     hidden: int | None
     macs: int

@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from statistics import fmean
+from statistics import fmean, median
 
 from oqc.records.leaderboard import Entry
 from oqc.records.search import Search
-from oqc.report.formats import counted, fixed, level, scaled, seed_list, with_interval
+from oqc.report.formats import counted, fixed, level, scaled, seed_list, signed, with_interval
 from oqc.report.markup import Table, latex_figure, paragraph, table_forms
+from oqc.report.notes import LEAK_NOTE
 from oqc.report.output import Content
 from oqc.report.stats import Estimate, Pooled, minus, pooled_spread, scatters_more
 from oqc.report.tables import Column, best_in_bold, chosen_table, tuned_cell, tuned_header
+
+_SAME_SIZE = 0.02  # two layers that are each matched to within 1%
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,22 @@ class Comparison:
     def _others(self) -> str:
         return counted(len(self.rivals), "other feed-forward layer")
 
+    def _excess(self, size: str) -> float:
+        return float(getattr(self.subject, size) / median(getattr(rival, size) for rival in self.rivals) - 1)
+
     def _notes(self) -> Iterator[str]:
         yield f"Protocol: {self.protocol}."
         yield f"Last epoch, mean ± sample standard deviation over {counted(len(self.subject.top1), 'seed')}."
         shorter = f" of {self.search.length:.0%} of the epochs" * (self.search.length < 1)
         yield f"Each layer was tuned by trials{shorter} on a held-out {self.search.holdout:.0%} of the training images."
+        if self.subject.leaked:
+            yield LEAK_NOTE
+        params, macs = (self._excess(size) for size in ("params", "macs"))
+        if min(abs(params), abs(macs)) > _SAME_SIZE:
+            yield (
+                f"{self.subject.name} is not matched in size: {signed(100 * params, 0)}% parameters and "
+                f"{signed(100 * macs, 0)}% multiply-adds against the median of the others."
+            )
         if self.pooled:
             yield (
                 f"Differences are paired by seed, with the spread pooled over {len(self._whole)} layers "
@@ -110,7 +124,7 @@ class Comparison:
         caption = (
             f"{self.subject.name} against {self._others}. Left: {self.split} accuracy, with one standard deviation. "
             f"Right: the paired differences, with intervals that hold together at 95%. Small dots are seeds."
-        )
+        ) + f" {counted(self.subject.leaked, 'test image')} leaked into training." * bool(self.subject.leaked)
         texts = table_forms(self.key, [self.table(chosen)])
         texts[f"{self.key}.md"] += f"\n![The comparison]({self.key}.png)\n\n{paragraph(caption)}\n"
         texts[f"{self.key}.tex"] += "\n" + latex_figure(self.key, caption)

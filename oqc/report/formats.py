@@ -36,6 +36,10 @@ def mean_and_std(values: BySeed, digits: int = 2) -> str:
     return mean if std is None else f"{mean} ± {fixed(std, digits)}"
 
 
+def with_leaks(accuracy: str, leaked: int) -> str:
+    return f"{accuracy} ({leaked:,} leaked)" if accuracy and leaked else accuracy
+
+
 def with_interval(estimate: Estimate, digits: int = 2, unit: str = "") -> str:
     if not estimate:
         return ""

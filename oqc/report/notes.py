@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from oqc.records.search import as_point
 from oqc.report.formats import seed_list
 from oqc.report.protocol import as_overrides, as_used, differing, protocol_of
 from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
@@ -13,6 +12,8 @@ T = TypeVar("T")
 
 # What is flagged where runs differ in it, with its column. `code_fingerprint` is in records of format 1 alone.
 _CONDITIONS = {"code": "code_fingerprint", "data": "data.fingerprint", "precision": "precision", "hardware": "machine"}
+
+LEAK_NOTE = "Leaked: that many of the images behind the accuracy are also among the training images, which inflates it."
 
 
 def mixed(row: RowView) -> dict[str, dict[str, list[int]]]:
@@ -39,10 +40,11 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
         yield "Accuracy is on a held-out part of the training set, not on the test set."
     if view.partial:
         yield "Partial data: a copy with other counts than the official dataset."
+    if any(row.leaked for row in view.rows):
+        yield LEAK_NOTE
 
-    searched = {key for row in view.rows if row.setting for key in as_point(row.setting)}
     used = {row.name: protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
-    keys = [key for key in differing(list(used.values())) if key not in searched]
+    keys = [key for key in differing(list(used.values())) if key not in view.searched]
     yield from _by_row((name, as_overrides(own, (key for key in keys if key in own))) for name, own in used.items())
 
 
@@ -82,7 +84,8 @@ def _remarks(row: RowView) -> Iterator[str]:
         if copies:
             yield f"duplicate seed {seed} ({place} counts, {', '.join(copies)} left out)"
     for name, groups in mixed(row).items():
-        yield f"mixed {name} ({' against '.join(f'{seed_list(seeds)}: {value}' for value, seeds in groups.items())})"
+        sides = " against ".join(f"{seed_list(seeds)}: {value}" for value, seeds in groups.items())
+        yield f"the seeds differ in {name} ({sides})"
 
 
 def _by_value(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:

@@ -39,8 +39,10 @@ class Output:
             path.unlink()
 
     def differences(self, out: Path) -> Iterator[str]:
-        """Pictures need only be there: their bytes depend on the version of matplotlib."""
+        """A PNG need only be there, as its bytes depend on matplotlib's version. Its PDF need not be kept."""
         for name, content in self.files.items():
+            if name.endswith(".pdf"):
+                continue
             if (found := _read(out / name)) is None:
                 yield f"{out / name} is missing"
             elif isinstance(content, str) and found.replace(b"\r\n", b"\n") != _signed(name, content).encode():

@@ -7,8 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
+from oqc.records.leaderboard import Entry
 from oqc.records.search import as_point
-from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, signed, with_interval
+from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, signed, with_interval, with_leaks
 from oqc.report.markup import Strong, Table
 from oqc.report.notes import gap_notes, mixed, protocol_notes
 from oqc.report.stats import BySeed, minus, sample_std
@@ -18,7 +19,7 @@ from oqc.report.views import GAPS, RATE, Difference, RowView, StudyView, speeds
 # For `--columns`, in the order of a table. A table shows those of them that it has.
 COLUMNS = ("top1", "top5", "n", "delta", "verdict", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
 
-R = TypeVar("R")
+R = TypeVar("R", RowView, Entry)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R]) -> Callable[
     """Mean ± standard deviation. With one row there is nothing to be best of."""
     means = [(row, round(fmean(found.values()), 2)) for row in among if (found := values(row))]
     best = [row for row, mean in means if mean == max(mean for _, mean in means)] if len(means) > 1 else []
-    return lambda row: (Strong if row in best else str)(mean_and_std(values(row)))
+    return lambda row: (Strong if row in best else str)(with_leaks(mean_and_std(values(row)), row.leaked))
 
 
 def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
@@ -77,7 +78,7 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
         "macs": Column("Multiply-adds", lambda row: scaled(row.first("macs"))),
         "speed": Column("Images/s", *speed_column(view.rows)),
     }
-    title = f"{view.title}: {view.split} accuracy" + ", partial data" * view.partial
+    title = f"{view.title}: {view.split} accuracy" + "".join(f", {flaw}" for flaw in view.flaws)
     method = "Last epoch, mean ± sample standard deviation over the seeds."
     first = Column("Row", label, [*protocol_notes(view), method, *tuning_notes(view)])
     table = chosen_table(title, first, columns | more, view.columns, view.rows)
@@ -100,7 +101,7 @@ def _judged(found: Difference) -> str:
 
 
 def label(row: RowView) -> str:
-    flags = ["partial data"] * row.partial + [f"mixed {name}" for name in mixed(row)]
+    flags = ["partial data"] * row.partial + [f"seeds differ in {' and '.join(mixed(row))}"] * bool(mixed(row))
     return f"{row.name} ({', '.join(flags)})" if flags else row.name
 
 
@@ -172,7 +173,7 @@ def analysis_tables(view: StudyView) -> Iterator[Table]:
 
 
 def _caveats(view: StudyView) -> str:
-    return ", holdout" * (view.split == "holdout") + ", partial data" * view.partial
+    return ", holdout" * (view.split == "holdout") + "".join(f", {flaw}" for flaw in view.flaws)
 
 
 def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
@@ -189,6 +190,7 @@ def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
             "n": len(top1),
             "top1_mean": fmean(top1) if top1 else None,
             "top1_std": sample_std(top1),
+            "leaked": row.first("data.leaked"),
             "top5_mean": fmean(top5) if top5 else None,
             "baseline": view.baseline and view.baseline.name,
             "n_paired": len(difference) or None,

@@ -15,6 +15,7 @@ import pandas as pd
 from oqc.records.code import changed_parts
 from oqc.records.search import as_point
 from oqc.records.study import Study
+from oqc.report.formats import counted
 from oqc.report.protocol import (
     Identity,
     apart_from,
@@ -83,6 +84,11 @@ class RowView:
     @cached_property
     def partial(self) -> bool:
         return any(self.column("data.partial").values())
+
+    @cached_property
+    def leaked(self) -> int:
+        """How many of the images behind its accuracy it was also trained on."""
+        return int(max(self.column("data.leaked").values(), default=0))
 
     @cached_property
     def setups(self) -> dict[int, str]:
@@ -195,6 +201,12 @@ class StudyView:
         return any(row.partial for row in self.rows)
 
     @property
+    def flaws(self) -> list[str]:
+        """Of its data. They go into every title, as a table or figure may travel alone."""
+        leaked = max(row.leaked for row in self.rows)
+        return ["partial data"] * self.partial + [counted(leaked, f"leaked {self.split} image")] * bool(leaked)
+
+    @property
     def has_frozen_weights(self) -> bool:
         return any(row.first("trainable_params") != row.first("params") for row in self.rows)
 
@@ -211,10 +223,15 @@ class StudyView:
         return "outside any study" if self.loose else "not the paper's protocol"
 
     @property
+    def searched(self) -> set[str]:
+        return {key for row in self.rows if row.setting for key in as_point(row.setting)}
+
+    @property
     def protocol(self) -> str:
-        """With the images, where the rows that have run agree in them."""
+        """With the images, where the rows that have run agree in them. What was tuned is no part of it."""
         counts = {(row.first("data.train"), row.first("data.evaluated")) for row in self.rows if len(row.ended)}
-        identity, images = shared([row.identity for row in self.rows]), ""
+        identity = {k: v for k, v in shared([row.identity for row in self.rows]).items() if k not in self.searched}
+        images = ""
         if len(counts) == 1:
             train, evaluated = counts.pop()
             images = f"; {train:,} training and {evaluated:,} {self.split} images"

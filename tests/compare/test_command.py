@@ -62,7 +62,8 @@ def test_the_table_is_the_records_and_is_checked_like_the_others(board, shipped)
     assert {entry.name: entry.top1 for entry in shipped.entries} == {
         name: {r.seed: r.top1 for r in results if (r.variant, r.split) == (name, "test")} for name in ("mlp", "afbo")
     }
-    assert main(check := ["tables", str(board.parents[1]), "--check"]) == 0
+    check = ["tables", str(board.parents[1]), "--check"]
+    assert main(check) == 0
     text = board.read_text()
     board.write_text(text.replace('"params": ', '"params": 1'))
     code = main(check)

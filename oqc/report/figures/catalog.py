@@ -46,7 +46,7 @@ class Picture:
         from oqc.report.figures import plots, style
 
         # A figure travels without its page, so it names its own study.
-        caveats = ", ".join(filter(None, (self.view.standing, "partial data" * self.view.partial)))
+        caveats = ", ".join(filter(None, (self.view.standing, *self.view.flaws)))
         title = f"{KINDS[self.kind][0]}: {self.view.title}" + f" ({caveats})" * bool(caveats)
         return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, self.name)
 

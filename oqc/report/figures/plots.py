@@ -104,13 +104,11 @@ def _list(axes: Axes, marks: Sequence[Mark], title: str, beyond: Callable[[Mark]
     """`beyond` gives the side, −1 or +1, of a mark that lies off the scale."""
     for y, mark in enumerate(marks):
         style = variant_look(mark.variant)
-        if not mark.values or beyond(mark):
-            left = not mark.values or beyond(mark) < 0
-            text = (("← {}, off the scale" if left else "{}, off the scale →") if mark.values else "{}").format(
-                mark.text
-            )
-            x, side = (0.01, "left") if left else (0.99, "right")
-            axes.text(x, y, text, transform=axes.get_yaxis_transform(), ha=side, va="center", fontsize=7)
+        if not mark.values:
+            continue
+        if side := beyond(mark):
+            x, align, text = (0.01, "left", f"← {mark.text}") if side < 0 else (0.99, "right", f"{mark.text} →")
+            axes.text(x, y, text, transform=axes.get_yaxis_transform(), ha=align, va="center", fontsize=7)
             continue
         if mark.bar:
             axes.plot(mark.bar, [y, y], color=style["color"], linewidth=2 if mark.strong else 1, marker="|")
@@ -174,6 +172,10 @@ def tuning(figure: Figure, found: Sequence[Tuning]) -> None:
             axes.plot(*top, "o", color=style["color"], markerfacecolor="none", markersize=10)
         axes.set_xticks(range(len(tried)), map(str, tried), rotation=45 * (len(tried) * len(keys) > 10))
         axes.set_xlabel(key)
+    # A trial that failed to learn would flatten the peaks, so its line leaves the panel.
+    floor, ceiling = min(peaks := [max(each.scores.values()) for each in found]) / 2, max(peaks)
+    if min(score for each in found for score in each.scores.values()) < floor:
+        panels[0].set_ylim(floor, ceiling + 0.06 * (ceiling - floor))
     panels[0].set_ylabel(_top1(firsts))
     legend(figure, panels)
 
@@ -217,12 +219,14 @@ def geometry(figure: Figure, rows: Sequence[RowView]) -> None:
 def ranks(figure: Figure, series: Mapping[str, Sequence[RowView]], baseline: RowView | None) -> None:
     axes = figure.subplots()
     firsts = [rows[0] for rows in series.values()]
+    unranked = [baseline] if baseline and baseline.top1 and "ffn.rank" not in baseline.identity else []
+    near = _on_scale(axes, [*(row for rows in series.values() for row in rows), *unranked])
     for label, rows in series.items():
-        curve = {row.identity["ffn.rank"]: list(row.top1.values()) for row in rows}
+        curve = {row.identity["ffn.rank"]: list(row.top1.values()) for row in rows if row in near}
         _band(axes, curve, label, look(rows[0], firsts))
-    if baseline and baseline.top1 and "ffn.rank" not in baseline.identity:
-        values, colour = baseline.top1.values(), variant_look(baseline.variant)["color"]
-        axes.axhline(fmean(values), color=colour, linestyle="--", label=baseline.name)
+    for row in (row for row in unranked if row in near):
+        values, colour = row.top1.values(), variant_look(row.variant)["color"]
+        axes.axhline(fmean(values), color=colour, linestyle="--", label=row.name)
         axes.axhspan(min(values), max(values), color=colour, alpha=0.08, linewidth=0)
     axes.set_xticks(sorted({row.identity["ffn.rank"] for rows in series.values() for row in rows}))
     axes.set(xlabel="Rank", ylabel=_top1(firsts))
@@ -249,6 +253,7 @@ def frontier(figure: Figure, speeds: Mapping[RowView, Sequence[float]], setup: s
 
 def trainable(figure: Figure, rows: Sequence[RowView]) -> None:
     axes = figure.subplots()
+    rows = _on_scale(axes, rows)
     for variant in dict.fromkeys(row.variant for row in rows):
         own = sorted((row for row in rows if row.variant == variant), key=lambda r: r.first("trainable_params"))
         sizes = [row.first("trainable_params") for row in own]
