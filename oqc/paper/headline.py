@@ -11,6 +11,7 @@ from oqc.report.markup import Table
 from oqc.report.notes import code_notes
 from oqc.report.protocol import apart_from, describe
 from oqc.report.tables import seed_count, speed_column
+from oqc.report.tuning import untuned_notes
 from oqc.report.views import RowView, StudyView
 
 
@@ -93,7 +94,9 @@ def _headline(arms: Sequence[Arm], views: Sequence[StudyView]) -> Headline:
             "Images/s": speed,
         }
         columns += [(head, [cell(side[n]) if n in side else "" for n in names]) for head, cell in cells.items()]
-        notes += [f"{start}: " * bool(start) + note for note in (*speed_notes, *code_notes(list(side.values())))]
+        untuned = untuned_notes(each for each in arm.view.differences if {each.a, each.b} <= set(side.values()))
+        remarks = (*speed_notes, *code_notes(list(side.values())), *untuned)
+        notes += [f"{start}: " * bool(start) + note for note in remarks]
     columns.append((PAPER_COLUMN, [paper_cell(rows[0]) for rows in alike]))
 
     first = arms[0]

@@ -47,8 +47,9 @@ class Comparison:
 
     def verdict(self, rival: Entry) -> str:
         """On the subject."""
-        low, high = self.lead_over(rival).interval or (0, 0)
-        return "" if rival is self.subject else "better" if low > 0 else "worse" if high < 0 else "inconclusive"
+        lead = self.lead_over(rival)
+        low, high = lead.interval or (0, 0)
+        return "" if not lead else "better" if low > 0 else "worse" if high < 0 else "inconclusive"
 
     @property
     def level(self) -> str:

@@ -69,7 +69,7 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
         "delta": Column(
             f"Δ to {view.baseline.name if view.baseline else ''} [95%]",
             difference,
-            ["Δ is paired on common seeds.", *untuned_notes(view)],
+            ["Δ is paired on common seeds.", *untuned_notes(view.differences)],
         ),
         "tuned": Column(tuned_header(view.rows[0].setting), tuned),
         "params": Column("Parameters", lambda row: scaled(row.first("params"))),

@@ -1,12 +1,12 @@
 """What was tuned on holdout, and where that was not enough."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from oqc.records.search import Scores, as_point, as_setting, best, open_sides
-from oqc.report.views import RATE, RowView, StudyView, series_along
+from oqc.report.views import RATE, Difference, RowView, StudyView, series_along
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
         yield f"Best at the edge of the values tried, so a better one may lie beyond: {edges}.{remedy}"
 
 
-def untuned_notes(view: StudyView) -> Iterator[str]:
-    if untuned := [each.label for each in view.differences if each.untuned]:
+def untuned_notes(differences: Iterable[Difference]) -> Iterator[str]:
+    if untuned := [each.label for each in differences if each.untuned]:
         yield (
             f"No verdict on {', '.join(untuned)}: different hosts share one untuned rate, which may suit only one. "
-            f"Tune each with `oqc compare`, or with a search over {RATE} in a study's file."
+            f"Tune each with the command oqc compare, or with a search over {RATE} in a study's file."
         )

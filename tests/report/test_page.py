@@ -57,8 +57,11 @@ def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs):
         write_runs(runs, config("afbo", holdout=0.1, optimizer__lr=rate), [50.0], images_per_second=None)
     assert command("report", runs) == 0
     out = runs / "report"
-    page = (out / "README.md").read_text()
-    assert all((out / link).exists() for link in re.findall(r"\]\(([^#)]+)\)", page))
+    pages = {path: path.read_text() for path in (out / "README.md", *out.glob("studies/*"))}
+    links = {(path.parent / link).resolve() for path in pages for link in re.findall(r"\]\(([^#)]+)\)", pages[path])}
+    assert all(link.exists() for link in links)
+    assert links > {*out.glob("figures/*.png"), *out.glob("studies/*")} and len(pages) > 1
+    page = "".join(pages.values())
     assert {path.stem.rsplit("-", 1)[1] for path in (out / "figures").iterdir()} == set(KINDS)
     assert all(path.stat().st_size < 60_000 for path in (out / "figures").iterdir())
     assert all(Image.open(path).width == 1040 for path in out.glob("figures/*.png"))
@@ -207,7 +210,7 @@ def test_odd_analyses_and_metrics_cost_no_report(tmp_path):
     for folder in write_runs(tmp_path, LR, [60.0, 61.0], analyses=odd):
         folder.metrics.write_text('{"epoch": 1, "top1": NaN}\n[]\n' if folder.path.name[-1] == "0" else "{")
     files = report_files(collect(tmp_path))
-    assert re.search(r"oqc_lr: .*: gate", files["README.md"])
+    assert re.search(r"oqc_lr: .*: gate", next(text for name, text in files.items() if name.startswith("studies/")))
     assert all(Image.open(io.BytesIO(draw())).width for name, draw in files.items() if name.endswith(".png"))
 
 
@@ -231,7 +234,7 @@ def test_a_report_on_the_users_study_never_speaks_of_the_paper(tmp_path):
 
     sim.write_study(tmp_path, "cifar100_cpu", {"full": (FULL, 60)}, np.random.default_rng(0))
     page = report_files(collection.collect(tmp_path, of_paper=is_of_paper))["README.md"]
-    assert page.index("### my_study") < page.index("## Claims") and page.count("my_study-accuracy.png") == 1
+    assert page.index("## my_study") < page.index("## Claims") and page.count("my_study-accuracy.png") == 1
     assert "my_study" not in page.partition("## Claims")[2]
 
 

@@ -137,7 +137,7 @@ def test_mixed_and_partial_rows_are_flagged(tmp_path, tables):
     write_runs(tmp_path, LR, [1.0, 2.0], partial=True, fingerprint="other")
     text, summary = tables()
     assert summary.mixed.dropna().to_dict() == {"afbo": "code"} and summary.partial.tolist() == [False, True]
-    assert cells(text, "afbo (mixed code)") and cells(text, "oqc_lr (partial data)")
+    assert cells(text, "afbo (seeds differ in code)") and cells(text, "oqc_lr (partial data)")
     assert not summary.paper_protocol.any()
 
 
