@@ -1,12 +1,10 @@
 """The dynamic gate, drawn over sample images."""
 
 import hashlib
-import io
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -17,6 +15,7 @@ from torch import Tensor, nn
 
 from oqc.analysis.gate_use import gate_values
 from oqc.analysis.observe import Step, evaluating, observe
+from oqc.analysis.pictures import FORMATS, STYLE, rendered, shortened
 from oqc.data.dataset import Split
 from oqc.errors import OQCError
 from oqc.files import write_atomically
@@ -27,7 +26,6 @@ log = logging.getLogger(__name__)
 SAMPLES = 6
 CELL_INCHES = 0.75  # an image and eight layers then fill the width of a page
 CELL = {"extent": (0, 1, 0, 1), "interpolation": "nearest"}
-STYLE: dict[Any, Any] = {"font.size": 7, "axes.titlesize": 7, "axes.linewidth": 0.4, "pdf.fonttype": 42}
 
 
 def gate_maps(model: nn.Module, images: Tensor) -> dict[int, Tensor]:
@@ -71,8 +69,7 @@ def draw_gate_maps(model: nn.Module, split: Split, classes: Sequence[str]) -> Fi
         axes[-1, 0].set_xlabel("Gate $g$", labelpad=3)
         for ax, image, label in zip(axes[:, 0], pixels, samples, strict=True):
             ax.imshow(image, **CELL)
-            name = classes[label].replace("_", " ")
-            ax.set_ylabel(name if len(name) <= 13 else f"{name[:12]}…", labelpad=2, parse_math=False)
+            ax.set_ylabel(shortened(classes[label].replace("_", " "), 13), labelpad=2, parse_math=False)
         for column, (depth, gates) in zip(axes.T[1:], maps.items(), strict=True):
             column[0].set_title(f"Layer {depth + 1}", pad=3)
             _draw_layer(figure, column, pixels, gates.numpy())
@@ -100,15 +97,13 @@ def _draw_layer(figure: Figure, column: np.ndarray, pixels: np.ndarray, gates: n
 
 def save_gate_maps(figure: Figure, path: Path) -> None:
     """Under `path`, and beside it in the other format unless a file that is not ours has that name."""
-    for kind in ("png", "pdf"):
-        target, file = path.with_suffix(f".{kind}"), io.BytesIO()
+    for kind in FORMATS:
+        target = path.with_suffix(f".{kind}")
         if target != path and os.path.lexists(target) and not _is_ours(target):
             log.warning("Kept %s, which may be your own. Remove it or choose another name to get both formats.", target)
             continue
-        with matplotlib.rc_context(STYLE):
-            undated = {"CreationDate": None} if kind == "pdf" else {}
-            figure.savefig(file, format=kind, dpi=300, bbox_inches="tight", pad_inches=0.03, metadata=undated)
-        write_atomically(target, file.getvalue() + _checksum_line(file.getvalue()))
+        content = rendered(figure, kind)
+        write_atomically(target, content + _checksum_line(content))
         log.info("Wrote %s", target)
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from oqc.analysis.accuracy import Accuracy, tally
+from oqc.analysis.confusion import Confusion
+from oqc.analysis.gate_maps import draw_gate_maps, save_gate_maps
 from oqc.analysis.measure import analyze
 from oqc.config.compose import stored_settings
 from oqc.config.settings import Settings
@@ -18,6 +19,7 @@ from oqc.records.folder import RunFolder
 from oqc.records.result import Result
 
 BATCH_SIZE = 128
+BY_CLASS = "by_class"  # in the run's folder
 
 
 def redo(
@@ -28,18 +30,17 @@ def redo(
     path: Path | None = None,
     backbone: str | None = None,
     gate_maps: Path | None = None,
-) -> dict[str, Any]:
-    """Replace the record's `analyses`, and nothing else in it. Returns them."""
+) -> tuple[dict[str, Any], Confusion]:
+    """Replace the record's `analyses` and nothing else in it, and write the results for each class. Returns both."""
     run.read_result()  # before the lock, which would leave a file beside any folder that was named
     with run.lock():
         result, settings = run.read_result(), stored_settings(run.read_config())
         model = load_model(run.path, backbone if settings.adapter else None).to(device)
         split = evaluated_split(settings, result.data.fingerprint, data_dir, path)
         batch_size = settings.micro_batch if isinstance(settings.micro_batch, int) else BATCH_SIZE
-        _check_accuracy(Accuracy.of(tally(model, split, batch_size)).top1, result)
+        confusion = Confusion.of(model, split, model.classes, batch_size)
+        _check_accuracy(confusion.top1, result)
         if gate_maps is not None:
-            from oqc.analysis.gate_maps import draw_gate_maps, save_gate_maps  # loads matplotlib
-
             save_gate_maps(draw_gate_maps(model, split, model.classes), gate_maps)
 
         analyses = analyze(model, split, batch_size)
@@ -47,7 +48,8 @@ def redo(
             causes = "; ".join(f"{name}: {message}" for name, message in analyses["errors"].items())
             raise OQCError(f"The record keeps its analyses, as some failed this time ({causes}).")
         run.write_result(result.model_copy(update={"analyses": analyses}))
-    return analyses
+        confusion.write(run.path / BY_CLASS)
+    return analyses, confusion
 
 
 def evaluated_split(settings: Settings, fingerprint: str, data_dir: Path | None, path: Path | None) -> Split:

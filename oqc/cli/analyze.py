@@ -1,4 +1,4 @@
-"""Redo the analyses of finished runs from their weights, and draw the dynamic gate over sample images."""
+"""Analyse finished runs from their weights: accuracy for each class, a confusion matrix, the layers' measures."""
 
 import argparse
 import logging
@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING, Any
 from oqc.errors import OQCError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from oqc.records.folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+_MOST_PRINTED = 20  # classes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         if len(runs) > 1:
             raise OQCError(f"--gate-maps draws one run, and {len(runs)} were named.")
 
-    from oqc.analysis.redo import redo
+    from oqc.analysis.redo import BY_CLASS, redo
     from oqc.training.runtime import choose_device
 
     device, failed = choose_device(args.device), 0
@@ -40,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             if len(runs) > 1 and folder.read_result().status == "diverged":
                 log.info("%s diverged, so it has nothing to analyse.", folder.path.name)
                 continue
-            analyses = redo(
+            analyses, confusion = redo(
                 folder, device, data_dir=args.data_dir, path=args.path, backbone=args.backbone, gate_maps=args.gate_maps
             )
         except OQCError as error:
@@ -49,7 +53,8 @@ def run(args: argparse.Namespace) -> int:
             log.error("%s: %s", folder.path.name, error)
             failed += 1
             continue
-        print(_summary(folder.path.name, analyses), flush=True)
+        print(_summary(folder.path.name, analyses), _classes(confusion.by_class()), sep="\n")
+        print(f"  Accuracy for each class and the confusion matrix: {folder.path / BY_CLASS}", flush=True)
         for name, message in analyses.get("errors", {}).items():
             log.warning("%s: %s failed: %s", folder.path.name, name, message)
     if failed:
@@ -94,3 +99,16 @@ def _summary(name: str, analyses: dict[str, Any]) -> str:
         if value is not None
     ]
     return "\n".join([name, *lines])
+
+
+def _classes(table: "pd.DataFrame") -> str:
+    """All of a few classes, or the worst of many."""
+    seen = table[table["images"] > 0]
+    shown = seen if len(seen) <= _MOST_PRINTED else seen.nsmallest(_MOST_PRINTED // 2, "accuracy")
+    title = "class" if len(shown) == len(seen) else f"worst of {len(seen):,} classes"
+    width = max(len(title), *map(len, shown["class"]))
+    lines = [f"  {'mean of classes':<21}{seen['accuracy'].mean():.2f}%", ""]
+    lines.append(f"  {title:<{width}}  top-1 %  images  most mistaken for")
+    for name, accuracy, images, other in shown[["class", "accuracy", "images", "most_mistaken_for"]].to_numpy():
+        lines.append(f"  {name:<{width}}  {accuracy:7.2f}  {images:6}  {other}".rstrip())
+    return "\n".join([*lines, ""])

@@ -83,6 +83,19 @@ def test_only_the_analyses_change(finished, oqc_analyze, capsys):
     assert f"{expected['effective_rank']:.5g}" in capsys.readouterr().out
 
 
+def test_each_class_is_printed_and_written(finished, oqc_analyze, capsys):
+    run, model, dataset = finished("oqc_lr", "test_subset=null")
+    oqc_analyze(run.path)
+    lines, right = capsys.readouterr().out.splitlines(), model(dataset.test.images).argmax(1) == dataset.test.labels
+    for label, row in enumerate((run.path / "by_class/accuracy.csv").read_text().splitlines()[1:]):
+        own = right[dataset.test.labels == label]
+        name, images, accuracy = str(label), str(len(own)), f"{100 * own.sum().item() / len(own):.2f}"
+        assert row.split(",")[:4] == [name, images, str(own.sum().item()), accuracy]
+        assert [name, accuracy, images] in [line.split()[:3] for line in lines]
+    assert label == 9
+    assert (run.path / "by_class/confusion.pdf").read_bytes().startswith(b"%PDF")
+
+
 def test_a_holdout_run_sees_train_images_only(finished, oqc_analyze, monkeypatch):
     run, _, dataset = finished("oqc_lr", "holdout=0.1")
     seen = []
