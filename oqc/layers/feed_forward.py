@@ -23,7 +23,7 @@ class FeedForward(nn.Module):
     """y = W·(b + g·Δ) + bias, with b = host(x) and Δ its orthogonal quadratic complement.
 
     The defaults give OQC-LR. `space=None` leaves the host alone. The input is [..., in_features], or
-    [batch, tokens, in_features] for a host that mixes tokens, which `spatial=False` turns off. A host that convolves
+    [batch, tokens, in_features] for a host that mixes tokens, which `spatial=False` turns off. Such a host
     needs `grid` and perhaps `prefix_tokens`. Both may be changed between calls, and as the `mlp_layer` of a timm ViT
     they follow that model. docs/method.md explains every choice.
 
@@ -78,6 +78,7 @@ class FeedForward(nn.Module):
         mixing, pointwise, usual_activation = HOSTS[host]
         kind = mixing if spatial else pointwise
         self.convolves = spatial and kind in CONVOLUTIONAL
+        self.mixes_tokens = self.convolves or kind is GRN
         shape = {"kernel_size": kernel_size} if self.convolves else {}
         shape |= {"occm_groups": occm_groups, "gccm_groups": gccm_groups} if kind is AFBO else {}
         make_activation = act_layer if host == "mlp" and not activation else ACTIVATIONS[activation or usual_activation]
@@ -102,7 +103,7 @@ class FeedForward(nn.Module):
         self.to(dtype=dtype)
         self.init_weights()
         mark_as_built(self)
-        if self.convolves and grid is None and (vit := vit_under_construction()) is not None:
+        if self.mixes_tokens and grid is None and (vit := vit_under_construction()) is not None:
             follow_patches(vit, self)
             if prefix_tokens is None:
                 self.prefix_tokens = getattr(vit, "num_prefix_tokens", None)
@@ -120,7 +121,7 @@ class FeedForward(nn.Module):
 
     def main(self, x: Tensor) -> Tensor:
         """b, [..., H]."""
-        return self.host(x, self._fit_grid(x)) if self.convolves else self.host(x)
+        return self.host(x, self._fit_grid(x)) if self.mixes_tokens else self.host(x)
 
     def output(self, h: Tensor) -> Tensor:
         """y from h = b + g·Δ."""
@@ -139,12 +140,12 @@ class FeedForward(nn.Module):
 
     def _fit_grid(self, x: Tensor) -> TokenGrid:
         if x.ndim != 3:
-            raise ValueError(f"A host that convolves needs [batch, tokens, width], not {list(x.shape)}.")
+            raise ValueError(f"A host that mixes tokens needs [batch, tokens, width], not {list(x.shape)}.")
         return fit_grid(x.shape[1], self.grid, self.prefix_tokens)
 
     def _fast_main(self, x: Tensor) -> Tensor:
         """b, perhaps followed by channels of zeros."""
-        return fast_host(self.host, x, self._fit_grid(x), self.cpu_kernel) if self.convolves else self.host(x)
+        return fast_host(self.host, x, self._fit_grid(x), self.cpu_kernel) if self.convolves else self.main(x)
 
     def _can_skip_h(self) -> bool:
         """Only if h meets nothing but W, and no part that the factored form skips has to be called."""

@@ -18,7 +18,7 @@ def fit_grid(tokens: int, grid: tuple[int, int] | None, prefix: int | None) -> T
     """Without `prefix` there is at most one prefix token. The grid is never guessed: 16 words are no 4×4 image."""
     if grid is None:
         raise ValueError(
-            "This layer convolves over image patches, and does not know how they lie. For a sequence, such as text, "
+            "This layer mixes the patches of an image, and does not know how they lie. For a sequence, such as text, "
             "build it with spatial=False. For images, give grid=(height, width), or call oqc.follow_grid(model)."
         )
     height, width = grid

@@ -37,21 +37,22 @@ class GLU(nn.Module):
         return self.activation(self.gate(x)) * self.value(x)
 
 
-class GRN(MLP):
+class GRN(nn.Module):
     """b = a + γ ⊙ a ⊙ n + β, with a = act(W₁x) and n each channel's norm over the tokens, relative to their mean."""
 
     def __init__(self, width: int, hidden: int, activation: nn.Module, bias: bool) -> None:
-        super().__init__(width, hidden, activation, bias)
+        super().__init__()
+        self.up = nn.Linear(width, hidden, bias)
+        self.activation = activation
         self.scale, self.shift = nn.Parameter(torch.zeros(hidden)), nn.Parameter(torch.zeros(hidden))
 
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.scale)
         nn.init.zeros_(self.shift)
 
-    def forward(self, x: Tensor) -> Tensor:
-        if x.ndim != 3:
-            raise ValueError(f"The grn host needs [batch, tokens, width], not {list(x.shape)}.")
-        a = super().forward(x)
+    def forward(self, x: Tensor, grid: TokenGrid) -> Tensor:
+        """`grid` only vouches for an image: in a text, the norms would show each token its future."""
+        a = self.activation(self.up(x))
         norms = torch.linalg.vector_norm(float32_or_wider(a), dim=1, keepdim=True)
         n = norms / (norms.mean(-1, keepdim=True) + 1e-6)
         return (a * (1 + self.scale * n) + self.shift).to(a.dtype)

@@ -1,6 +1,8 @@
 """Our layer under other people's tools, and in models that see no images."""
 
 import copy
+from contextlib import suppress
+from functools import partial
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from torch.testing import assert_close
 
 import oqc
 from oqc.layers.fused import gated_conv
+from oqc.layers.hosts import HOSTS
 
 LAYERS = [{"gate": "token"}, {"space": "hidden"}, {"host": "convglu"}, {"host": "mixffn", "space": None}]
 
@@ -112,12 +115,27 @@ def test_lora_trains_every_pair_and_merges(targets):
     [
         lambda: oqc.FeedForward(8),
         lambda: oqc.FeedForward(8, host="convglu", prefix_tokens=0),
+        lambda: oqc.FeedForward(8, host="grn"),
         lambda: Block(8, 2, mlp_layer=oqc.FeedForward),  # timm's block, but in no ViT
     ],
 )
 def test_a_grid_is_never_guessed(make, tokens):
     with pytest.raises(ValueError, match=r"spatial=False.*grid="):
         make()(torch.randn(1, tokens, 8))
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_without_a_grid_no_host_lets_tokens_meet(host):
+    layer, x = oqc.FeedForward(8, host=host), torch.randn(1, 16, 8)
+    for parameter in layer.parameters():
+        nn.init.normal_(parameter, std=0.4)
+    with suppress(ValueError):
+        assert_close(layer(x)[:, :9], layer(x[:, :9]), rtol=1e-4, atol=1e-4)
+    vit = VisionTransformer(
+        (8, 32), 4, embed_dim=8, depth=1, num_heads=2, mlp_layer=partial(oqc.FeedForward, host=host)
+    )
+    assert vit(torch.randn(1, 3, 8, 32)).isfinite().all()
+    assert vit.blocks[0].mlp.grid == ((2, 8) if layer.mixes_tokens else None)
 
 
 @pytest.mark.slow
