@@ -10,11 +10,12 @@ from oqc.errors import OQCError, suggest
 M = TypeVar("M", bound=BaseModel)
 
 
-def dotted_keys(tree: dict[str, Any], prefix: str = "") -> list[str]:
-    keys = [f"{prefix}{key}" for key in tree]
+def dotted_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every key at any depth, with its value."""
+    keys = {f"{prefix}{key}": value for key, value in tree.items()}
     for key, value in tree.items():
         if isinstance(value, dict):
-            keys += dotted_keys(value, f"{prefix}{key}.")
+            keys |= dotted_keys(value, f"{prefix}{key}.")
     return keys
 
 

@@ -1,16 +1,19 @@
 """Overrides -> Hydra's composition -> checked settings."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-import yaml
-from hydra import compose, initialize_config_dir, version
-from hydra.core.global_hydra import GlobalHydra
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -21,54 +24,78 @@ from oqc.config.ffn import TARGET, OwnFFN
 from oqc.config.optimizer import effective_optimizer
 from oqc.config.paths import config_dirs, default_data_dir
 from oqc.config.settings import DatasetSettings, ModelSettings, Settings
+from oqc.config.source import ConfigFiles
 from oqc.errors import OQCError
 
 
 @contextmanager
-def _our_hydra() -> Iterator[None]:
-    """Hydra has one global instance, and a user's own Hydra app may be holding it."""
-    holder = GlobalHydra.instance()
-    theirs, base = holder.hydra, version.getbase()
-    holder.clear()
+def hydra_app(overrides: Sequence[str]) -> Iterator[tuple[Hydra, str, list[str]]]:
+    """Hydra over our folders, the primary config's name, and the other overrides.
+
+    It is not Hydra's global instance, which a user's own Hydra app may be holding.
+    """
+    names = [each.partition("=")[2] for each in overrides if grammar.key_of(each) == grammar.CONFIG_NAME]
+    ours, *theirs = config_dirs()
+    if names[-1:] == ["config"] and any((folder / "config.yaml").exists() for folder in theirs):
+        raise OQCError(f"The name config always means the bundled file. Give {theirs[0] / 'config.yaml'} another.")
+    base = version.getbase()
+    version.setbase("1.3")
     try:
-        initialize_config_dir(str(config_dirs()[0]), job_name="oqc", version_base="1.3")
-        yield
+        Plugins.instance().register(ConfigFiles)
+        path = create_config_search_path(f"{ConfigFiles.scheme()}://{ours}")
+        for folder in theirs:
+            path.append("user", f"{ConfigFiles.scheme()}://{folder}", SearchPathQuery("main"))
+        rest = [each for each in overrides if grammar.key_of(each) != grammar.CONFIG_NAME]
+        yield Hydra("oqc", ConfigLoaderImpl(path)), names[-1] if names else "config", rest
     finally:
-        holder.hydra = theirs
         version.VersionBase.instance().version_base = base
 
 
 def compose_with_hydra(overrides: Sequence[str]) -> DictConfig:
     """The config as Hydra composes it, with its own settings under `hydra`."""
-    theirs = json.dumps([f"file://{folder}" for folder in config_dirs()[1:]], ensure_ascii=False)
-    with _our_hydra():
-        return compose("config", [*overrides, f"hydra.searchpath={theirs}"], return_hydra_config=True)
+    with hydra_app(overrides) as (hydra, name, rest):
+        return hydra.compose_config(name, rest, RunMode.RUN, from_shell=False)
+
+
+@contextmanager
+def explained(overrides: Sequence[str]) -> Iterator[list[str]]:
+    """The overrides, checked. Whatever Hydra raises while it composes them becomes a short message."""
+    checked = [grammar.check(override) for override in overrides]
+    try:
+        yield checked
+    except MissingMandatoryValue as error:
+        raise OQCError(f"{error.full_key} needs a value: add {error.full_key}=...") from error
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
+        refused = re.match(r"Could not override '(.+?)'\.\nTo append", str(error))
+        if refused and not refused[1].startswith("hydra."):
+            raise _unknown(refused[1], checked) from error
+        raise OQCError(f"Cannot compose the config: {' '.join(str(error).splitlines()[:3])}") from error
+
+
+def _unknown(key: str, overrides: Sequence[str]) -> OQCError:
+    values = _compose([each for each in overrides if grammar.choices(grammar.key_of(each))], resolve=False)
+    if key.startswith("adapter.") and "adapter" not in values:
+        return OQCError(f"{key} needs an adapter. Add one, such as adapter=pfeiffer.")
+    if "adapter" in values:  # which takes their place
+        values = {key: value for key, value in values.items() if key not in ("model", "ffn")}
+    return unknown_key(key, dict.fromkeys([*dotted_keys(values), "adapter", "experiment", grammar.CONFIG_NAME]))
 
 
 def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
     """The composed config as plain values, not yet checked."""
-    try:
-        return _compose([grammar.check(override) for override in overrides])
-    except MissingMandatoryValue as error:
-        raise OQCError(f"{error.full_key} needs a value: add {error.full_key}=...") from error
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        if refused := re.match(r"Could not override '(.+?)'", str(error)):
-            groups = [override.lstrip("+") for override in overrides if grammar.choices(grammar.key_of(override))]
-            values = _compose(groups, resolve=False)
-            if refused[1].startswith("adapter.") and "adapter" not in values:
-                raise OQCError(f"{refused[1]} needs an adapter. Add one, such as adapter=pfeiffer.") from error
-            if "adapter" in values:  # which takes their place
-                values = {key: value for key, value in values.items() if key not in ("model", "ffn")}
-            known = dict.fromkeys([*dotted_keys(values), "adapter", "experiment"])
-            raise unknown_key(refused[1], known) from error
-        raise OQCError(f"Cannot compose the config: {' '.join(str(error).splitlines()[:3])}") from error
+    with explained(overrides) as checked:
+        return _compose(checked)
 
 
 def _compose(overrides: list[str], resolve: bool = True) -> dict[str, Any]:
     config = compose_with_hydra(overrides)
     chosen = config.hydra.runtime.choices
-    if chosen["model/ffn"] not in ("oqc_lr", chosen.get("ffn")) and "ffn" not in map(grammar.key_of, overrides):
+    if chosen.get("model/ffn") not in (None, "oqc_lr", chosen.get("ffn")) and "ffn" not in map(
+        grammar.key_of, overrides
+    ):
         raise OQCError(f"The files choose model/ffn: {chosen['model/ffn']} and ffn: {chosen['ffn']}. Use one name.")
+    if (name := config.hydra.job.config_name) != "config" and "schedule" not in config:
+        raise OQCError(f"{name}.yaml is not a whole config. Start it with `defaults: [config, _self_]`.")
     with open_dict(config):
         del config["hydra"]
     return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))

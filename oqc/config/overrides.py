@@ -11,6 +11,10 @@ from hydra.errors import HydraException
 from oqc.config.paths import config_dirs
 from oqc.errors import OQCError, suggest
 
+# Those of configs/config.yaml that make up one run.
+RUN_GROUPS = ("model", "ffn", "dataset", "optimizer", "augment", "adapter", "logger")
+# --config-name as an override, so that it goes wherever they do: into each row, and into a study's stored command.
+CONFIG_NAME = "config_name"
 # These can be set whether or not the layer's file lists them.
 _ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init")
 
@@ -43,7 +47,14 @@ def _unaliased(override: str) -> str:
 
 def choices(group: str) -> list[str]:
     """The options of a config group. Empty when `group` is not one."""
-    return sorted({file.stem for folder in config_dirs() for file in (folder / group).glob("*.yaml")})
+    below = "" if group == CONFIG_NAME else group
+    return sorted({file.stem for folder in config_dirs() for file in (folder / below).glob("[!.]*.yaml")})
+
+
+def groups() -> dict[str, list[str]]:
+    """Ours and the user's, with their choices."""
+    found = {file.parent.relative_to(top).as_posix() for top in config_dirs() for file in top.glob("*/**/*.yaml")}
+    return {group: choices(group) for group in sorted(found) if not group.startswith((".", "hydra/"))}
 
 
 def check(override: str) -> str:
@@ -59,8 +70,10 @@ def check(override: str) -> str:
     if not known or parsed.is_delete():
         return override
     if choice not in known:
-        raise OQCError(f"Unknown choice {group}={choice}. {suggest(str(choice), known)}")
-    return override.lstrip("+")
+        raise OQCError(
+            f"Unknown choice {group}={choice}. {suggest(str(choice), known)} Your own files' names must end in .yaml."
+        )
+    return override.lstrip("+") if group in (*RUN_GROUPS, "experiment", CONFIG_NAME) else override
 
 
 def expand(overrides: Sequence[str]) -> list[list[str]]:

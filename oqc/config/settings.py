@@ -130,7 +130,7 @@ class AugmentSettings(Section):
 
 
 class LoggerSettings(Section):
-    name: Literal["none", "wandb"]
+    name: Literal["none", "wandb", "tensorboard"]
     project: str | None = None
     entity: str | None = None
     mode: Literal["online", "offline"] | None = None

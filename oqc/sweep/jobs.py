@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from oqc.config.compose import compose_settings
-from oqc.config.overrides import check, expand, key_of
+from oqc.config.grids import read_grids
+from oqc.config.overrides import expand
 from oqc.config.settings import Settings
 from oqc.errors import OQCError, suggest
 from oqc.records.folder import RunFolder
@@ -61,20 +62,16 @@ class Sweep:
 def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] = ()) -> Sweep:
     """`experiment=` expands to the study's runs with or without `multirun`; `rows` picks some of its rows."""
     hydras = [override for override in overrides if is_hydras(override)]
-    overrides = [override for override in overrides if not is_hydras(override)]
-    has_study = "experiment" in map(key_of, overrides)
-    if rows and not has_study:
+    grids = list(read_grids([override for override in overrides if not is_hydras(override)], multirun=multirun))
+    if rows and not all(grid.study for grid in grids):
         raise OQCError("--rows picks rows of a study. Name one with experiment=NAME.")
-    for override in [] if multirun else overrides:
-        if not (has_study and key_of(override) in ("experiment", "seed")):
-            check(override)
-    seeds = [override for override in overrides if key_of(override) == "seed"]
+    seeds, *other_seeds = (grid.seeds for grid in grids)
+    if any(other != seeds for other in other_seeds):
+        raise OQCError("These files sweep different seeds. Run them one at a time, or give seed= for all.")
     sweep = Sweep([compose_settings(chosen).seed for chosen in expand(seeds)] if seeds else [], rows)
 
     compared: dict[object, list[Row]] = defaultdict(list)
-    for combination in expand([override for override in overrides if override not in seeds]):
-        changes = [override for override in combination if key_of(override) != "experiment"]
-        name = next((each.partition("=")[2] for each in reversed(combination) if each not in changes), None)
+    for name, changes in ((grid.study, point) for grid in grids for point in grid.points):
         if name is None:
             sweep.grid += (new := [compose_row(changes)])
         else:
@@ -83,9 +80,10 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
             for unknown in set(rows) - known:
                 raise OQCError(f"{name} has no row {unknown}. {suggest(unknown, known)}")
         compared[name, sweep.jobs_of(new[0])[0].settings.output_dir] += new
+    experiments, multirun = [grid.experiment for grid in grids if grid.experiment], all(g.multirun for g in grids)
     for group in compared.values():
         refuse_twins(group)
-    sweep.launcher = read_launcher(hydras, [study.name for study in sweep.studies], multirun=multirun)
+    sweep.launcher = read_launcher(hydras, experiments, multirun=multirun)
     runs = sorted(job.folder.path.name for job in sweep.jobs())
     sweep.command = hashlib.sha256(repr((runs, sweep.seeds)).encode()).hexdigest()[:12]
     return sweep

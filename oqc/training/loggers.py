@@ -1,4 +1,4 @@
-"""Sending each epoch's figures to W&B. The record on disk is the truth, so nothing here may stop a run."""
+"""Each epoch's figures, for W&B or TensorBoard. The record on disk is the truth, so nothing here may stop a run."""
 
 import logging
 import os
@@ -16,29 +16,29 @@ from oqc.records.identity import config_hash, flatten, identity, run_name
 log = logging.getLogger(__name__)
 
 EpochLogger = Callable[[dict[str, Any]], None]
+Finish = Callable[[int], None]  # takes the exit code
 
+_SERVICES = {"wandb": "W&B", "tensorboard": "TensorBoard"}  # each by its package
 _WAIT_SECONDS = 20  # for the server, at a run's start and again at its end
 
 
 def check_logger(settings: Settings) -> None:
-    if settings.logger.name == "wandb" and find_spec("wandb") is None:
-        raise OQCError("logger=wandb needs the wandb package: pip install wandb")
+    if (name := settings.logger.name) in _SERVICES and find_spec(name) is None:
+        raise OQCError(f"logger={name} needs the {name} package: pip install {name}")
 
 
 @contextmanager
 def epoch_logger(settings: Settings, history: Sequence[dict[str, Any]] = ()) -> Iterator[EpochLogger]:
     """`history` holds the epochs that a resumed run has behind it."""
-    run, known = None, 0
-    if settings.logger.name == "wandb":
-        with _survived("start"):
-            run = _start(settings, resumed=bool(history))
-            known = run.step
+    name, write, finish = _SERVICES.get(settings.logger.name, ""), None, None
+    if name:
+        with _survived(name, "start"):
+            write, finish = _wandb(settings, resumed=bool(history)) if name == "W&B" else _tensorboard(settings)
 
     def send(epoch: dict[str, Any]) -> None:
-        # Online, W&B keeps what it got before a kill. Offline it cannot resume, and is told everything again.
-        if run is not None and epoch["epoch"] >= known:
-            with _survived("log"):
-                run.log(flatten(epoch), step=epoch["epoch"], commit=True)
+        if write:
+            with _survived(name, "log"):
+                write(epoch)
 
     exit_code = 1
     try:
@@ -47,20 +47,47 @@ def epoch_logger(settings: Settings, history: Sequence[dict[str, Any]] = ()) -> 
         yield send
         exit_code = 0
     finally:
-        if run is not None:
-            with _survived("finish"):
-                run.finish(exit_code)
+        if finish:
+            with _survived(name, "finish"):
+                finish(exit_code)
 
 
 @contextmanager
-def _survived(action: str) -> Iterator[None]:
+def _survived(name: str, action: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.warning("W&B failed to %s, and the run goes on: %s", action, str(error).partition("\n")[0])
+        log.warning("%s failed to %s, and the run goes on: %s", name, action, str(error).partition("\n")[0])
 
 
-def _start(settings: Settings, resumed: bool) -> Any:
+def _tensorboard(settings: Settings) -> tuple[EpochLogger, Finish]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    # Not in the run's folder, as an event file is named after the host. `purge_step` hides what earlier starts wrote.
+    writer = SummaryWriter(settings.output_dir / "tensorboard" / run_name(settings), purge_step=0)
+
+    def write(epoch: dict[str, Any]) -> None:
+        for name, value in flatten(epoch).items():
+            if value is not None and name != "epoch":
+                writer.add_scalar(name.replace("scalars.", "scalars/", 1), value, epoch["epoch"])
+        writer.flush()
+
+    return write, lambda exit_code: writer.close()
+
+
+def _wandb(settings: Settings, resumed: bool) -> tuple[EpochLogger, Finish]:
+    run = _start_wandb(settings, resumed)
+    known = run.step
+
+    def write(epoch: dict[str, Any]) -> None:
+        # Online, W&B keeps what it got before a kill. Offline it cannot resume, and is told everything again.
+        if epoch["epoch"] >= known:
+            run.log(flatten(epoch), step=epoch["epoch"], commit=True)
+
+    return write, run.finish
+
+
+def _start_wandb(settings: Settings, resumed: bool) -> Any:
     import wandb
 
     folder = settings.output_dir / ".wandb"
@@ -90,7 +117,7 @@ def _start(settings: Settings, resumed: bool) -> Any:
     if mode != "online":
         return init(mode)
     if wandb.login(prompt=False, verify=False):
-        with _survived("connect"):
+        with _survived("W&B", "connect"):
             return init("online")
         wandb.teardown()  # its service would go on trying, and keep the id
         log.warning("W&B logs offline in %s. `wandb sync` uploads that later.", folder)
