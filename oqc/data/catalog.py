@@ -25,8 +25,8 @@ class HubFile:
     repository: str  # a dataset on Hugging Face
     revision: str
     path: str
-    megabytes: int
-    sha256: str
+    megabytes: int | None
+    sha256: str | None  # where none is known, the counts of the images are the only check
 
     @property
     def name(self) -> str:
@@ -101,6 +101,9 @@ CIFAR100 = Official(
     aliases={"cra": "crab"},  # label 26 in Hugging Face's list of names
 )
 
+_STANFORD, _STANFORD_MD5 = "cs231n.stanford.edu/tiny-imagenet-200.zip", "md5:90528d7ca1a48142e341f4ef8d21d0de"
+_TINY_HUB = ("zh-plus/tiny-imagenet", "main")
+
 TINYIMAGENET = Official(
     kind="tinyimagenet",
     title="TinyImageNet",
@@ -111,9 +114,13 @@ TINYIMAGENET = Official(
     test_names=("val", "valid", "validation", "test"),  # the official test folder has no labels
     columns=("image", "label"),
     telltale_files=("wnids.txt", "val/val_annotations.txt"),
-    sources=tuple(
-        (WebFile(f"{scheme}://cs231n.stanford.edu/tiny-imagenet-200.zip", 248, "md5:90528d7ca1a48142e341f4ef8d21d0de"),)
-        for scheme in ("https", "http")
+    sources=(
+        (WebFile(f"https://{_STANFORD}", 248, _STANFORD_MD5),),
+        (WebFile(f"http://{_STANFORD}", 248, _STANFORD_MD5),),
+        (
+            HubFile(*_TINY_HUB, "data/train-00000-of-00001-1359597a978bc4fa.parquet", None, None),
+            HubFile(*_TINY_HUB, "data/valid-00000-of-00001-70d52db3c749a935.parquet", None, None),
+        ),
     ),
     # zh-plus/tiny-imagenet names these classes by another sense of the same word in words.txt.
     aliases={

@@ -2,8 +2,14 @@
 
 import dataclasses
 import hashlib
+import os
+import subprocess
+import sys
 import threading
+import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +18,7 @@ from oqc.errors import OQCError
 
 ARCHIVE, TRAIN, TEST = "cifar-100-binary.tar.gz", "train-0.parquet", "test-0.parquet"
 REVISION = "a" * 40
+HUB_FOLDERS = (f"/datasets/some/one/resolve/{REVISION}/cifar100/", "/datasets/zh-plus/tiny-imagenet/resolve/main/data/")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -19,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_HEAD(self):
         name = self.path.rpartition("/")[2]
-        if self.path != f"/datasets/some/one/resolve/{REVISION}/cifar100/{name}":
+        if not self.path.startswith(HUB_FOLDERS):
             return self.send_error(404)
         content = self.server.files[name]
         etag = hashlib.sha256(content).hexdigest()
@@ -36,6 +43,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = server.faults.pop(0) if server.faults else None
         if isinstance(fault, int):
             return self.answer(fault, {"Location": f"/moved/{name}"})
+        if isinstance(fault, tuple):
+            return self.answer(fault[0], {"Retry-After": fault[1], "Content-Length": 0})
         body = b"<html>Log in</html>" if fault == "login" else server.files[name][start:]
         self.answer(206 if start else 200, {"Content-Length": len(body)})
         self.wfile.write(body[:1000] if fault == "cut" else body[::-1] if fault == "wrong" else body)
@@ -95,16 +104,72 @@ def test_a_web_download_is_retried_and_made_once(server, loads, data_dir, faults
     assert names_in(data_dir) == [ARCHIVE, "oqc-cache"]
 
 
-def test_a_hub_download_resumes_and_sends_no_token(server, loads, data_dir, monkeypatch):
+def test_a_hub_download_resumes_and_sends_the_users_token(server, loads, data_dir, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.DOWNLOAD_CHUNK_SIZE", 500)
     monkeypatch.setenv("HF_TOKEN", "made-up")
     server.offer("hub")
     server.faults = ["cut", "cut"]
     assert loads()
     assert server.requests == [(TRAIN, 0), (TRAIN, 1000), (TRAIN, 2000), (TEST, 0)]
-    assert server.tokens == {None}
+    assert server.tokens == {"Bearer made-up"}
     assert names_in(data_dir) == ["cifar100-parquet", "oqc-cache"]
     assert names_in(data_dir / "cifar100-parquet") == [TEST, TRAIN]
+
+
+@pytest.fixture
+def waits(server, monkeypatch):
+    seconds = []
+    for client in ("oqc.data.download", "huggingface_hub.utils._http"):
+        monkeypatch.setattr(f"{client}.time", SimpleNamespace(**vars(time) | {"sleep": seconds.append}))
+    return seconds
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "as_date"), [("web", 429, False), ("web", 503, True), ("hub", 429, False)]
+)
+def test_a_host_gets_the_wait_that_it_asks_for(server, loads, waits, source, status, as_date):
+    server.offer(source)
+    server.faults = [(status, formatdate(time.time() + 40, usegmt=True) if as_date else 40)]
+    assert loads()
+    assert waits == [pytest.approx(40, abs=10)]
+
+
+def test_a_host_that_asks_for_hours_gives_way(server, loads, waits):
+    server.offer("web", "hub")
+    server.faults = [(429, 7200)]
+    assert loads()
+    assert ([name for name, _ in server.requests], waits) == ([ARCHIVE, TRAIN, TEST], [])
+
+
+def serve_tinyimagenet(server, make):
+    """The mirror has another id for the goose."""
+    names, stated = ("n01443537", "n02124075", "n01855672"), ("n01443537", "n02124075", "n07646821")
+    for file, split in zip(catalog.TINYIMAGENET.sources[-1], make.jpegs(), strict=True):
+        server.files[file.name] = make.parquet(split, names, ("image", "label"), stated)
+
+
+def test_tinyimagenet_comes_from_the_hub_when_its_host_is_down(server, make, data_dir):
+    serve_tinyimagenet(server, make)
+    assert make.held(make.load("tinyimagenet", data_dir)) == make.expected(make.jpegs())
+
+
+FETCH = """
+import dataclasses, pathlib, sys
+from oqc.data.catalog import TINYIMAGENET
+from oqc.data.download import download
+
+folder = pathlib.Path(sys.argv[1])
+download(dataclasses.replace(TINYIMAGENET, sources=TINYIMAGENET.sources[-1:]), folder, folder)
+"""
+
+
+@pytest.mark.slow
+def test_the_hubs_variables_apply(server, make, data_dir, tmp_path):
+    serve_tinyimagenet(server, make)
+    mine = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_TOKEN": "made-up", "HF_HOME": str(tmp_path)}
+    environment = os.environ | mine | {"HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    subprocess.run([sys.executable, "-c", FETCH, data_dir], env=environment, check=True)
+    assert (len(names_in(data_dir / "tinyimagenet-parquet")), server.tokens) == (2, {"Bearer made-up"})
 
 
 @pytest.mark.parametrize("faults", [[404], [500], ["wrong"], ["login"], [None, 403], [None, "wrong"]])
