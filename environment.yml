@@ -14,7 +14,8 @@ dependencies:
   - pydantic>=2.10,<3
   - pyyaml>=6
   - numpy>=2
-  - pillow>=11
+  - pillow>=11.3
+  - pillow-heif>=1
   - pyarrow>=17
   - scipy>=1.14
   - scikit-learn>=1.5

@@ -1,7 +1,6 @@
 """Find or download a dataset, decode it ahead of training, and show what it holds."""
 
 import argparse
-from collections import Counter
 from pathlib import Path
 
 
@@ -17,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from oqc.config.compose import compose_dataset
-    from oqc.data.listing import first_few
     from oqc.data.prepare import prepare
+    from oqc.data.summary import describe, warn
 
     settings, data_dir = compose_dataset(args.dataset.removeprefix("dataset="), args.overrides)
     data_dir = args.data_dir or data_dir
@@ -28,9 +27,7 @@ def run(args: argparse.Namespace) -> int:
     facts = {
         "dataset": settings.name + (" (partial)" if contents.differences else ""),
         "source": f"{data_dir / contents.source} ({contents.layout})" if contents.source else contents.layout,
-        "classes": f"{len(contents.classes)}: {first_few(contents.classes)}",
-        "train": _counts(contents.train_labels, len(contents.classes)),
-        "test": _counts(contents.test_labels, len(contents.classes)),
+        **describe(contents),
         "size": f"{contents.image_size} px",
         "mean": ", ".join(f"{value:.4f}" for value in contents.mean),
         "std": ", ".join(f"{value:.4f}" for value in contents.std),
@@ -40,11 +37,5 @@ def run(args: argparse.Namespace) -> int:
         facts["cache"] = f"{decoded.path} ({decoded.pixels.nbytes / 1e6:,.0f} MB)"
     for key, value in facts.items():
         print(f"{key:<12} {value}")
+    warn(contents, shown=None)
     return 0
-
-
-def _counts(labels: list[int], classes: int) -> str:
-    counts = Counter(labels)
-    fewest, most = min(counts[label] for label in range(classes)), max(counts.values())
-    each = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
-    return f"{len(labels):,} images, {each} a class"

@@ -3,8 +3,12 @@
 import argparse
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oqc.errors import OQCError
+
+if TYPE_CHECKING:
+    from numpy import ndarray
 
 log = logging.getLogger(__name__)
 
@@ -15,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="RUN", help="a finished run's folder")
     parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
     parser.add_argument("--top", type=int, default=5, metavar="K", help="classes to show (default: 5)")
+    parser.add_argument("--white-level", type=int, metavar="N", help="the 16-bit value of white (default: the run's)")
     parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
     parser.add_argument("--allow-changed-code", action="store_true", help="load a run whose code has changed since")
     parser.add_argument("--device", default="cpu", help="cpu (the default), auto, cuda, cuda:N or mps")
@@ -23,11 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.top < 1:
         raise OQCError(f"--top must be 1 or more, not {args.top}.")
+    if args.white_level is not None and args.white_level < 1:
+        raise OQCError(f"--white-level must be 1 or more, not {args.white_level}.")
 
     import torch
 
     from oqc.config.compose import stored_settings
-    from oqc.data.images import decode_image
     from oqc.models.build import load_model
     from oqc.records.folder import RunFolder
     from oqc.training.runtime import choose_device
@@ -43,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         readable, pixels = [], []
         for file in files[start : start + _BATCH_SIZE]:
             try:
-                pixels.append(torch.from_numpy(decode_image(file.read_bytes(), size, str(file))[0]))
+                pixels.append(torch.from_numpy(_pixels(file, size, args.white_level, model.white_level)))
                 readable.append(file)
             except OSError as error:
                 log.error("Cannot read %s: %s.", file, error.strerror)
@@ -60,13 +66,32 @@ def run(args: argparse.Namespace) -> int:
     return int(shown < len(files))
 
 
+def _pixels(file: Path, size: int, given_white: int | None, trained_white: int | None) -> "ndarray":
+    from oqc.data.depth import FULL_RANGE
+    from oqc.data.images import decode_image
+
+    white = given_white or trained_white or FULL_RANGE
+    pixels, traits = decode_image(file.read_bytes(), size, str(file), white)
+    levels = None if given_white else traits.levels
+    if levels and (levels.bulk > white or (not trained_white and levels.is_dark(white))):
+        raise OQCError(
+            f"{file} has values up to {levels.peak}, which do not fit this run's scale of 0 to {white}. "
+            "Say which value is white with --white-level."
+        )
+    return pixels
+
+
 def _image_files(path: Path) -> list[Path]:
     from oqc.data.images import SUFFIXES
+    from oqc.data.listing import first_few
+    from oqc.data.trees import folder_tree
 
     if not path.is_dir():
         return [path]
-    found = (file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
-    files = sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts))
+    names = folder_tree(path).names
+    files = sorted(path / name for name in names if name.lower().endswith(SUFFIXES))
     if not files:
         raise OQCError(f"{path} holds no images. They end in {', '.join(SUFFIXES)}.")
+    if others := [name for name in names if not name.lower().endswith(SUFFIXES)]:
+        log.info("Not images, and left out of %s: %s", path, first_few(others))
     return files

@@ -1,5 +1,6 @@
 """The typed form of a config. Defaults and their reasons live in configs/, not here."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,8 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -104,6 +107,25 @@ class DatasetSettings(Section):
     path: UserPath | None = None
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     fingerprint: str | None = None  # of the content at `path`; a sweep fills it in
+
+    # What the user's own folder does not tell by itself.
+    train: Name | None = None
+    test: Name | None = None
+    labels: Name | None = None
+    image_column: Name | None = None
+    label_column: Name | None = None
+    split_column: Name | None = None
+    white_level: Annotated[int, Field(ge=1, le=65535)] | None = None
+
+    @field_validator("train", "test", "labels")
+    @classmethod
+    def _seen_from_path(cls, name: str | None, info: ValidationInfo) -> str | None:
+        """Also where it is typed as the shell completes it, since a record holds no absolute path."""
+        if name is None or (root := info.data.get("path")) is None:
+            return name
+        typed = Path(name.replace("\\", "/")).expanduser()
+        is_beside = root.exists() and typed.exists() and not (root / typed).exists()
+        return Path(os.path.relpath(typed, root) if typed.is_absolute() or is_beside else typed).as_posix()
 
 
 class OptimizerSettings(TargetSettings):

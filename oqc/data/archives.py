@@ -36,7 +36,7 @@ def _open_zip(path: Path) -> Iterator[Tree]:
     with _naming_damage(path):
         archive = zipfile.ZipFile(path)
     with archive:
-        members, total = {}, 0
+        members, folders, total = {}, [], 0
         for member in archive.infolist():
             name = member.filename
             if not member.flag_bits & _UTF8_NAME:  # macOS writes UTF-8 names without saying so
@@ -44,14 +44,16 @@ def _open_zip(path: Path) -> Iterator[Tree]:
                     name = name.encode("cp437").decode()
             total += member.file_size
             _check_member(path, name, member.file_size, total)
-            if (plain := _plain_name(name)) and not name.endswith(("/", "\\")):
+            if (plain := _plain_name(name)) and name.endswith(("/", "\\")):
+                folders.append(f"{plain}/")
+            elif plain:
                 members[plain] = member
 
         def read(name: str) -> bytes:
             with _naming_damage(path), archive.open(members[name]) as file:
                 return file.read(members[name].file_size + 1)  # bounded, should the stated size be a lie
 
-        yield Tree(path, sorted(members), read)
+        yield Tree(path, sorted(members), read, folders)
 
 
 @contextmanager
@@ -59,8 +61,11 @@ def _open_tar(path: Path, scratch: Path) -> Iterator[Tree]:
     # A compressed tar reads well only from front to back, so its files go into one nameless file first.
     with tempfile.TemporaryFile(dir=scratch) as spool:
         spans: dict[str, tuple[int, int]] = {}
+        folders = []
         for name, content in _tar_files(path):
-            if isinstance(content, bytes):
+            if content is None:
+                folders.append(f"{name}/")
+            elif isinstance(content, bytes):
                 spans[name] = (spool.tell(), spool.write(content))
             elif content in spans:
                 spans[name] = spans[content]
@@ -70,11 +75,11 @@ def _open_tar(path: Path, scratch: Path) -> Iterator[Tree]:
             spool.seek(start)
             return spool.read(size)
 
-        yield Tree(path, sorted(spans), read)
+        yield Tree(path, sorted(spans), read, folders)
 
 
-def _tar_files(path: Path) -> Iterator[tuple[str, bytes | str]]:
-    """Each file's name, with its content or, for a hard link, the name of the earlier file."""
+def _tar_files(path: Path) -> Iterator[tuple[str, bytes | str | None]]:
+    """Each name with its content: for a hard link the name of the earlier file, and for a folder None."""
     with _naming_damage(path), tarfile.open(path) as archive:
         total = 0
         for member in archive:
@@ -84,7 +89,9 @@ def _tar_files(path: Path) -> Iterator[tuple[str, bytes | str]]:
                 continue
             if member.issym():
                 raise OQCError(f"{path} holds a link, {member.name}. Pack the files themselves (tar -h).")
-            if member.islnk():
+            if member.isdir():
+                yield name, None
+            elif member.islnk():
                 _check_member(path, member.linkname, 0, total)
                 yield name, _plain_name(member.linkname)
             elif member.isfile() and (file := archive.extractfile(member)):

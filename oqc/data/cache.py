@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from pydantic import BaseModel, Field
 
+from oqc.data.listing import Origins
 from oqc.files import is_writable, replacing
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 CACHE_FOLDER = "oqc-cache"
 # In every file's name. Raise it when the format or the decoding changes, so releases can share a folder.
 VERSION = 1
+FOLDER_VERSION = 2  # of `dataset=folder`. Version 1 could take splits for classes, and let copies leak
 
 PerChannel = tuple[float, float, float]
 
@@ -42,6 +44,12 @@ class Contents(BaseModel):
     differences: list[str] = []  # from the official counts
     source: str = ""  # the copy that was decoded, relative to data_dir when inside it
     signatures: dict[str, str] = Field({}, alias="stamps")  # of the copies whose change makes this stale
+    origins: Origins = Field(default_factory=Origins)
+    white_level: int | None = None  # the 16-bit value that became 255. None without such images
+    # Of the user's own images only. Rows with the same number show one picture.
+    pictures: list[int] | None = None
+    leaks: list[tuple[str, str]] = []  # a test image, and a train image of the same picture
+    contradictions: list[tuple[str, str]] = []  # two images of one picture, in different classes
     train_labels: list[int]
     test_labels: list[int]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # decoding splits a folder with `subsets`, and needs no torch
+    from numpy import ndarray
     from torch import Tensor
 
 
@@ -13,6 +14,7 @@ class Split:
 
     images: "Tensor"  # uint8, N×3×H×W
     labels: "Tensor"  # int64, N
+    pictures: "ndarray | None" = None  # N numbers, equal for copies of one picture in either split. None: not compared
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -31,3 +33,4 @@ class Dataset:
     std: tuple[float, float, float]
     fingerprint: str  # of the images and their labels, whatever the layout of the copy
     partial: bool  # the copy has other counts than the official dataset
+    white_level: int | None = None  # the 16-bit value that became 255. None without such images

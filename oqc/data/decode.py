@@ -1,12 +1,11 @@
 """A listing -> pixels in the canonical order, with their fingerprint and statistics."""
 
 import hashlib
-import logging
 import math
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -14,44 +13,47 @@ import numpy as np
 from joblib import Parallel, cpu_count, delayed
 from tqdm import tqdm
 
+from oqc.config.settings import DatasetSettings
 from oqc.data.cache import Contents, PerChannel
-from oqc.data.images import decode_images
-from oqc.data.listing import Listing, Sample, first_few
+from oqc.data.depth import FULL_RANGE, choose_white
+from oqc.data.duplicates import number_pictures
+from oqc.data.images import Traits, decode_images
+from oqc.data.listing import Listing, Sample, printable
 from oqc.data.subsets import set_aside
 from oqc.errors import OQCError
 
-log = logging.getLogger(__name__)
-
+DEFAULT_TEST_SHARE = 0.2
 WORKERS_FROM = 4000  # fewer images do not repay starting them
 _MAX_WORKERS = 8
 _CHUNK_BYTES = 1 << 22
-_LEAK_SHARE = 0.01  # of the test images; any large collection has a few duplicates
 
 
 @contextmanager
 def decoding(
-    listing: Listing, size: int, test_share: float, scratch: Path | None
+    listing: Listing, settings: DatasetSettings, scratch: Path | None
 ) -> Iterator[tuple[Contents, Iterator[np.ndarray]]]:
     """Yield what the dataset holds, and its pixels in chunks of n×3×size×size: train, then test.
 
     The order is known only once every image is, so the pixels wait in a temporary file under `scratch`.
     """
-    if not listing.test:
-        _check_splittable(listing)
-    samples, classes = listing.train + listing.test, listing.classes
+    samples, classes, size = listing.train + listing.test, listing.classes, settings.image_size
     numbers = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers[sample.label] for sample in samples])
+    own = settings.kind == "folder"  # a public dataset is taken as it is, copies included, as everyone else takes it
 
     with tempfile.TemporaryFile(dir=scratch) as spool:
-        keys = []
-        for label, (pixels, digest) in zip(labels.tolist(), _decode_all(samples, size), strict=True):
-            spool.write(pixels.data)
-            keys.append(digest + label.to_bytes(4, "big"))
-
+        traits, white = _decode_into(spool, samples, settings)
+        pictures = _pictures(samples, traits, size) if own else np.arange(len(samples))
+        keys = [image.digest + label.to_bytes(4, "big") for image, label in zip(traits, labels.tolist(), strict=True)]
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-        in_test = order >= len(listing.train) if listing.test else set_aside(labels[order], test_share, at_least=1)
+        in_test, origins = order >= len(listing.train), listing.origins
+        if not listing.test:
+            share = settings.test_share or DEFAULT_TEST_SHARE
+            in_test = set_aside(labels[order], share, pictures[order], at_least=1)
+            _check_split(samples, labels, pictures, order[~in_test], order[in_test])
+            origins = replace(origins, split=f"{100 * share:g}% of each class is set aside for the test")
         train, test = order[~in_test], order[in_test]
-        _warn_of_leaks(samples, keys, train, test)
+        rows = np.concatenate([train, test])
         splits = b"".join(hashlib.sha256(b"".join(keys[n] for n in split)).digest() for split in (train, test))
         mean, std = _statistics(_chunks(spool, np.sort(train), size))
         contents = Contents(
@@ -61,18 +63,55 @@ def decoding(
             mean=mean,
             std=std,
             fingerprint=hashlib.sha256(splits).hexdigest()[:16],
+            origins=origins,
+            white_level=white,
+            pictures=pictures[rows].tolist() if own else None,
+            leaks=_leaks(samples, pictures, train, test),
+            contradictions=_contradictions(samples, labels, pictures),
             train_labels=labels[train].tolist(),
             test_labels=labels[test].tolist(),
         )
-        yield contents, _chunks(spool, np.concatenate([train, test]), size)
+        yield contents, _chunks(spool, rows, size)
 
 
-def _decode_all(samples: list[Sample], size: int) -> Iterator[tuple[np.ndarray, bytes]]:
+def _decode_into(spool: IO[bytes], samples: list[Sample], settings: DatasetSettings) -> tuple[list[Traits], int | None]:
+    """Also the white level. It is known only once every image is, so 16-bit ones may be decoded twice."""
+    size, assumed, traits = settings.image_size, settings.white_level or FULL_RANGE, []
+    for pixels, image in _decode_all(samples, size, assumed):
+        spool.write(pixels.data)
+        traits.append(image)
+    deep = {row: image.levels for row, image in enumerate(traits) if image.levels}
+    if not deep:
+        return traits, None
+    white = settings.white_level or choose_white({samples[row].origin: levels for row, levels in deep.items()})
+    if white != assumed:
+        for row, (pixels, image) in zip(deep, _decode_all([samples[row] for row in deep], size, white), strict=True):
+            spool.seek(row * pixels.nbytes)
+            spool.write(pixels.data)
+            traits[row] = image
+    return traits, white
+
+
+def _pictures(samples: list[Sample], traits: list[Traits], size: int) -> np.ndarray:
+    """A large JPEG is decoded in full only where a file of another format, with the same sides, could be its copy."""
+    marks = [image.marks for image in traits]
+    sides = {image.sides for image in traits if not image.reduced}
+    rows = [row for row, image in enumerate(traits) if image.reduced and image.sides in sides]
+    in_full = _decode_all([samples[row] for row in rows], size, FULL_RANGE, reduce=False)
+    for row, (_, image) in zip(rows, in_full, strict=True):
+        marks[row] = image.marks
+    return number_pictures(marks)
+
+
+def _decode_all(
+    samples: list[Sample], size: int, white: int, *, reduce: bool = True
+) -> Iterator[tuple[np.ndarray, Traits]]:
     # Processes, because with small images the time goes into Pillow's Python code.
     workers = min(cpu_count(), _MAX_WORKERS) if len(samples) >= WORKERS_FROM else 1
     parallel = Parallel(workers, return_as="generator", batch_size=1, max_nbytes=None)
+    tasks = (delayed(decode_images)(batch, size, white, reduce) for batch in _batches(samples, size))
     with tqdm(desc="Decoding", total=len(samples), unit=" images", leave=False, delay=1, disable=None) as bar:
-        for decoded in parallel(delayed(decode_images)(batch, size) for batch in _batches(samples, size)):
+        for decoded in parallel(tasks):
             yield from decoded
             bar.update(len(decoded))
 
@@ -89,25 +128,35 @@ def _batches(samples: list[Sample], size: int) -> Iterator[list[tuple[bytes | np
     yield batch
 
 
-def _check_splittable(listing: Listing) -> None:
-    counts = Counter(sample.label for sample in listing.train)
-    if alone := next((sample for sample in listing.train if counts[sample.label] == 1), None):
-        raise OQCError(
-            f"{alone.origin} is the only image of class {alone.label}, which needs one to train on and one "
-            "to test on. Add images, or remove the class."
-        )
+def _check_split(
+    samples: list[Sample], labels: np.ndarray, pictures: np.ndarray, train: np.ndarray, test: np.ndarray
+) -> None:
+    short = np.flatnonzero(~np.isin(labels, np.intersect1d(labels[train], labels[test])))
+    if not short.size:
+        return
+    sample = samples[short[0]]
+    cause = f"{sample.origin} is the only image of class {sample.label}"
+    for row in short[labels[short] == labels[short[0]]]:
+        if (copies := np.flatnonzero(pictures == pictures[row])).size > 1:
+            cause = f"{samples[copies[0]].origin} and {samples[copies[-1]].origin} are one picture"
+            break
+    raise OQCError(
+        f"{cause}, and class {sample.label} needs two pictures of its own: one to train on and one to test on. "
+        "Add images, or remove the class."
+    )
 
 
-def _warn_of_leaks(samples: list[Sample], keys: list[bytes], train: np.ndarray, test: np.ndarray) -> None:
-    seen = {keys[n] for n in train}
-    leaked = [samples[n].origin for n in test if keys[n] in seen]
-    if len(leaked) > _LEAK_SHARE * len(test):
-        log.warning(
-            "%d of %d test images are also train images, which inflates accuracy: %s",
-            len(leaked),
-            len(test),
-            first_few(leaked),
-        )
+def _leaks(samples: list[Sample], pictures: np.ndarray, train: np.ndarray, test: np.ndarray) -> list[tuple[str, str]]:
+    trained = dict(zip(pictures[train].tolist(), train.tolist(), strict=True))
+    rows = np.sort(test[np.isin(pictures[test], pictures[train])])
+    return [(printable(samples[row].origin), printable(samples[trained[pictures[row]]].origin)) for row in rows]
+
+
+def _contradictions(samples: list[Sample], labels: np.ndarray, pictures: np.ndarray) -> list[tuple[str, str]]:
+    def named(row: int) -> str:
+        return f"{printable(samples[row].origin)} ({samples[row].label})"
+
+    return [(named(pictures[row]), named(row)) for row in np.flatnonzero(labels != labels[pictures])]
 
 
 def _chunks(spool: IO[bytes], rows: np.ndarray, size: int) -> Iterator[np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +17,21 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Origins:
+    """How a copy was understood, in words."""
+
+    labels: str = ""
+    split: str = "the dataset's own"
+    left_out: list[str] = field(default_factory=list)  # images, rows and classes
+    other_files: str = ""
+
+
+@dataclass(frozen=True)
 class Listing:
     layout: str
     train: list[Sample]
     test: list[Sample]  # empty when the copy has no split of its own
+    origins: Origins = field(default_factory=Origins)
 
     @property
     def classes(self) -> list[str]:
@@ -46,5 +57,10 @@ def differences(listing: Listing, official: Official) -> list[str]:
     return found
 
 
-def first_few(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+def first_few(names: list[str], shown: int = 3) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
+
+
+def printable(name: str) -> str:
+    """Whatever bytes a file's name has."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -1,32 +1,42 @@
 """Settings -> a dataset of tensors."""
 
+import logging
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from oqc.config.settings import DatasetSettings
 from oqc.data.catalog import class_count
 from oqc.data.dataset import Dataset, Split
 from oqc.data.prepare import prepare
+from oqc.data.summary import describe, warn
+
+log = logging.getLogger(__name__)
 
 
 def load(settings: DatasetSettings, data_dir: Path) -> Dataset:
     """The dataset, downloaded and decoded if need be. Its images are read from disk as they are used."""
     decoded = prepare(settings, data_dir)
     contents, pixels = decoded.contents, decoded.pixels
+    for key, text in describe(contents).items():
+        log.info("%-8s %s", key, text)
+    warn(contents)
     count = len(contents.train_labels)
+    pictures = (None, None) if contents.pictures is None else np.split(np.array(contents.pictures), [count])
     return Dataset(
         name=settings.name,
         classes=contents.classes,
-        train=Split(torch.from_numpy(pixels[:count]), torch.tensor(contents.train_labels)),
-        test=Split(torch.from_numpy(pixels[count:]), torch.tensor(contents.test_labels)),
+        train=Split(torch.from_numpy(pixels[:count]), torch.tensor(contents.train_labels), pictures[0]),
+        test=Split(torch.from_numpy(pixels[count:]), torch.tensor(contents.test_labels), pictures[1]),
         mean=contents.mean,
         std=contents.std,
         fingerprint=contents.fingerprint,
         partial=bool(contents.differences),
+        white_level=contents.white_level,
     )
 
 
 def count_classes(settings: DatasetSettings, data_dir: Path) -> int:
     """It reads the data only where nothing else can tell."""
-    return class_count(settings.kind) or len(load(settings, data_dir).classes)
+    return class_count(settings.kind) or len(prepare(settings, data_dir).contents.classes)

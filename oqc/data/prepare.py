@@ -1,5 +1,6 @@
 """From settings to decoded pixels: take the cache, else decode a copy, else download one. Needs no torch."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Iterator
@@ -14,23 +15,34 @@ from oqc.data.archives import is_archive, open_archive
 from oqc.data.cache import Decoded
 from oqc.data.catalog import OFFICIAL
 from oqc.data.copies import PARTS_OF_A_COPY, choose_copy, find_copies
-from oqc.data.decode import decoding
+from oqc.data.decode import DEFAULT_TEST_SHARE, decoding
 from oqc.data.download import download
 from oqc.data.layouts.digits import read_digits
-from oqc.data.layouts.folders import read_own
 from oqc.data.listing import Listing, differences
+from oqc.data.own.by_table import table_outside
+from oqc.data.own.read import read_own
 from oqc.data.trees import Tree, folder_tree, signature
 from oqc.errors import OQCError
 from oqc.files import is_writable
 
 log = logging.getLogger(__name__)
 
-DEFAULT_TEST_SHARE = 0.2
+# What else decides how the user's own images are read, and so names their cache.
+_READING_KEYS = {
+    "train",
+    "test",
+    "labels",
+    "image_column",
+    "label_column",
+    "split_column",
+    "white_level",
+    "allow_partial",
+}
 
 
 def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
     if settings.kind == "digits":  # too small to be worth a cache
-        with decoding(read_digits(), settings.image_size, DEFAULT_TEST_SHARE, None) as (contents, chunks):
+        with decoding(read_digits(), settings, None) as (contents, chunks):
             return Decoded(contents, np.concatenate(list(chunks)), None)
     if settings.kind == "folder" and settings.path is None:
         raise OQCError("dataset=folder needs dataset.path=, a folder with a subfolder of images for each class.")
@@ -42,15 +54,16 @@ class _Preparation:
         self.settings = settings
         self.data_dir = data_dir.expanduser().absolute()
         self.official = OFFICIAL.get(settings.kind)
-        self.test_share = settings.test_share or DEFAULT_TEST_SHARE
         self.folders = cache.cache_folders(self.data_dir)
         self.folder = self.folders[0]
         parts = [settings.kind, f"{settings.image_size}px"]
         if settings.path:
             parts.append(cache.path_key(settings.path))
         if not self.official:
-            parts.append(f"test{self.test_share}")
-        self.file_name = f"{'-'.join(parts)}.v{cache.VERSION}.decoded"
+            parts.append(f"test{settings.test_share or DEFAULT_TEST_SHARE}")
+            if keys := settings.model_dump(include=_READING_KEYS, exclude_defaults=True):
+                parts.append(hashlib.sha256(ascii(keys).encode()).hexdigest()[:8])
+        self.file_name = f"{'-'.join(parts)}.v{cache.VERSION if self.official else cache.FOLDER_VERSION}.decoded"
 
     def run(self) -> Decoded:
         try:
@@ -78,7 +91,8 @@ class _Preparation:
         return PARTS_OF_A_COPY if copy == self.data_dir and not self.settings.path else ("",)
 
     def _signature(self, copy: Path) -> str:
-        return signature(copy, self._prefixes(copy))
+        table = table_outside(self.settings)
+        return signature(copy, self._prefixes(copy)) + (signature(table) if table else "")
 
     def _key(self, copy: Path) -> str:
         """Relative where it can be, so that data_dir can move. Printable, whatever bytes the name has."""
@@ -125,8 +139,7 @@ class _Preparation:
                 self._check_counts(source, different)  # before the long part
 
             log.info("Decoding %s images of %s, once", f"{len(listing.train) + len(listing.test):,}", source)
-            size = self.settings.image_size
-            contents, chunks = stack.enter_context(decoding(listing, size, self.test_share, self.folder))
+            contents, chunks = stack.enter_context(decoding(listing, self.settings, self.folder))
             contents.source, contents.differences = self._key(source), different
             watched = signatures if different else [source]
             contents.signatures = {self._key(copy): signatures[copy] for copy in watched}
@@ -143,7 +156,7 @@ class _Preparation:
 
         if self.official:
             return choose_copy(self.official, copies, open_copy)
-        return (copies[0], read_own(open_copy(copies[0]))) if copies else None
+        return (copies[0], read_own(open_copy(copies[0]), self.settings)) if copies else None
 
     def _download(self) -> Path:
         if self.settings.path or not self.official:

@@ -7,6 +7,7 @@ shuffle already, and one that no seed, machine or library version can change.
 import numpy as np
 
 from oqc.data.dataset import Dataset, Split
+from oqc.data.duplicates import count_leaks, in_two_classes
 from oqc.errors import OQCError
 
 
@@ -26,7 +27,7 @@ def select(
             _take(test, np.arange(len(test)), test_subset, "test_subset", f"test images of {name}"),
         )
 
-    held = set_aside(train.labels.numpy(), holdout)
+    held = set_aside(train.labels.numpy(), holdout, train.pictures)
     if not held.any():
         raise OQCError(
             f"holdout={holdout} sets aside no image: the {len(dataset.classes)} classes of {name} have "
@@ -49,7 +50,14 @@ def _take(split: Split, pool: np.ndarray, count: int | None, key: str, pool_name
         pool = pool[balanced(split.labels.numpy()[pool], count)]
     if len(pool) == len(split):
         return split
-    return Split(split.images[pool], split.labels[pool])
+    return Split(split.images[pool], split.labels[pool], None if split.pictures is None else split.pictures[pool])
+
+
+def leaked(trained: Split, evaluated: Split) -> int | None:
+    """How many evaluated images show a picture that is trained on. None where pictures were not compared."""
+    if trained.pictures is None or evaluated.pictures is None:
+        return None
+    return count_leaks(trained.pictures, evaluated.pictures)
 
 
 def _rank_in_class(labels: np.ndarray) -> np.ndarray:
@@ -66,8 +74,20 @@ def balanced(labels: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(_rank_in_class(labels), kind="stable")[:count])
 
 
-def set_aside(labels: np.ndarray, share: float, *, at_least: int = 0) -> np.ndarray:
-    """A mask of the last `share` of each class. Every class keeps an image outside it."""
+def set_aside(labels: np.ndarray, share: float, pictures: np.ndarray | None = None, *, at_least: int = 0) -> np.ndarray:
+    """A mask of the last `share` of each class. Every class keeps an image outside it.
+
+    Where that would part copies, the share is one of `pictures`, and a picture with two labels stays outside.
+    """
+    aside = _last_of_each_class(labels, share, at_least)
+    if pictures is None or not count_leaks(pictures[~aside], pictures[aside]):
+        return aside
+    firsts = np.sort(np.unique(pictures, return_index=True)[1])
+    firsts = firsts[~in_two_classes(pictures, labels)[firsts]]
+    return np.isin(pictures, pictures[firsts[_last_of_each_class(labels[firsts], share, at_least)]])
+
+
+def _last_of_each_class(labels: np.ndarray, share: float, at_least: int) -> np.ndarray:
     sizes = np.bincount(labels)[labels]
     taken = np.minimum(np.maximum(np.floor(sizes * share + 0.5), at_least), sizes - 1)
     return _rank_in_class(labels) >= sizes - taken

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from oqc.data.cache import CACHE_FOLDER
@@ -19,6 +19,7 @@ class Tree:
     path: Path
     names: list[str]  # relative, with "/", sorted, without clutter
     read: Callable[[str], bytes]
+    folders: list[str] = field(default_factory=list)  # at least the empty ones, each with a final "/"
 
     def where(self, name: str) -> str:
         """A file's or folder's name for messages."""
@@ -37,7 +38,15 @@ def is_clutter(name: str) -> bool:
 
 def folder_tree(path: Path, prefixes: tuple[str, ...] = ("",)) -> Tree:
     """Only top-level names that start with one of `prefixes` count."""
-    return Tree(path, sorted(name for name, _ in _walk(path, prefixes)), lambda name: _read_file(f"{path}/{name}"))
+    names, empty = [], []
+    for name, file in _walk(path, prefixes):
+        if file is None:
+            empty.append(name)
+        elif file.is_file():
+            names.append(name)
+        else:
+            raise OQCError(f"{path}/{name} is a broken link, to {Path(file).readlink()}. Mend or remove it.")
+    return Tree(path, sorted(names), lambda name: read_file(f"{path}/{name}"), empty)
 
 
 def signature(path: Path, prefixes: tuple[str, ...] = ("",)) -> str:
@@ -45,8 +54,8 @@ def signature(path: Path, prefixes: tuple[str, ...] = ("",)) -> str:
     lines = []
     for name, file in _walk(path, prefixes) if path.is_dir() else [("", path)]:
         try:
-            status = file.stat()
-            lines.append(f"{name} {status.st_size} {status.st_mtime_ns}")
+            status = file and file.stat()
+            lines.append(f"{name} {status.st_size} {status.st_mtime_ns}" if status else name)
         except OSError:  # a broken link is reported when it is read
             lines.append(name)
     return hashlib.sha256(os.fsencode("\n".join(sorted(lines)))).hexdigest()[:16]
@@ -54,13 +63,17 @@ def signature(path: Path, prefixes: tuple[str, ...] = ("",)) -> str:
 
 def _walk(
     folder: Path, prefixes: tuple[str, ...], parent: str = "", above: tuple[Path, ...] = ()
-) -> Iterator[tuple[str, os.DirEntry[str] | Path]]:
+) -> Iterator[tuple[str, os.DirEntry[str] | None]]:
+    """Each file with its entry, and each empty folder with None."""
     real = folder.resolve()
     if real in above:  # links are followed, but not in circles
         return
     try:
-        for entry in list(os.scandir(folder)):
-            if is_clutter(entry.name) or not (parent or entry.name.lower().startswith(prefixes)):
+        entries = [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
+        if parent and not entries:
+            yield parent, None
+        for entry in entries:
+            if not (parent or entry.name.lower().startswith(prefixes)):
                 continue
             if entry.is_dir():
                 yield from _walk(folder / entry.name, prefixes, f"{parent}{entry.name}/", (*above, real))
@@ -70,7 +83,7 @@ def _walk(
         raise OQCError(f"Cannot read {error.filename or folder}: {error.strerror}.") from error
 
 
-def _read_file(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123  a Path for each image costs seconds
             check_size(path, os.fstat(file.fileno()).st_size)

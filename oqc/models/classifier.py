@@ -35,6 +35,7 @@ class Classifier(nn.Module):
     blocks: nn.Module  # its children are compiled one by one
     drop_path_rates: Sequence[float] = ()
     classes: Sequence[str] = ()  # names, in the order of the logits
+    white_level: int | None = None  # the 16-bit value that became 255 in its training images, if any had 16 bits
     hidden: int | None = None  # the feed-forward layers' hidden width, where we chose it
 
     def use_data(self, classes: Sequence[str], mean: Sequence[float], std: Sequence[float]) -> None:

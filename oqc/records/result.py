@@ -26,6 +26,7 @@ class DataFacts(Stored):
     classes: int
     partial: bool  # the copy had other counts than the official dataset
     fingerprint: str
+    leaked: int | None = None  # evaluated images whose picture was trained on. Counted for the user's own images
 
 
 class Hardware(Stored):

@@ -19,7 +19,7 @@ from oqc.config.settings import Settings
 from oqc.data.batches import Batch, TrainBatches
 from oqc.data.dataset import Split
 from oqc.data.load import load
-from oqc.data.subsets import select
+from oqc.data.subsets import leaked, select
 from oqc.errors import OQCError
 from oqc.files import write_atomically
 from oqc.models.build import build_model, load_model, seeded
@@ -100,6 +100,7 @@ class Run:
         shapes = _shapes(model.state_dict())
         self.origin = Origin(data.fingerprint, probe_run(settings, model), self.folder.path.name, shapes)
         model.use_data(data.classes, data.mean, data.std)
+        model.white_level = data.white_level
         self.macs = count_macs(model, settings.dataset.image_size)
         self.runtime = choose_runtime(settings, device, macs=self.macs, images=settings.epochs * len(self.trained))
         self.position = Position()
@@ -290,6 +291,7 @@ class Run:
                 classes=len(self.dataset.classes),
                 partial=self.dataset.partial,
                 fingerprint=self.dataset.fingerprint,
+                leaked=leaked(self.trained, self.evaluated),
             ),
             probes=self.origin.probes,
             ended=datetime.now(UTC).isoformat(timespec="milliseconds"),

@@ -173,6 +173,8 @@ def hub_at(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
+    monkeypatch.delenv("HF_TOKEN", raising=False)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     return point
@@ -202,3 +204,13 @@ def miniature(monkeypatch, offline):
     for kind, official in catalog.OFFICIAL.items():
         small = dataclasses.replace(official, classes=3, train_per_class=4, test_per_class=2)
         monkeypatch.setitem(catalog.OFFICIAL, kind, small)
+
+
+@pytest.fixture
+def own(make, tmp_path, offline):
+    """Loads files as `dataset=folder`."""
+
+    def load(files, name="set", **values):
+        return make.load("folder", tmp_path / "data", path=make.write(tmp_path / name, files), **values)
+
+    return load

@@ -15,14 +15,6 @@ from oqc.errors import OQCError
 pytestmark = pytest.mark.usefixtures("offline")
 
 
-@pytest.fixture
-def own(make, tmp_path):
-    def load(files, name="set", **values):
-        return make.load("folder", tmp_path / "data", path=make.write(tmp_path / name, files), **values)
-
-    return load
-
-
 @pytest.mark.parametrize(
     "folders",
     [("train/", "val/"), ("Train/", "TEST/"), ("x/training/", "x/valid/"), ("train/train/", "test/test/")],
@@ -38,7 +30,7 @@ def test_test_wins_over_val_unless_it_has_no_labels(make, own, caplog):
     train, val, test = make.encoded(make.pixels(counts=(2, 1, 1)))
     files = make.class_folders([train, val], folders=("train/", "val/"))
     assert make.held(own(files | make.class_folders([test], folders=["test/"]))) == make.expected([train, test])
-    assert "val/apple/0.png" in caplog.text
+    assert "val/ (3)" in caplog.text
     assert make.held(own(files | {"test/unknown/0.png": test[0][1]}, "other")) == make.expected([train, val])
 
 
@@ -88,25 +80,15 @@ def test_mixed_sizes_and_a_constant_channel(make, own):
         ("a/1.png a/2.png b/1.png", r"b/1.png .*only image"),
         ("a/1.png a/2.png b/1.png b/bad.png", r"b/bad.png"),
         ("1.png 2.png", "two classes"),
-        ("a/1.heic", "no images"),
+        ("a/1.cr2", "no images"),
         ("train/steam/1.png bus/1.png", "train .*bus"),
         ("x/train/a/1.png y/train/a/1.png", "x/train.*y/train"),
     ],
 )
 def test_faults_are_named(make, own, names, message):
-    image = make.encode(np.zeros((2, 2), np.uint8))
+    files = {name: make.encode(np.full((2, 2), n, np.uint8)) for n, name in enumerate(names.split())}
     with pytest.raises(OQCError, match=message):
-        own({name: b"" if "bad" in name else image for name in names.split()})
-
-
-@pytest.mark.parametrize(
-    "folders",
-    [("seg_train/", "seg_test/"), ("x/training_set/training_set/", "x/test_set/test_set/"), ("val/", "test/")],
-)
-def test_splits_under_other_names_never_become_classes(make, own, folders):
-    splits = make.encoded(make.pixels(("cat", "dog")))
-    with pytest.raises(OQCError, match=" splits"):
-        own(make.class_folders(splits, folders=folders))
+        own({name: b"" if "bad" in name else image for name, image in files.items()})
 
 
 def test_a_class_may_have_a_splits_word_in_its_name(make, own):
@@ -114,12 +96,13 @@ def test_a_class_may_have_a_splits_word_in_its_name(make, own):
     assert own(make.class_folders(splits[:1], folders=("",))).classes == ["bullet_train", "test_tube"]
 
 
-def test_test_images_that_are_also_in_train_are_named(make, own, caplog):
-    files = make.class_folders(make.encoded(make.pixels()))
-    own(files)
-    assert not [record for record in caplog.records if record.levelname == "WARNING"]
-    own(files | {"test/apple/twin.png": files["train/apple/0.png"]}, "leaky")
-    assert "1 of 7" in caplog.text and "test/apple/twin.png" in caplog.text
+@pytest.mark.parametrize(("format", "suffix"), [("HEIF", ".HEIC"), ("AVIF", ".avif")])
+def test_a_class_of_phone_photos_is_read(make, own, format, suffix):
+    files = make.class_folders(make.encoded(make.pixels()), folders=("train/", "test/"))
+    red = make.encode(np.full((40, 48, 3), (200, 30, 30), np.uint8), format)
+    dataset = own(files | {f"{split}/red/1{suffix}": red for split in ("train", "test")})
+    (image,) = dataset.train.images[dataset.train.labels == dataset.classes.index("red")]
+    assert image.float().mean((1, 2)).tolist() == pytest.approx([200, 30, 30], abs=3)
 
 
 def test_a_missing_path_is_named(make, tmp_path):

@@ -41,12 +41,13 @@ def test_colour_modes(make, mode, colour, format, expected):
 
 
 @pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "HEIF", "AVIF"])
 def test_exif_rotation(make, orientation, turns, format):
     stored = np.array([[0, 80], [160, 240]], np.uint8).repeat(8, 0).repeat(8, 1)
     exif = Image.Exif()
     exif[0x0112] = orientation
-    assert (pixels(make.encode(stored, format, exif=exif), 16)[..., 0] == np.rot90(stored, turns)).all()
+    upright = pixels(make.encode(stored, format, exif=exif.tobytes()), 16)[..., 0]
+    assert upright == pytest.approx(np.rot90(stored, turns).astype(int), abs=20 if format in ("HEIF", "AVIF") else 0)
 
 
 @pytest.mark.parametrize(("format", "scale"), [("PNG", 1), ("JPEG", 16)])
@@ -70,15 +71,15 @@ def test_too_many_pixels_are_refused_by_the_header(make):
 @given(width=st.integers(1, 40), height=st.integers(1, 40), size=st.integers(1, 20))
 def test_lossless_formats_agree(make, width, height, size):
     image = np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
-    expected, digest = decode_image(image, size, "")
+    expected, traits = decode_image(image, size, "")
     assert expected.shape == (3, size, size)
     for format in ("PNG", "BMP", "TIFF", "WEBP"):
         decoded = decode_image(make.encode(image, format, lossless=True), size, "")
-        assert (decoded[0] == expected).all() and decoded[1] == digest
+        assert (decoded[0] == expected).all() and decoded[1] == traits
 
 
 @seeded
-@given(format=st.sampled_from(["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP"]), kept=st.floats(0, 0.9))
+@given(format=st.sampled_from(["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "HEIF", "AVIF"]), kept=st.floats(0, 0.9))
 def test_a_cut_image_is_named(make, format, kept):
     content = make.encode(make.pixels()[0][0][1], format)
     with pytest.raises(OQCError, match=r"x\.png .*readable"):

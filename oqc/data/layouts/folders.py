@@ -1,29 +1,26 @@
-"""A folder for each class, with or without split folders above them. TinyImageNet's own layout is one."""
+"""An official dataset in class folders below split folders. TinyImageNet's own layout is one."""
 
 import logging
-import os
 import re
 import unicodedata
 from functools import partial
-from posixpath import basename, commonpath, dirname
+from posixpath import basename, dirname
 
 from oqc.data.catalog import Official
 from oqc.data.images import SUFFIXES
-from oqc.data.listing import Listing, Sample, first_few
+from oqc.data.listing import Listing, Sample, first_few, printable
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
 
 log = logging.getLogger(__name__)
 
-_TEST_NAMES = ("test", "testing", "val", "valid", "validation")
-_SPLIT_WORDS = {"train", "training", "eval", *_TEST_NAMES}
 _ANNOTATIONS = "val_annotations.txt"
 # Two levels below it tell a split folder from the class "train", which CIFAR-100 has.
 _TRAIN_FOLDER = re.compile(r"((?:[^/]+/)*?)(train(?:ing)?/)[^/]+/", re.IGNORECASE)
 
 
 def read_official(tree: Tree, official: Official) -> Listing | None:
-    images = _images(tree)
+    images = image_names(tree)
     if not (found := _train_folder(tree, images)):
         return None
     root, train_folder = found
@@ -37,58 +34,7 @@ def read_official(tree: Tree, official: Official) -> Listing | None:
     return Listing("class folders", train, test)
 
 
-def read_own(tree: Tree) -> Listing:
-    """The user's own images."""
-    images = _images(tree)
-    if not images:
-        raise OQCError(f"{tree.path} holds no images ({' '.join(SUFFIXES)}). Check dataset.path.")
-    if others := sorted(set(tree.names).difference(images)):
-        log.info("Not images, and left out of %s: %s", tree.path, first_few(others))
-
-    if found := _train_folder(tree, images):
-        root, train_folder = found
-        train = _by_folder(tree, images, _unnested(images, train_folder))
-        test = _test_split(tree, images, root, train, _TEST_NAMES)
-        beside = [name for name in _subfolders(images, root) if f"{root}{name}/" != train_folder]
-        if not test and (unknown := [name for name in beside if name.lower() not in _TEST_NAMES]):
-            raise OQCError(
-                f"{tree.where(train_folder)} lies beside {first_few(unknown)}, and could be a split or a class. "
-                "Name the other split val or test, point dataset.path at this folder, or rename the class."
-            )
-    else:
-        shared = commonpath({dirname(name) for name in images})
-        in_classes = [name for name in images if dirname(name) != shared]
-        root = f"{shared}/" if shared else ""
-        _refuse_splits_as_classes(tree, in_classes, root)
-        train, test = _by_folder(tree, in_classes, root), []
-
-    classes = {sample.label for sample in train}
-    if len(classes) < 2:
-        raise OQCError(f"{tree.path} needs a folder of images for each class, and two classes or more.")
-    if test and (missing := sorted(classes - {sample.label for sample in test})):
-        example = next(sample for sample in train if sample.label == missing[0])
-        raise OQCError(
-            f"The test split of {tree.path} has no images of {first_few(missing)}, while train has "
-            f"{example.origin}. Give every class images in both splits."
-        )
-    used = {sample.origin for sample in train + test}
-    if unused := [name for name in images if tree.where(name) not in used]:
-        log.warning("In neither the train nor the test split, and left out of %s: %s", tree.path, first_few(unused))
-    return Listing("class folders", train, test)
-
-
-def _refuse_splits_as_classes(tree: Tree, images: list[str], root: str) -> None:
-    """`seg_train/` and `seg_test/`, each with class folders, would train a model to tell the splits apart."""
-    named = [name for name in _subfolders(images, root) if _SPLIT_WORDS.intersection(re.split("[^a-z]", name.lower()))]
-    nested = [name for name in named if _subfolders(images, f"{root}{name}/")]
-    if len(nested) > 1:
-        raise OQCError(
-            f"In {tree.where(root)}, {first_few(nested)} look like splits, not classes. "
-            "Name them train and test, or point dataset.path at one of them."
-        )
-
-
-def _images(tree: Tree) -> list[str]:
+def image_names(tree: Tree) -> list[str]:
     return [name for name in tree.names if name.lower().endswith(SUFFIXES)]
 
 
@@ -112,9 +58,9 @@ def _unnested(images: list[str], folder: str) -> str:
     return inner if all(name.startswith(inner) for name in images if name.startswith(folder)) else folder
 
 
-def _sample(tree: Tree, name: str, label: str) -> Sample:
+def sample_of(tree: Tree, name: str, label: str) -> Sample:
     # macOS stores "é" as two characters, which would sort elsewhere and match nothing.
-    label = unicodedata.normalize("NFC", os.fsencode(label).decode(errors="backslashreplace"))
+    label = unicodedata.normalize("NFC", printable(label))
     return Sample(label, tree.where(name), partial(tree.read, name))
 
 
@@ -125,7 +71,7 @@ def _by_folder(tree: Tree, images: list[str], folder: str) -> list[Sample]:
             label, slash, _ = name.removeprefix(folder).partition("/")
             if not slash:
                 raise OQCError(f"{tree.where(name)} is in no class folder. Move it into one, or remove it.")
-            samples.append(_sample(tree, name, label))
+            samples.append(sample_of(tree, name, label))
     return samples
 
 
@@ -135,7 +81,7 @@ def _test_split(tree: Tree, images: list[str], root: str, train: list[Sample], w
     folders = {name.lower(): f"{root}{name}/" for name in _subfolders(images, root)}
     for folder in (_unnested(images, folders[name]) for name in wanted if name in folders):
         inside = [name for name in images if name.startswith(folder)]
-        if not (samples := _labelled(tree, inside, folder, classes)):
+        if not (samples := labelled(tree, inside, folder, classes)):
             log.warning("%s has neither class folders nor %s, and is left out", tree.where(folder), _ANNOTATIONS)
             continue
         if stray := next((sample for sample in samples if sample.label not in classes), None):
@@ -147,14 +93,14 @@ def _test_split(tree: Tree, images: list[str], root: str, train: list[Sample], w
     return []
 
 
-def _labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> list[Sample]:
+def labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> list[Sample]:
     """Labels come from class folders, and for images outside them from the annotations."""
     in_folders, flat = [], []
     for name in images:
         below = name.removeprefix(folder)
         label, slash, _ = (below if "images" in classes else below.removeprefix("images/")).partition("/")
         if slash:
-            in_folders.append(_sample(tree, name, label))
+            in_folders.append(sample_of(tree, name, label))
         else:
             flat.append(name)
 
@@ -168,7 +114,7 @@ def _labelled(tree: Tree, images: list[str], folder: str, classes: set[str]) -> 
             )
         if absent := sorted(labels.keys() - {basename(name).lower() for name in images}):
             log.warning("%s lists images that are not there: %s", tree.where(annotations), first_few(absent))
-        return in_folders + [_sample(tree, name, labels[basename(name).lower()]) for name in flat]
+        return in_folders + [sample_of(tree, name, labels[basename(name).lower()]) for name in flat]
 
     names = {sample.label for sample in in_folders}
     if len(names) < 2 and not names & classes:  # no folders, or a single one such as "unknown"

@@ -1,0 +1,1 @@
+"""The user's own images: working out which are train, which are test, and what their classes are."""

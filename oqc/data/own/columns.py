@@ -1,0 +1,110 @@
+"""Which columns of a table hold the label and the split."""
+
+import re
+import unicodedata
+from contextlib import suppress
+
+from oqc.data.listing import first_few
+from oqc.data.own.folders import folded
+from oqc.data.own.names import key, says_test, says_train, words
+from oqc.data.own.table import Table
+from oqc.errors import OQCError, suggest
+
+_LABEL_WORDS = {"label", "labels", "class", "classes", "category", "target"}
+_MOST_SPLITS = 5
+_NO_CLASS = "Unlabeled"  # a column of Roboflow's
+_FLAGS = {"": False, "0": False, "false": False, "1": True, "true": True}
+
+
+def split_column(table: Table, wanted: str | None) -> str | None:
+    if wanted:
+        return table.column(wanted)
+    for name, cells in table.columns.items():
+        values = {loose(cell) for cell in set(cells) if cell}
+        is_split = any(map(says_train, values)) and (any(map(says_test, values)) or len(values) == 1)
+        if (is_split or folded(name) == "split") and len(values) <= _MOST_SPLITS and folded(name) not in _LABEL_WORDS:
+            return name
+    return None
+
+
+def label_column(table: Table, wanted: str | None, split: str | None) -> str | None:
+    """None where there is a column of 0 and 1 for each class."""
+    columns = {name: cells for name, cells in table.columns.items() if name != split}
+    if not columns:
+        raise OQCError(f"{table.where} names images, but has no column of labels.")
+    if wanted:
+        if found := table.column(wanted):
+            return found
+        raise OQCError(
+            f"{table.where} has no column {wanted}, which dataset.label_column names. {suggest(wanted, columns)}"
+        )
+    named = [name for name in columns if _LABEL_WORDS.intersection(words(name))]
+    if _one_hot(table, split) and not any(folded(name) in _LABEL_WORDS for name in named):
+        return None
+    names = named or [name for name in columns if could_be_classes(columns[name])]
+    # Numbers beside names say the same.
+    if (named or len(columns) == 1) and names and all(same_classes(columns[names[0]], columns[name]) for name in names):
+        return min(names, key=lambda name: all(cell.isdecimal() for cell in columns[name] if cell))
+    raise OQCError(
+        f"Cannot tell which column of {table.where} holds the classes: {first_few(names or list(columns), 10)}. "
+        f"Name it, as in {key('label_column', (names or list(columns))[0])}."
+    )
+
+
+def labels_in(table: Table, column: str | None, split: str | None) -> list[str] | None:
+    """Of each row, "" where it has none. None when the table lacks the column."""
+    if column is not None:
+        return [plain(cell) for cell in table.columns[name]] if (name := table.column(column)) else None
+    if not (classes := _one_hot(table, split)):
+        return None
+    classes.pop(_NO_CLASS, None)
+    labels = [""] * len(table.ids)
+    for name, cells in classes.items():
+        for row in (row for row, cell in enumerate(cells) if _FLAGS[plain(cell).lower()]):
+            if labels[row]:
+                raise OQCError(
+                    f"{table.where}, line {table.lines[row]}: {table.ids[row]} is both {labels[row]} and {name}, and "
+                    f"an image can have one class only. To learn one column, pass {key('label_column', name)}."
+                )
+            labels[row] = name
+    return labels
+
+
+def possible_labels(table: Table) -> dict[str, list[str]]:
+    """The columns that are named like labels, or else all. Under "", what a column for each class amounts to."""
+    split = split_column(table, None)
+    with suppress(OQCError):
+        if labels := labels_in(table, None, split):
+            return {"": labels}
+    columns = {name: cells for name, cells in table.columns.items() if name != split}
+    return {name: cells for name, cells in columns.items() if _LABEL_WORDS.intersection(words(name))} or columns
+
+
+def _one_hot(table: Table, split: str | None) -> dict[str, list[str]]:
+    """The columns of 0 and 1, if there are several and no other could hold the classes."""
+    columns = {name: cells for name, cells in table.columns.items() if name != split}
+    flags = {name: cells for name, cells in columns.items() if all(plain(c).lower() in _FLAGS for c in set(cells))}
+    others = (cells for name, cells in columns.items() if name not in flags)
+    return flags if len(flags) > 1 and not any(map(could_be_classes, others)) else {}
+
+
+def plain(cell: str) -> str:
+    """pandas writes whole numbers as 1.0 once a column has a gap."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", cell))
+
+
+def loose(cell: str) -> str:
+    """Equal for what people type differently and mean alike."""
+    return " ".join(folded(plain(cell)).split()).rstrip(".")
+
+
+def could_be_classes(cells: list[str]) -> bool:
+    """Captions and measurements cannot."""
+    values = {plain(cell) for cell in set(cells) if cell}
+    return 1 < len(values) <= len(cells) / 2 and not any(
+        re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", value) for value in values
+    )
+
+
+def same_classes(one: list[str], other: list[str]) -> bool:
+    return len(set(zip(one, other, strict=True))) == len(set(one)) == len(set(other))

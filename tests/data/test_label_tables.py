@@ -1,0 +1,171 @@
+"""Labels from tables."""
+
+import pytest
+
+from oqc.errors import OQCError
+
+PETS = ("cat", "dog", "eel")
+
+
+@pytest.fixture
+def splits(make):
+    return make.encoded(make.pixels(PETS, (4, 2), size=4))
+
+
+@pytest.fixture
+def read(own):
+    return lambda files, name="set", **keys: own(files, name, image_size=4, **keys)
+
+
+def flat(split, pattern):
+    return {pattern.format(n=n): content for n, (_, content) in enumerate(split)}
+
+
+def table(split, header, row, end="\n"):
+    rows = (
+        row.format(
+            n=n, label=name, number=PETS.index(name), rest=11 - n, hot=", ".join(str(int(name == c)) for c in PETS)
+        )
+        for n, (name, _) in enumerate(split)
+    )
+    return end.join([*filter(None, [header]), *rows, ""]).encode()
+
+
+def kaggle(splits, header="id,label", row="{n},{label}", end="\n"):
+    """Train and test images have the same names."""
+    files = flat(splits[0], "train/{n:03}.png") | flat(splits[1], "test/{n:03}.png")
+    guesses = table(splits[1], "id,label", "{n:03},{label}")
+    return files | {"train.csv": table(splits[0], header, row, end), "sample_submission.csv": guesses}
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "end"),
+    [
+        ("id,label", "{n:03},{label}", "\n"),
+        ("file,breed", "{n:03}.PNG,{label}", "\r"),
+        ("\ufeffsep=;\r\nMy pets;\r\n;\r\nID;Label;;", "{n};{label};;", "\r\n;;;\r\n"),
+        ("path\tclass\tnote", "C:\\pets\\train\\{n:03}.png\t {label} \ta, b; c", "\n"),
+        ('"label","image"', '"{label}","./train/{n:03}.png"', "\n"),
+        (",id,label", "{rest},{n}.0,{label}", "\n"),
+        ("row,image_id,class_id,class_name,width", "{rest},{n},{number},{label},4", "\n"),
+        (",label", "{n:03}.png,{label}", "\n"),
+        ("", "{n:03}.png,{label}", "\n"),
+        ("id,cat,dog,eel", "{n},{hot}", "\n"),
+        ("id,cat,dog,eel,note", "{n},{hot},photo {n}", "\n"),
+    ],
+)
+def test_a_table_gives_what_class_folders_give(make, splits, read, header, row, end):
+    clean = read(make.class_folders(splits[:1], folders=[""]), "clean")
+    assert make.everything(read(kaggle(splits, header, row, end))) == make.everything(clean)
+
+
+def layouts(make, train, test):
+    def per_split(name, header, row, folders):
+        files = {}
+        for folder, split in zip(folders, (train, test), strict=True):
+            files |= flat(split, folder + "/{n}.png") | {name.format(folder): table(split, header, row)}
+        return files
+
+    together = flat(train, "images/a{n}.png") | flat(test, "images/b{n}.png")
+    return {
+        "roboflow": per_split("{}/_classes.csv", "filename, cat, dog, eel", "{n}.png, {hot}", ("train", "valid")),
+        "hub": per_split("{}/metadata.csv", "file_name,text,label", "{n}.png,pet {n},{label}", ("x/train", "x/test")),
+        "a table each": per_split("{}.csv", "id,label", "{n},{label}", ("TrainData", "holdout")),
+        "one folder": together
+        | {"train.csv": table(train, "id,label", "a{n},{label}"), "val.csv": table(test, "id,label", "b{n},{label}")},
+        "split column": together
+        | {
+            "a.csv": table(train, "id,pet,set", "a{n},{label},train").replace(b"train", b"TRAIN.", 1)
+            + table(test, "", "b{n},{label},test")
+        },
+        "paths": flat(train, "train/{n}.png")
+        | flat(test, "test/{n}.png")
+        | {"a.csv": table(train, "f,label", "train/{n}.png,{label}") + table(test, "", "test/{n}.png,{label}")},
+        "class folders and a flat test folder": make.class_folders([train], folders=["Train/"])
+        | flat(test, "Test/{n}.png")
+        | {"Test.csv": table(test, "Width,ClassId,Path", "4,{label},Test/{n}.png")},
+        "class folders and a table that agrees": make.class_folders([train, test])
+        | {"a.csv": table(train, "file,kind", "train/{label}/{n}.png,{number}"), "log.csv": b"\xff\xfe1,2"},
+    }
+
+
+def test_labelled_test_images_are_the_test_split(make, splits, read):
+    for n, (name, files) in enumerate(layouts(make, *splits).items()):
+        assert make.held(read(files, str(n))) == make.expected(splits), name
+
+
+def test_a_test_table_without_labels_is_left_out(splits, read, caplog):
+    for n, content in enumerate([table(splits[1], "id", "{n}"), table(splits[1], "id,label", "{n},-1")]):
+        dataset = read(kaggle(splits) | {"test.csv": content}, str(n))
+        assert (len(dataset.train), len(dataset.test)) == (9, 3)
+    assert "test/ (6)" in caplog.text
+
+
+def test_labels_stay_text(splits, read):
+    files = kaggle(splits)
+    labels = files["train.csv"].replace(b"cat", b"NA").replace(b"dog", b"007").replace(b"eel", '"é, ü"'.encode())
+    assert read(files | {"train.csv": labels}).classes == ["007", "NA", "é, ü"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "keys"),
+    [
+        ("id,pet,owner", "{n},{label},{number}", {"label_column": "pet"}),
+        ("a,b,label", "{rest},{n},{label}", {"image_column": "b"}),
+    ],
+)
+def test_an_ambiguous_column_is_refused_with_its_key(make, splits, read, header, row, keys):
+    with pytest.raises(OQCError, match=rf"dataset\.{next(iter(keys))}="):
+        read(kaggle(splits, header, row))
+    assert make.everything(read({}, **keys)) == make.everything(read(kaggle(splits), "clean"))
+
+
+def test_a_table_that_disagrees_with_the_folders_is_refused_with_both_keys(splits, read):
+    files = {f"part_{n % 2}/{n}.png": content for n, (_, content) in enumerate(splits[0])}
+    with pytest.raises(OQCError, match=r"dataset\.label_column=dx.*dataset\.train=CLASS"):
+        read(files | {"meta.csv": table(splits[0], "id,dx", "{n},{label}")})
+    assert read({}, label_column="dx").classes == list(PETS)
+    assert read({}, train="CLASS").classes == ["part_0", "part_1"]
+
+
+def test_a_column_of_folds_can_give_the_test_split(make, splits, read):
+    rows = table(splits[0], "id,label,k", "a{n},{label},1") + table(splits[1], "", "b{n},{label},0")
+    files = flat(splits[0], "a{n}.png") | flat(splits[1], "b{n}.png") | {"a.csv": rows}
+    with pytest.raises(OQCError, match=r"dataset\.test="):
+        read(files, split_column="k")
+    assert make.held(read({}, split_column="k", test="0")) == make.expected(splits)
+
+
+def test_a_table_outside_the_folder_is_watched_too(splits, read, tmp_path):
+    labels = tmp_path / "labels.txt"
+    labels.write_bytes(table(splits[0], "id,label", "{n},{label}"))
+    assert read(flat(splits[0], "{n}.png"), labels=str(labels)).classes == list(PETS)
+    labels.write_bytes(labels.read_bytes().replace(b"eel", b"frog"))
+    assert read({}, labels=str(labels)).classes == ["cat", "dog", "frog"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda text: text.replace(b"label\n", b"label\n77,cat\n"), r"line 2 .*77.*allow_partial"),
+        (lambda text: text + b"3,dog\n", r"003\.png .*line 5.*line 14"),
+        (lambda text: text.replace(b"5,dog", b"5,Dog."), "line 7 .*Dog"),
+        (lambda text: text.replace(b"5,dog", b"5,dog,small"), "line 7 .*cells"),
+        (lambda text: text.replace(b"5,dog", b'5,"dog'), "quote"),
+        (lambda text: text.replace(b"eel", "é".encode("cp1252")), r"train\.csv .*UTF-8"),
+        (lambda text: text.decode().encode("utf-16"), r"train\.csv .*UTF-8"),
+        (lambda text: b"id,cat,dog\n0,1,0\n1,1,1\n2,0,1\n3,0,1\n4,0,1", "line 3.*cat and dog"),
+        (lambda text: text.replace(b"\n", b"\nx"), r"train\.csv"),
+    ],
+)
+def test_faults_of_a_table_are_named(splits, read, edit, message):
+    files = kaggle(splits)
+    with pytest.raises(OQCError, match=message):
+        read(files | {"train.csv": edit(files["train.csv"])})
+
+
+def test_rows_without_a_label_or_an_image_are_reported(splits, read, caplog):
+    files = kaggle(splits)
+    dataset = read(files | {"train.csv": files["train.csv"].replace(b"5,dog", b"5,") + b"77,cat"}, allow_partial=True)
+    assert len(dataset.train) + len(dataset.test) == 11
+    assert "train/005.png" in caplog.text and "77" in caplog.text
