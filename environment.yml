@@ -23,7 +23,7 @@ dependencies:
   - tabulate>=0.9
   - matplotlib-base>=3.9
   - safetensors>=0.5
-  - filelock>=3.16
+  - filelock>=3.24
   - joblib>=1.4
   - platformdirs>=4
   - tqdm>=4.66
