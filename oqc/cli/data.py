@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     facts = {
         "dataset": settings.name + (" (partial)" if contents.differences else ""),
         "source": f"{data_dir / contents.source} ({contents.layout})" if contents.source else contents.layout,
-        **describe(contents),
+        **describe(contents, settings.kind),
         "size": f"{contents.image_size} px",
         "mean": ", ".join(f"{value:.4f}" for value in contents.mean),
         "std": ", ".join(f"{value:.4f}" for value in contents.std),

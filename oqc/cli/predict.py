@@ -41,15 +41,16 @@ def run(args: argparse.Namespace) -> int:
     files = [file for path in args.images for file in _image_files(path)]
     device = choose_device(args.device)
     model = load_model(args.folder, args.backbone, allow_changed_code=args.allow_changed_code).to(device)
+    dataset = stored_settings(RunFolder(args.folder.expanduser()).read_config()).dataset
     # Also where a backbone takes more pixels: its adapter has only seen images that came through this size.
-    size = stored_settings(RunFolder(args.folder.expanduser()).read_config()).dataset.image_size
+    size, given_white = dataset.image_size, args.white_level or dataset.white_level
 
     shown = 0
     for start in range(0, len(files), _BATCH_SIZE):
         readable, pixels = [], []
         for file in files[start : start + _BATCH_SIZE]:
             try:
-                pixels.append(torch.from_numpy(_pixels(file, size, args.white_level, model.white_level)))
+                pixels.append(torch.from_numpy(_pixels(file, size, given_white, model.white_level)))
                 readable.append(file)
             except OSError as error:
                 log.error("Cannot read %s: %s.", file, error.strerror)
@@ -67,17 +68,20 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _pixels(file: Path, size: int, given_white: int | None, trained_white: int | None) -> "ndarray":
-    from oqc.data.depth import FULL_RANGE
+    from oqc.data.depth import FULL_RANGE, choose_white
     from oqc.data.images import decode_image
 
     white = given_white or trained_white or FULL_RANGE
     pixels, traits = decode_image(file.read_bytes(), size, str(file), white)
-    levels = None if given_white else traits.levels
-    if levels and (levels.bulk > white or (not trained_white and levels.is_dark(white))):
-        raise OQCError(
-            f"{file} has values up to {levels.peak}, which do not fit this run's scale of 0 to {white}. "
-            "Say which value is white with --white-level."
-        )
+    if given_white or not (levels := traits.levels) or not levels.peak:
+        return pixels
+    scale, remedy = f"this run's scale of 0 to {white}", "Say which value is white with --white-level."
+    if not trained_white and choose_white({str(file): levels}) != white:
+        raise OQCError(f"{file} has values up to {levels.peak}, and this run has seen no 16-bit images. {remedy}")
+    if levels.bulk > white:
+        raise OQCError(f"{file} has values up to {levels.peak}, which do not fit {scale}. {remedy}")
+    if levels.is_dark(white):
+        log.warning("%s is nearly black on %s.", file, scale)
     return pixels
 
 

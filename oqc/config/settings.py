@@ -124,8 +124,10 @@ class DatasetSettings(Section):
         if name is None or (root := info.data.get("path")) is None:
             return name
         typed = Path(name.replace("\\", "/")).expanduser()
-        is_beside = root.exists() and typed.exists() and not (root / typed).exists()
-        return Path(os.path.relpath(typed, root) if typed.is_absolute() or is_beside else typed).as_posix()
+        from_here = Path(os.path.relpath(typed, root))
+        may_lie_there = info.field_name == "labels" or ".." not in from_here.parts  # only a table may be outside
+        is_completed = root.exists() and typed.exists() and not (root / typed).exists() and may_lie_there
+        return (from_here if typed.is_absolute() or is_completed else typed).as_posix()
 
 
 class OptimizerSettings(TargetSettings):

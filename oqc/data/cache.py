@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 CACHE_FOLDER = "oqc-cache"
 # In every file's name. Raise it when the format or the decoding changes, so releases can share a folder.
 VERSION = 1
-FOLDER_VERSION = 2  # of `dataset=folder`. Version 1 could take splits for classes, and let copies leak
 
 PerChannel = tuple[float, float, float]
 
@@ -46,8 +45,8 @@ class Contents(BaseModel):
     signatures: dict[str, str] = Field({}, alias="stamps")  # of the copies whose change makes this stale
     origins: Origins = Field(default_factory=Origins)
     white_level: int | None = None  # the 16-bit value that became 255. None without such images
-    # Of the user's own images only. Rows with the same number show one picture.
-    pictures: list[int] | None = None
+    nearly_black: int = 0  # how many of them that leaves so
+    pictures: list[int] | None = None  # rows with the same number show one picture. None: not compared
     leaks: list[tuple[str, str]] = []  # a test image, and a train image of the same picture
     contradictions: list[tuple[str, str]] = []  # two images of one picture, in different classes
     train_labels: list[int]

@@ -25,6 +25,7 @@ from oqc.errors import OQCError
 DEFAULT_TEST_SHARE = 0.2
 WORKERS_FROM = 4000  # fewer images do not repay starting them
 _MAX_WORKERS = 8
+_PUBLIC_LEAK_SHARE = 0.01  # a public dataset has a few copies, and is taken with them, as everyone else takes it
 _CHUNK_BYTES = 1 << 22
 
 
@@ -39,11 +40,10 @@ def decoding(
     samples, classes, size = listing.train + listing.test, listing.classes, settings.image_size
     numbers = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers[sample.label] for sample in samples])
-    own = settings.kind == "folder"  # a public dataset is taken as it is, copies included, as everyone else takes it
 
     with tempfile.TemporaryFile(dir=scratch) as spool:
         traits, white = _decode_into(spool, samples, settings)
-        pictures = _pictures(samples, traits, size) if own else np.arange(len(samples))
+        pictures = _pictures(samples, traits, size)
         keys = [image.digest + label.to_bytes(4, "big") for image, label in zip(traits, labels.tolist(), strict=True)]
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
         in_test, origins = order >= len(listing.train), listing.origins
@@ -56,6 +56,7 @@ def decoding(
         rows = np.concatenate([train, test])
         splits = b"".join(hashlib.sha256(b"".join(keys[n] for n in split)).digest() for split in (train, test))
         mean, std = _statistics(_chunks(spool, np.sort(train), size))
+        leaks = _leaks(samples, pictures, train, test)
         contents = Contents(
             layout=listing.layout,
             classes=classes,
@@ -65,12 +66,13 @@ def decoding(
             fingerprint=hashlib.sha256(splits).hexdigest()[:16],
             origins=origins,
             white_level=white,
-            pictures=pictures[rows].tolist() if own else None,
-            leaks=_leaks(samples, pictures, train, test),
-            contradictions=_contradictions(samples, labels, pictures),
+            nearly_black=sum(image.levels.is_dark(white) for image in traits if white and image.levels),
             train_labels=labels[train].tolist(),
             test_labels=labels[test].tolist(),
         )
+        if settings.kind == "folder" or len(leaks) > _PUBLIC_LEAK_SHARE * len(test):
+            contents.pictures, contents.leaks = pictures[rows].tolist(), leaks
+            contents.contradictions = _contradictions(samples, labels, pictures)
         yield contents, _chunks(spool, rows, size)
 
 

@@ -24,7 +24,7 @@ class Levels(NamedTuple):
     bulk: int  # the 99th percentile of the values above 0, which a few hot pixels do not move
 
     def is_dark(self, white: int) -> bool:
-        return 0 < self.bulk <= white // _DARK
+        return white > _WHITES[0] and 0 < self.bulk <= white // _DARK
 
 
 def choose_white(images: Mapping[str, Levels]) -> int:
@@ -36,7 +36,7 @@ def choose_white(images: Mapping[str, Levels]) -> int:
     if highest.is_dark(white):
         white = _white_above(highest.bulk)
     dark = [levels.bulk for levels in images.values() if levels.is_dark(white)]
-    if white > _WHITES[0] and len(dark) > _DARK_SHARE * len(images):
+    if len(dark) > _DARK_SHARE * len(images):
         raise OQCError(
             f"{brightest} has values up to {images[brightest].peak}, and on that scale {len(dark):,} of the "
             f"{len(images):,} 16-bit images are nearly black. Say which value is white: "

@@ -21,7 +21,7 @@ class Origins:
     """How a copy was understood, in words."""
 
     labels: str = ""
-    split: str = "the dataset's own"
+    split: str = ""  # empty for a public dataset's own
     left_out: list[str] = field(default_factory=list)  # images, rows and classes
     other_files: str = ""
 

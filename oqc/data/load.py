@@ -19,7 +19,7 @@ def load(settings: DatasetSettings, data_dir: Path) -> Dataset:
     """The dataset, downloaded and decoded if need be. Its images are read from disk as they are used."""
     decoded = prepare(settings, data_dir)
     contents, pixels = decoded.contents, decoded.pixels
-    for key, text in describe(contents).items():
+    for key, text in describe(contents, settings.kind).items():
         log.info("%-8s %s", key, text)
     warn(contents)
     count = len(contents.train_labels)

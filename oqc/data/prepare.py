@@ -28,16 +28,9 @@ from oqc.files import is_writable
 log = logging.getLogger(__name__)
 
 # What else decides how the user's own images are read, and so names their cache.
-_READING_KEYS = {
-    "train",
-    "test",
-    "labels",
-    "image_column",
-    "label_column",
-    "split_column",
-    "white_level",
-    "allow_partial",
-}
+_READING_KEYS = {"train", "test", "labels", "image_column", "label_column", "split_column", "white_level"}
+# Raise it when the user's images are read otherwise. Their caches then serve only where the images are gone.
+_READING_RULES = "2"
 
 
 def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
@@ -45,7 +38,7 @@ def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
         with decoding(read_digits(), settings, None) as (contents, chunks):
             return Decoded(contents, np.concatenate(list(chunks)), None)
     if settings.kind == "folder" and settings.path is None:
-        raise OQCError("dataset=folder needs dataset.path=, a folder with a subfolder of images for each class.")
+        raise OQCError("dataset=folder needs dataset.path=, a folder or an archive of your images.")
     return _Preparation(settings, data_dir).run()
 
 
@@ -61,9 +54,9 @@ class _Preparation:
             parts.append(cache.path_key(settings.path))
         if not self.official:
             parts.append(f"test{settings.test_share or DEFAULT_TEST_SHARE}")
-            if keys := settings.model_dump(include=_READING_KEYS, exclude_defaults=True):
+            if keys := settings.model_dump(include={*_READING_KEYS, "allow_partial"}, exclude_defaults=True):
                 parts.append(hashlib.sha256(ascii(keys).encode()).hexdigest()[:8])
-        self.file_name = f"{'-'.join(parts)}.v{cache.VERSION if self.official else cache.FOLDER_VERSION}.decoded"
+        self.file_name = f"{'-'.join(parts)}.v{cache.VERSION}.decoded"
 
     def run(self) -> Decoded:
         try:
@@ -91,8 +84,10 @@ class _Preparation:
         return PARTS_OF_A_COPY if copy == self.data_dir and not self.settings.path else ("",)
 
     def _signature(self, copy: Path) -> str:
+        if self.official:
+            return signature(copy, self._prefixes(copy))
         table = table_outside(self.settings)
-        return signature(copy, self._prefixes(copy)) + (signature(table) if table else "")
+        return _READING_RULES + signature(copy) + (signature(table) if table else "")
 
     def _key(self, copy: Path) -> str:
         """Relative where it can be, so that data_dir can move. Printable, whatever bytes the name has."""

@@ -9,14 +9,14 @@ from oqc.data.listing import first_few
 log = logging.getLogger(__name__)
 
 
-def describe(contents: Contents, *, shown: int = 10) -> dict[str, str]:
+def describe(contents: Contents, kind: str) -> dict[str, str]:
     classes, origins = contents.classes, contents.origins
     lines = {
-        "classes": f"{len(classes)}: {first_few(classes, shown)}",
+        "classes": f"{len(classes)}: {first_few(classes, 10)}",
         "train": _counts(contents.train_labels, len(classes)),
         "test": _counts(contents.test_labels, len(classes)),
         "labels": origins.labels,
-        "split": origins.split,
+        "split": origins.split or ("not recorded" if kind == "folder" else "the dataset's own"),
         "scale": f"16-bit values from 0 to {contents.white_level}" if contents.white_level else "",
         "skipped": origins.other_files,
     }
@@ -27,6 +27,8 @@ def warn(contents: Contents, *, shown: int | None = 5) -> None:
     """`shown` limits each list of pairs."""
     for line in contents.origins.left_out:
         log.warning("Left out: %s", line)
+    if count := contents.nearly_black:
+        log.warning("%d images are nearly black on this scale. dataset.white_level sets another.", count)
     if leaks := contents.leaks:
         total = len(contents.test_labels)
         log.warning("%d of %d test images are also train images, which inflates accuracy.", len(leaks), total)

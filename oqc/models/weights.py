@@ -28,8 +28,7 @@ def save_weights(model: Classifier, path: Path) -> None:
     # Copies, because safetensors refuses tied weights.
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in _stored_part(model).state_dict().items()}
     facts: dict[str, Any] = {"format_version": FORMAT_VERSION, "classes": list(model.classes), "order": list(tensors)}
-    if model.white_level:
-        facts["white_level"] = model.white_level
+    facts["white_level"] = model.white_level
     if isinstance(model, AdaptedClassifier):
         origin = model.origin
         facts["backbone"] = {"name": origin.name, "fingerprint": origin.fingerprint, "image_size": origin.image_size}
@@ -73,7 +72,8 @@ class Weights:
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
             raise OQCError(f"{self.run.weights} does not fit the model that its config builds now: {cause}") from error
-        model.classes, model.white_level = self.classes, self.facts.get("white_level")
+        model.classes = self.classes
+        model.white_level = self.facts.get("white_level", 65535)  # the only scale of files without this fact
 
 
 def renamed_for(model: nn.Module, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:

@@ -1,27 +1,21 @@
-"""Labels from the names of folders. Folders that hold the same folders are not classes: they are splits or folds."""
+"""Labels from the names of folders."""
 
-from collections import Counter
+import re
 from collections.abc import Callable
 from functools import cache
-from posixpath import dirname
+from posixpath import dirname, splitext
 
 from oqc.config.settings import DatasetSettings
 from oqc.data.layouts.folders import image_names, labelled, sample_of
 from oqc.data.listing import first_few
 from oqc.data.own.folders import Folder, folded, without_images
-from oqc.data.own.names import choose_test, choose_train, is_plain, key, says_split, says_test, says_train
+from oqc.data.own.names import CLASS, choose_test, choose_train, is_plain, key, says_test, says_train
 from oqc.data.own.splits import Samples, Splits
+from oqc.data.own.structure import NoClassFolders, alike, class_folders, nested
 from oqc.data.trees import Tree
 from oqc.errors import OQCError, suggest
 
-CLASS = "CLASS"  # in dataset.train and dataset.test, the level whose folders are the classes
-
-_CONTAINERS = ("images", "image", "imgs", "img")
 _NEEDS_CLASSES = "needs two classes or more: a folder of images for each, or a table of labels"
-
-
-class NoClassFolders(OQCError):
-    """The labels can only come from a table."""
 
 
 class ByFolder:
@@ -30,8 +24,8 @@ class ByFolder:
     def __init__(
         self, tree: Tree, images: list[str], keys: DatasetSettings, from_tables: Callable[[list[str]], Samples]
     ) -> None:
-        self.tree, self.images, self.keys, self.from_tables = tree, images, keys, from_tables
-        self.root = Folder.of(images)
+        self.tree, self.keys, self.from_tables = tree, keys, from_tables
+        self.root = Folder.of(_without_masks(images))
         self.barren = without_images([*tree.folders, *map(dirname, tree.names)], image_names(tree))
         self.missing: list[str] = []
 
@@ -40,7 +34,7 @@ class ByFolder:
         test_from = self._checked("test", keys.test) if keys.test else ""
         if test_from:  # taken out first, so that what remains explains itself
             in_test = {image for folder in whole.glob(test_from.replace(CLASS, "*")) for image in folder.images()}
-            self.root = Folder.of(image for image in self.images if image not in in_test)
+            self.root = Folder.of(image for image in whole.images() if image not in in_test)
 
         train_from = self._checked("train", keys.train) if keys.train else self._find_train()
         train = self._by_pattern(self.root, train_from, lambda folder: self._classes_of(folder, train_from))
@@ -72,20 +66,22 @@ class ByFolder:
             if not explicit:
                 samples |= read_inside(parent)
                 continue
-            nested = _nested(parent)
-            classes = {name: child.glob(below) for name, child in parent.children.items() if child not in nested}
+            others = nested(parent)
+            classes = {name: child.glob(below) for name, child in parent.children.items() if child not in others}
             samples |= self._samples(parent, classes)
         return samples
 
     def _samples(self, parent: Folder, classes: dict[str, list[Folder]]) -> Samples:
-        for name in [*self.barren[parent.path], *(name for name, folders in classes.items() if not folders)]:
-            self.missing.append(f"the class folder {parent.path}{name} has no readable image")
+        self._miss(parent, [*self.barren[parent.path], *(name for name, folders in classes.items() if not folders)])
         return {
             image: sample_of(self.tree, image, name)
             for name, folders in classes.items()
             for folder in folders
             for image in folder.images()
         }
+
+    def _miss(self, parent: Folder, names: list[str]) -> None:
+        self.missing += [f"the folder {parent.path}{name} has no readable image" for name in names]
 
     def _find_train(self) -> str:
         """The outermost folder that is named train and holds folders. A class of that name holds none."""
@@ -98,7 +94,7 @@ class ByFolder:
                 for name, child in parent.children.items()
                 if says_train(name) and len(child.holds()) > (0 if is_plain(name) else 1)
             ]
-            if names and (parent is top or any(map(is_plain, names)) or _alike(parent)):
+            if names and (parent is top or any(map(is_plain, names)) or alike(parent)):
                 found.append(parent.path + choose_train(names, self.tree.where(parent.path)))
         if len(found) > 1:
             raise OQCError(
@@ -108,51 +104,33 @@ class ByFolder:
         return found[0] if found else top.path[:-1] or "."
 
     def _classes_of(self, folder: Folder, pattern: str) -> Samples:
-        """It refuses where the subfolders may be something else."""
         inner = folder.unwrapped()
         where = self.tree.where(inner.path)
         above = f"{pattern}/{inner.path.removeprefix(folder.path)}".removeprefix("./")
-        nested = _nested(inner)
-        classes = {name: [child] for name, child in inner.children.items() if child not in nested}
-        if others := sorted(child.name for child in nested if not says_test(child.name)):
-            raise OQCError(
-                f"{where}/{others[0]} holds the same class folders as the folder that it lies in, so it is no class. "
-                f"Choose the outer ones with {key('train', above + CLASS)}, or the inner ones with "
-                f"{key('train', above + others[0])}."
-            )
-        if alike := [child for child in _alike(inner) if child not in nested]:
-            raise OQCError(_either_level(where, above, alike))
-        splits = [
-            name for name, [child] in classes.items() if says_split(name) and (is_plain(name) or not child.children)
-        ]
-        containers = [name for name in classes if folded(name) in _CONTAINERS]
-        if suspects := splits if 2 * len(splits) > len(classes) else containers:
-            raise NoClassFolders(
-                f"In {where}, the folders {first_few(suspects)} look like splits or containers, not classes. "
-                "Sort their images into class folders, or name a table with dataset.labels. If they are classes, pass "
-                f"{key('train', above + CLASS)}."
-            )
-        if not classes:
+        if not (classes := class_folders(inner, where, above)):
             raise NoClassFolders(f"{where} {_NEEDS_CLASSES}.")
         if inner.files and says_train(folder.name) and len(classes) > 1:
             raise OQCError(f"{self.tree.where(inner.files[0])} is in no class folder. Move it into one, or remove it.")
-        return self._samples(inner, classes)
+        return self._samples(inner, {child.name: [child] for child in classes})
 
     def _find_test(self, train: str, samples: Callable[[str], Samples]) -> str:
         """Beside the part of `train` that says so, or else among the classes."""
         parts = train.split("/")
         place = next((n for n in reversed(range(len(parts))) if says_train(parts[n])), len(parts))
         parents = self.root.glob(train.partition(CLASS)[0])
-        patterns = {child.name: child.path[:-1] for parent in parents for child in _nested(parent.unwrapped())}
+        patterns = {child.name: child.path[:-1] for parent in parents for child in nested(parent.unwrapped())}
         patterns = {name: pattern for name, pattern in patterns.items() if says_test(name)}
         # What only wraps the classes, as in `train/train/`, the other split names in its own way.
         rest = parts[place + 1 :] if CLASS in parts else []
-        for parent in self.root.glob("/".join(parts[:place]).replace(CLASS, "*")) if place < len(parts) else []:
+        parents = self.root.glob("/".join(parts[:place]).replace(CLASS, "*")) if place < len(parts) else []
+        for parent in parents:
             beside = (name for name in parent.children if folded(name) != folded(parts[place]))
             patterns |= {name: "/".join([*parts[:place], name, *rest]) for name in beside}
 
         if chosen := choose_test(patterns, lambda name: samples(patterns[name]), str(self.tree.path)):
             return patterns[chosen]
+        for parent in parents:
+            self._miss(parent, [name for name in self.barren[parent.path] if says_test(name) and is_plain(name)])
         if not self.keys.train and (unknown := sorted(name for name in patterns if not says_test(name))):
             raise OQCError(
                 f"{self.tree.where(train)} lies beside {first_few(unknown)}. Name the test split with "
@@ -166,36 +144,13 @@ class ByFolder:
         inner = folder if folder.children.keys() & classes else folder.unwrapped()
         names = {self.tree.where(image): image for image in inner.images()}
         if samples := labelled(self.tree, list(names.values()), inner.path, classes):
+            self._miss(inner, self.barren[inner.path])
             return {names[sample.origin]: sample for sample in samples}
         return self.from_tables(list(names.values()))
 
 
-def _alike(parent: Folder) -> list[Folder]:
-    """The subfolders that hold several folders, at least half of which a neighbour holds too."""
-    held = {child: child.holds() for child in parent.children.values()}
-    holders = Counter(name for names in held.values() for name in names)
-    return [
-        child
-        for child, names in held.items()
-        if len(names) > 1 and 2 * sum(holders[name] > 1 for name in names) >= len(names)
-    ]
-
-
-def _nested(parent: Folder) -> set[Folder]:
-    """The subfolders that hold the classes which lie beside them."""
-    children = {folded(name): child for name, child in parent.children.items()}
-    held = {name: {inner for inner in child.holds() if inner in children} for name, child in children.items()}
-    return {children[name] for name, names in held.items() if len(names) > 1 and not any(map(held.get, names))}
-
-
-def _either_level(where: str, above: str, alike: list[Folder]) -> str:
-    first = alike[0].unwrapped()
-    outer, inner = first_few([folder.name for folder in alike]), first_few(list(first.children))
-    part = first.path.removeprefix(alike[0].path) + next(filter(says_train, first.children), min(first.children))
-    return (
-        f"In {where}, {outer} hold the same folders ({inner}), so they may be splits or folds, and not classes. "
-        "Say where the classes are:\n"
-        f"  {key('train', above + '*')} if they are {inner}; {key('test', above + alike[-1].name)} tests on that one\n"
-        f"  {key('train', f'{above}{CLASS}/{part}')} if they are {outer}, each with its images in {part}\n"
-        f"  {key('train', above + CLASS)} if they are {outer}, each with all the images below it"
-    )
+def _without_masks(images: list[str]) -> list[str]:
+    """`7_mask.png` beside `7.jpg` annotates that picture."""
+    stems = {splitext(image)[0] for image in images}
+    masks = (re.fullmatch(r"(.+)[-_. ]mask[-_ \d]*\.\w+", image, re.IGNORECASE) for image in images)
+    return [image for image, mask in zip(images, masks, strict=True) if not (mask and mask[1] in stems)]

@@ -133,8 +133,8 @@ class ByTable:
         split = columns.split_column(table, self.keys.split_column)
         stem = splitext(basename(table.name))[0]
         find, part_of = cache(self._find), cache(_part_of_folder)
-        for row, (cell, label, line) in enumerate(zip(table.ids, labels, table.lines, strict=True)):
-            part = columns.loose(table.columns[split][row]) if split else stem if says_split(stem) else ""
+        parts = columns.parts_in(table, split) if split else [stem if says_split(stem) else ""] * len(labels)
+        for cell, label, part, line in zip(table.ids, labels, parts, table.lines, strict=True):
             if not label:
                 continue
             images = find(cell, table.name, part) if cell else []

@@ -22,9 +22,28 @@ def split_column(table: Table, wanted: str | None) -> str | None:
     for name, cells in table.columns.items():
         values = {loose(cell) for cell in set(cells) if cell}
         is_split = any(map(says_train, values)) and (any(map(says_test, values)) or len(values) == 1)
+        if _marks_a_split(name, cells):
+            return name
         if (is_split or folded(name) == "split") and len(values) <= _MOST_SPLITS and folded(name) not in _LABEL_WORDS:
             return name
     return None
+
+
+def parts_in(table: Table, split: str) -> list[str]:
+    """The split of each row."""
+    cells = table.columns[split]
+    if _marks_a_split(split, cells):
+        return ["train" if _FLAGS[plain(cell).lower()] == says_train(split) else "test" for cell in cells]
+    return [loose(cell) for cell in cells]
+
+
+def _marks_a_split(name: str, cells: list[str]) -> bool:
+    """As fastai's `is_valid` does."""
+    return words(name)[:1] == ["is"] and (says_train(name) or says_test(name)) and _are_flags(cells)
+
+
+def _are_flags(cells: list[str]) -> bool:
+    return all(plain(cell).lower() in _FLAGS for cell in set(cells))
 
 
 def label_column(table: Table, wanted: str | None, split: str | None) -> str | None:
@@ -44,11 +63,25 @@ def label_column(table: Table, wanted: str | None, split: str | None) -> str | N
     names = named or [name for name in columns if could_be_classes(columns[name])]
     # Numbers beside names say the same.
     if (named or len(columns) == 1) and names and all(same_classes(columns[names[0]], columns[name]) for name in names):
-        return min(names, key=lambda name: all(cell.isdecimal() for cell in columns[name] if cell))
+        column = min(names, key=lambda name: all(cell.isdecimal() for cell in columns[name] if cell))
+        _check_one_class_each(table, column)
+        return column
     raise OQCError(
         f"Cannot tell which column of {table.where} holds the classes: {first_few(names or list(columns), 10)}. "
         f"Name it, as in {key('label_column', (names or list(columns))[0])}."
     )
+
+
+def _check_one_class_each(table: Table, column: str) -> None:
+    values = set(table.columns[column]) - {""}
+    for value in sorted(values):
+        parts = set(re.split(r"[\s,;|]+", value))
+        if _is_fraction(value) or (len(parts) > 1 and parts <= values):
+            raise OQCError(
+                f"{table.where}, line {table.lines[table.columns[column].index(value)]}: {value} looks like "
+                f"{'a measurement' if _is_fraction(value) else 'several classes'}, and an image needs one class. "
+                f"To take each value for a class, pass {key('label_column', column)}."
+            )
 
 
 def labels_in(table: Table, column: str | None, split: str | None) -> list[str] | None:
@@ -83,7 +116,7 @@ def possible_labels(table: Table) -> dict[str, list[str]]:
 def _one_hot(table: Table, split: str | None) -> dict[str, list[str]]:
     """The columns of 0 and 1, if there are several and no other could hold the classes."""
     columns = {name: cells for name, cells in table.columns.items() if name != split}
-    flags = {name: cells for name, cells in columns.items() if all(plain(c).lower() in _FLAGS for c in set(cells))}
+    flags = {name: cells for name, cells in columns.items() if _are_flags(cells)}
     others = (cells for name, cells in columns.items() if name not in flags)
     return flags if len(flags) > 1 and not any(map(could_be_classes, others)) else {}
 
@@ -101,9 +134,11 @@ def loose(cell: str) -> str:
 def could_be_classes(cells: list[str]) -> bool:
     """Captions and measurements cannot."""
     values = {plain(cell) for cell in set(cells) if cell}
-    return 1 < len(values) <= len(cells) / 2 and not any(
-        re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", value) for value in values
-    )
+    return 1 < len(values) <= len(cells) / 2 and not any(map(_is_fraction, values))
+
+
+def _is_fraction(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", plain(cell)))
 
 
 def same_classes(one: list[str], other: list[str]) -> bool:

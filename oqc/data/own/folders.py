@@ -64,8 +64,14 @@ class Folder:
         found = [self]
         for part in pattern.split("/"):
             if part not in ("", "."):
-                found = [child for folder in found for child in folder.children.values() if matches(part, child.name)]
+                found = [match for folder in found for match in folder._matching(part)]
         return found
+
+    def _matching(self, part: str) -> list["Folder"]:
+        """A part such as `*.png` takes images, as if they had a folder of their own."""
+        if "*" in part and "." in part and (files := [file for file in self.files if matches(part, basename(file))]):
+            return [Folder(self.path, files)]
+        return [child for child in self.children.values() if matches(part, child.name)]
 
 
 def outermost_apart(paths: Iterable[str], files: Iterable[str]) -> Counter[str]:

@@ -7,6 +7,8 @@ from itertools import groupby
 from oqc.data.listing import first_few
 from oqc.errors import OQCError
 
+CLASS = "CLASS"  # in dataset.train and dataset.test, the level whose folders are the classes
+
 # Best first. Each may stand alone, or in a longer name such as `seg_test`, `TestData` or `devset`.
 _TRAIN = ("train", "training", "trainval")
 _TEST = ("test", "testing", "val", "valid", "validation", "dev", "eval", "evaluation", "holdout", "heldout")

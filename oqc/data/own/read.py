@@ -7,11 +7,12 @@ from oqc.config.settings import DatasetSettings
 from oqc.data.images import SUFFIXES
 from oqc.data.layouts.folders import image_names
 from oqc.data.listing import Listing, Origins, first_few, printable
-from oqc.data.own.by_folder import CLASS, ByFolder, NoClassFolders
+from oqc.data.own.by_folder import ByFolder
 from oqc.data.own.by_table import TABLE_SUFFIXES, ByTable
 from oqc.data.own.folders import Folder, outermost_apart
-from oqc.data.own.names import key
+from oqc.data.own.names import CLASS, key
 from oqc.data.own.splits import Splits, check
+from oqc.data.own.structure import NoClassFolders
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
 
@@ -33,7 +34,7 @@ def read_own(tree: Tree, keys: DatasetSettings) -> Listing:
     if unused:
         places = [name if name.lower().endswith(SUFFIXES) else f"{name}/ ({count:,})" for name, count in unused.items()]
         left_out.append(f"{unused.total():,} images without a label or in neither split: {first_few(places, 5)}")
-    skipped = [name for name in others if name not in splits.tables]
+    skipped = sorted(set(others).difference(splits.tables))
     kinds = first_few([kind or "no extension" for kind, _ in Counter(splitext(n)[1] for n in skipped).most_common()], 5)
     origins = Origins(
         labels=printable(splits.labels_from),

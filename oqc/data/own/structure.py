@@ -1,0 +1,94 @@
+"""Whether folders are classes. Those that hold the same folders are not: they may be splits, folds or sites."""
+
+from collections import Counter
+
+from oqc.data.listing import first_few
+from oqc.data.own.folders import Folder, folded
+from oqc.data.own.names import CLASS, is_plain, key, says_split, says_test, says_train
+from oqc.errors import OQCError
+
+_CONTAINERS = ("images", "image", "imgs", "img")
+_ALSO_CLASSES = ("train", "valid")  # as beside bus, or beside invalid
+_LOOSE = "*.*"  # a folder's own images
+
+
+class NoClassFolders(OQCError):
+    """The labels can only come from a table."""
+
+
+def class_folders(parent: Folder, where: str, above: str) -> list[Folder]:
+    """It refuses where they may be something else. `where` is `parent` in messages, and `above` in a key."""
+    inside, as_classes = nested(parent), key("train", above + CLASS)
+    classes = [child for child in parent.children.values() if child not in inside]
+    if others := sorted(child.name for child in inside if not says_test(child.name)):
+        raise OQCError(
+            f"{where}/{others[0]} holds the same class folders as the folder that it lies in, so it is no class. "
+            f"Choose the outer ones with {as_classes}, or the inner ones with {key('train', above + others[0])}."
+        )
+    if same := [child for child in alike(parent) if child not in inside]:
+        raise OQCError(_either_level(where, above, same))
+    if suspects := _named_like_no_class(classes):
+        raise NoClassFolders(
+            f"In {where}, {first_few(suspects)} may be no class, but a split or a container. Sort the images into "
+            f"class folders, or name a table with dataset.labels. If each folder is a class, pass {as_classes}."
+        )
+    names, deep = {folded(child.name) for child in classes}, [child for child in classes if child.children]
+    for child in deep:
+        if other := min((child.holds() & names) - {folded(child.name)}, default=None):
+            raise OQCError(
+                f"The class folder {where}/{child.name} holds a folder of another class, {other}. Move it out, or "
+                f"count its images as {child.name} with {as_classes}."
+            )
+    if len(deep) == 1 and not deep[0].files and len(deep[0].holds()) >= len(classes) > 1:
+        flat = first_few([child.name for child in classes if not child.children])
+        raise OQCError(
+            f"{where}/{deep[0].name} holds folders, and lies beside {flat} with none. Take its folders for the "
+            f"classes with {key('train', above + deep[0].name)}, or take it for one class with {as_classes}."
+        )
+    return classes
+
+
+def alike(parent: Folder) -> list[Folder]:
+    """The subfolders that share what they hold, if for one of them that is at least half. One name in all, as in
+    `cat/images` and `dog/images`, tells nothing."""
+    held = {child: child.holds() for child in parent.children.values()}
+    held = {child: names | {_LOOSE} if names and child.files else names for child, names in held.items()}
+    holders = Counter(name for names in held.values() for name in names)
+    shared = {name for name, count in holders.items() if count > 1}
+    if shared == {_LOOSE}:
+        return []
+    telling = (names for names in held.values() if names and max(len(names), len(shared)) > 1)
+    found = any(2 * len(names & shared) >= len(names) for names in telling)
+    return [child for child, names in held.items() if names & shared] if found else []
+
+
+def nested(parent: Folder) -> set[Folder]:
+    """The subfolders that hold the classes which lie beside them."""
+    children = {folded(name): child for name, child in parent.children.items()}
+    held = {name: {inner for inner in child.holds() if inner in children} for name, child in children.items()}
+    return {children[name] for name, names in held.items() if len(names) > 1 and not any(map(held.get, names))}
+
+
+def _named_like_no_class(classes: list[Folder]) -> list[str]:
+    """Of flat folders, structure can tell nothing."""
+    splits = [each.name for each in classes if says_split(each.name) and (is_plain(each.name) or not each.children)]
+    if 2 * len(splits) > len(classes):
+        return splits
+    plain = [name for name in splits if is_plain(name)]
+    if len(plain) > 1 or any(folded(name) not in _ALSO_CLASSES for name in plain):
+        return plain
+    return [each.name for each in classes if folded(each.name) in _CONTAINERS]
+
+
+def _either_level(where: str, above: str, same: list[Folder]) -> str:
+    first = max(same, key=lambda folder: len(folder.holds()))
+    names = sorted({name for folder in same for name in folder.unwrapped().children})
+    outer, inner = first_few([folder.name for folder in same]), first_few(names)
+    part = first.unwrapped().path.removeprefix(first.path)
+    part += _LOOSE if first.files else next(filter(says_train, names), names[0])
+    return (
+        f"In {where}, {outer} hold the same folders ({inner}), so either level may be the classes. Choose:\n"
+        f"  {key('train', above + '*')} if they are {inner}; {key('test', above + same[-1].name)} tests on that one\n"
+        f"  {key('train', f'{above}{CLASS}/{part}')} if they are {outer}, each with its images in {part}\n"
+        f"  {key('train', above + CLASS)} if they are {outer}, each with all the images below it"
+    )
