@@ -19,15 +19,15 @@ dependencies:
   - pyarrow>=17
   - scipy>=1.14
   - scikit-learn>=1.5
-  - pandas>=2.2
+  - pandas>=2.2.2
   - tabulate>=0.9
   - matplotlib-base>=3.9
-  - safetensors>=0.5
+  - safetensors>=0.8
   - filelock>=3.24
   - joblib>=1.4
   - platformdirs>=4
   - tqdm>=4.66
-  - huggingface_hub>=1
+  - huggingface_hub>=1.5
   - pooch>=1.8.2
   - pip
   - pip:

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -90,6 +91,21 @@ def test_mixed_depths_are_refused_until_the_key_settles_them(own):
     with pytest.raises(OQCError, match=r"lit/full\.png.*dataset\.white_level=1023"):
         own(encoded(sensor(1000) | {"lit/full.png": np.full((8, 8, 1), 50000)}))
     assert own({}, white_level=1023).train.images.float().mean() > 50
+
+
+def test_images_that_the_scale_leaves_black_are_counted(own, caplog):
+    dim = {name.replace(".png", "d.png"): values for name, values in sensor(1000, 2).items()}
+    own(encoded(sensor(60000) | dim))
+    assert "4 images" in caplog.text and "dataset.white_level" in caplog.text
+
+
+def test_weights_of_the_first_release_keep_their_scale(make, tmp_path, capsys):
+    run = next((Path(__file__).parents[1] / "fixtures/format_1/finished").iterdir())
+    values = sensor(4000)["lit/0.png"]
+    make.write(tmp_path, {"a.png": png(values), "b.png": make.encode(np.rint(values[..., 0] / 257).astype(np.uint8))})
+    assert main(["predict", str(run), str(tmp_path)]) == 0
+    deep, plain = (line.split("\t")[1:] for line in capsys.readouterr().out.splitlines())
+    assert deep == plain
 
 
 @pytest.mark.slow

@@ -97,6 +97,12 @@ def test_a_class_of_one_picture_cannot_be_split(make, own):
         own(files | dict.fromkeys(["eel/0.png", "eel/1.png"], make.encode(np.zeros((2, 2), np.uint8))))
 
 
+def test_a_copy_of_an_official_dataset_that_tests_on_train_is_counted(make, miniature, tmp_path):
+    train, _ = make.pixels()
+    dataset = make.load("cifar100", make.write(tmp_path, make.cifar_binary([train, train[::2]])))
+    assert leaked(dataset.train, dataset.test) == 6
+
+
 def test_an_official_dataset_keeps_its_copies_where_they_are(make, miniature, tmp_path):
     train, test = make.pixels()
     train[:4] = [train[0]] * 4

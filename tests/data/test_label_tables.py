@@ -78,6 +78,10 @@ def layouts(make, train, test):
             "a.csv": table(train, "id,pet,set", "a{n},{label},train").replace(b"train", b"TRAIN.", 1)
             + table(test, "", "b{n},{label},test")
         },
+        "is_valid": together
+        | {"a.csv": table(train, "id,pet,is_valid", "a{n},{label},False") + table(test, "", "b{n},{label},TRUE")},
+        "is_training": together
+        | {"a.csv": table(train, "id,pet,is_training", "a{n},{label},1") + table(test, "", "b{n},{label},0")},
         "paths": flat(train, "train/{n}.png")
         | flat(test, "test/{n}.png")
         | {"a.csv": table(train, "f,label", "train/{n}.png,{label}") + table(test, "", "test/{n}.png,{label}")},
@@ -150,6 +154,8 @@ def test_a_table_outside_the_folder_is_watched_too(splits, read, tmp_path):
         (lambda text: text.replace(b"label\n", b"label\n77,cat\n"), r"line 2 .*77.*allow_partial"),
         (lambda text: text + b"3,dog\n", r"003\.png .*line 5.*line 14"),
         (lambda text: text.replace(b"5,dog", b"5,Dog."), "line 7 .*Dog"),
+        (lambda text: text.replace(b"5,dog", b"5,dog cat"), "line 7: .*label_column=label"),
+        (lambda text: text.replace(b"dog", b"0.37"), "line 6: .*label_column=label"),
         (lambda text: text.replace(b"5,dog", b"5,dog,small"), "line 7 .*cells"),
         (lambda text: text.replace(b"5,dog", b'5,"dog'), "quote"),
         (lambda text: text.replace(b"eel", "é".encode("cp1252")), r"train\.csv .*UTF-8"),

@@ -1,5 +1,6 @@
 """Folders that are not one class each."""
 
+import json
 import logging
 import re
 import shlex
@@ -9,6 +10,7 @@ import pytest
 
 from oqc.config.compose import compose_dataset
 from oqc.data.load import load
+from oqc.data.trees import signature
 from oqc.errors import OQCError
 
 PETS = ("cat", "dog")
@@ -75,6 +77,8 @@ def test_splits_under_any_name_are_read_as_splits(placed, splits_of, patterns):
         (("fold_0/fold_0/{}", "fold_1/fold_1/{}", "fold_2/fold_2/{}"), [0, 1], {0, 1}, {2}),
         (("x/lernen/{}", "x/prüfen/{}"), [0, 1], {0}, {1}),
         (("{}/images", "{}/masks"), [2], {0}, set()),
+        (("{}", "{}/masks"), [0], {0}, set()),
+        (("train/{}", "test/{}/images", "test/{}/masks"), [0], {0}, {1}),
         (("{}/indoor", "{}/outdoor"), [3], {0, 1}, set()),
         (("train/{}/images", "test/{}/images", "train/{}/masks"), [2], {0}, {1}),
         (("train/site 1/{}", "train/site 2/{}", "test/{}"), [0], {0, 1}, {2}),
@@ -99,8 +103,29 @@ def test_masks_in_one_class_only_are_noticed(placed, parts, splits_of):
         splits_of(placed("{}/images") | {"cat/masks/0.png": parts[1][0][1]})
 
 
+def test_a_mask_beside_its_image_is_left_out(placed, parts, splits_of, caplog):
+    masks = {f"{name}/{n}_mask.bmp": parts[1][0][1] for n, (name, _) in enumerate(parts[0])}
+    assert splits_of(placed("{}") | masks) == ({0}, set())
+    assert "cat/0_mask.bmp" in caplog.text
+
+
 @pytest.mark.parametrize(
-    "folders", [("train", "test"), ("TrainData", "dev"), ("fold_0", "fold_1"), ("images", "masks")]
+    ("folders", "key"),
+    [(("p1/cat", "p2/dog", "p3/cat", "p4/dog"), r"train='\*'"), (("cat", "dog", "cat/dog"), "CLASS")],
+)
+def test_a_class_folder_in_another_is_refused(own, parts, folders, key):
+    with pytest.raises(OQCError, match=key):
+        own({f"{folder}/{n}.png": parts[0][2 * place + n][1] for place, folder in enumerate(folders) for n in (0, 1)})
+
+
+@pytest.mark.parametrize("folders", [("bus", "train"), ("invalid", "valid")])
+def test_a_class_may_be_named_like_a_split(placed, own, folders):
+    assert own(placed(*folders)).classes == list(folders)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [("train", "test"), ("TrainData", "dev"), ("fold_0", "fold_1"), ("images", "masks"), ("cat", "dog", "test")],
 )
 def test_flat_splits_are_no_classes_unless_one_says_so(placed, own, folders):
     with pytest.raises(OQCError, match=r"dataset\.labels"):
@@ -142,6 +167,12 @@ def test_a_class_with_nothing_readable_is_an_error(make, placed, tmp_path, packi
     assert make.load("folder", tmp_path / "data", path=path, allow_partial=True).classes == list(PETS)
 
 
+@pytest.mark.parametrize(("patterns", "folder"), [(["train/{}"], "test"), (["train/{}", "test/{}"], "test/eel")])
+def test_a_test_folder_with_nothing_readable_is_an_error(placed, own, patterns, folder):
+    with pytest.raises(OQCError, match=f"{folder} has no"):
+        own(placed(*patterns) | {"test/eel/1.cr2": b"?"})
+
+
 @pytest.mark.parametrize("name", ["eel", "cat/more", "cat/1.jpg"])
 def test_a_broken_link_is_an_error_even_once_cached(placed, own, tmp_path, name):
     own(placed("{}"))
@@ -161,9 +192,17 @@ def test_every_load_says_what_was_understood(placed, own, caplog):
         assert fact in caplog.text
 
 
-def test_a_cache_of_the_first_release_is_not_trusted(make, placed, own, tmp_path):
-    own(placed("fold_0/{}", "fold_1/{}"), train="CLASS")  # as that release read it
+def test_a_cache_of_the_first_release_serves_only_without_its_images(make, placed, own, tmp_path):
+    released = make.everything(own(placed("fold_0/{}", "fold_1/{}"), train="CLASS"))  # as that release read them
     (path,) = tmp_path.rglob("*.decoded")
-    path.rename(path.with_name(re.sub(r"test0\.2.*", "test0.2.v1.decoded", path.name)))
+    header, _, pixels = path.read_bytes().partition(b"\n")
+    fields = ("layout", "classes", "image_size", "mean", "std", "fingerprint", "source", "train_labels", "test_labels")
+    old = {field: json.loads(header)[field] for field in fields}
+    old["stamps"] = {old["source"]: signature(tmp_path / "set")}
+    path.with_name(re.sub(r"test0\.2.*", "test0.2.v1.decoded", path.name)).write_bytes(
+        json.dumps(old).encode() + b"\n" + pixels
+    )
     with pytest.raises(OQCError, match="fold_0"):
         own({})
+    shutil.rmtree(tmp_path / "set")
+    assert make.everything(own({})) == released

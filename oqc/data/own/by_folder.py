@@ -11,7 +11,7 @@ from oqc.data.listing import first_few
 from oqc.data.own.folders import Folder, folded, without_images
 from oqc.data.own.names import CLASS, choose_test, choose_train, is_plain, key, says_test, says_train
 from oqc.data.own.splits import Samples, Splits
-from oqc.data.own.structure import NoClassFolders, alike, class_folders, nested
+from oqc.data.own.structure import NoClassFolders, alike, class_folders, either_level, nested
 from oqc.data.trees import Tree
 from oqc.errors import OQCError, suggest
 
@@ -144,6 +144,8 @@ class ByFolder:
         inner = folder if folder.children.keys() & classes else folder.unwrapped()
         names = {self.tree.where(image): image for image in inner.images()}
         if samples := labelled(self.tree, list(names.values()), inner.path, classes):
+            if same := alike(inner):
+                raise OQCError(either_level("test", self.tree.where(inner.path), inner.path, same))
             self._miss(inner, self.barren[inner.path])
             return {names[sample.origin]: sample for sample in samples}
         return self.from_tables(list(names.values()))

@@ -7,7 +7,7 @@ from oqc.data.own.folders import Folder, folded
 from oqc.data.own.names import CLASS, is_plain, key, says_split, says_test, says_train
 from oqc.errors import OQCError
 
-_CONTAINERS = ("images", "image", "imgs", "img")
+_CONTAINERS = ("images", "image", "imgs", "img", "unlabeled", "unlabelled")
 _ALSO_CLASSES = ("train", "valid")  # as beside bus, or beside invalid
 _LOOSE = "*.*"  # a folder's own images
 
@@ -26,25 +26,20 @@ def class_folders(parent: Folder, where: str, above: str) -> list[Folder]:
             f"Choose the outer ones with {as_classes}, or the inner ones with {key('train', above + others[0])}."
         )
     if same := [child for child in alike(parent) if child not in inside]:
-        raise OQCError(_either_level(where, above, same))
+        raise OQCError(either_level("train", where, above, same))
     if suspects := _named_like_no_class(classes):
         raise NoClassFolders(
-            f"In {where}, {first_few(suspects)} may be no class, but a split or a container. Sort the images into "
-            f"class folders, or name a table with dataset.labels. If each folder is a class, pass {as_classes}."
+            f"In {where}, {first_few(suspects)} may be no class, but a split or a container. Name a table with "
+            f"dataset.labels, or the folder of the classes with dataset.train. If each folder is a class, pass "
+            f"{as_classes}."
         )
-    names, deep = {folded(child.name) for child in classes}, [child for child in classes if child.children]
-    for child in deep:
+    names = {folded(child.name) for child in classes}
+    for child in classes:
         if other := min((child.holds() & names) - {folded(child.name)}, default=None):
             raise OQCError(
                 f"The class folder {where}/{child.name} holds a folder of another class, {other}. Move it out, or "
                 f"count its images as {child.name} with {as_classes}."
             )
-    if len(deep) == 1 and not deep[0].files and len(deep[0].holds()) >= len(classes) > 1:
-        flat = first_few([child.name for child in classes if not child.children])
-        raise OQCError(
-            f"{where}/{deep[0].name} holds folders, and lies beside {flat} with none. Take its folders for the "
-            f"classes with {key('train', above + deep[0].name)}, or take it for one class with {as_classes}."
-        )
     return classes
 
 
@@ -80,15 +75,17 @@ def _named_like_no_class(classes: list[Folder]) -> list[str]:
     return [each.name for each in classes if folded(each.name) in _CONTAINERS]
 
 
-def _either_level(where: str, above: str, same: list[Folder]) -> str:
+def either_level(split: str, where: str, above: str, same: list[Folder]) -> str:
     first = max(same, key=lambda folder: len(folder.holds()))
     names = sorted({name for folder in same for name in folder.unwrapped().children})
     outer, inner = first_few([folder.name for folder in same]), first_few(names)
     part = first.unwrapped().path.removeprefix(first.path)
     part += _LOOSE if first.files else next(filter(says_train, names), names[0])
-    return (
-        f"In {where}, {outer} hold the same folders ({inner}), so either level may be the classes. Choose:\n"
-        f"  {key('train', above + '*')} if they are {inner}; {key('test', above + same[-1].name)} tests on that one\n"
-        f"  {key('train', f'{above}{CLASS}/{part}')} if they are {outer}, each with its images in {part}\n"
-        f"  {key('train', above + CLASS)} if they are {outer}, each with all the images below it"
-    )
+    choices = {
+        f"{CLASS}/{part}": f"{outer}, each with its images in {part}",
+        CLASS: f"{outer}, each with all the images below it",
+    }
+    if split == "train" and not first.files:
+        choices = {"*": f"{inner}; {key('test', above + same[-1].name)} tests on that one"} | choices
+    lines = (f"\n  {key(split, above + pattern)} if they are {meaning}" for pattern, meaning in choices.items())
+    return f"In {where}, {outer} hold the same folders ({inner}). Say where the classes are:{''.join(lines)}"
