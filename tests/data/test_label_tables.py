@@ -107,7 +107,7 @@ def test_a_test_table_without_labels_is_left_out(splits, read, caplog):
 
 def test_labels_stay_text(splits, read):
     files = kaggle(splits)
-    labels = files["train.csv"].replace(b"cat", b"NA").replace(b"dog", b"007").replace(b"eel", '"é, ü"'.encode())
+    labels = files["train.csv"].replace(b"cat", b"NA").replace(b"dog", b"007").replace(b"eel", '"é,\xa0ü"'.encode())
     assert read(files | {"train.csv": labels}).classes == ["007", "NA", "é, ü"]
 
 
@@ -155,6 +155,8 @@ def test_a_table_outside_the_folder_is_watched_too(splits, read, tmp_path):
         (lambda text: text + b"3,dog\n", r"003\.png .*line 5.*line 14"),
         (lambda text: text.replace(b"5,dog", b"5,Dog."), "line 7 .*Dog"),
         (lambda text: text.replace(b"5,dog", b"5,dog cat"), "line 7: .*label_column=label"),
+        (lambda text: text.replace(b"5,dog", b"5,#N/A"), "line 7: .*label_column=label"),
+        (lambda text: text.replace(b"cat", b"0").replace(b"dog", b"1").replace(b"eel", b"NA"), "line 10: NA"),
         (lambda text: text.replace(b"dog", b"0.37"), "line 6: .*label_column=label"),
         (lambda text: text.replace(b"5,dog", b"5,dog,small"), "line 7 .*cells"),
         (lambda text: text.replace(b"5,dog", b'5,"dog'), "quote"),

@@ -244,7 +244,7 @@ def _check_spelling(rows: list[Row]) -> None:
     first: dict[str, Row] = {}
     for row in rows:
         earlier = first.setdefault(columns.loose(row.label), row)
-        if earlier.label != row.label and len(row.label) > 1:
+        if earlier.label != row.label and (len(row.label) > 1 or not row.label.isalpha()):
             raise OQCError(
                 f"{row.table.where}, line {row.line} has the class {row.label}, and {earlier.table.name}, line "
                 f"{earlier.line} has {earlier.label}. Spell them alike, or give them distinct names."

@@ -12,6 +12,8 @@ from oqc.errors import OQCError, suggest
 
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "target"}
 _MOST_SPLITS = 5
+_GAPS = ("na", "n/a", "nan", "null", "none", "-", "?")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _NO_CLASS = "Unlabeled"  # a column of Roboflow's
 _FLAGS = {"": False, "0": False, "false": False, "1": True, "true": True}
 
@@ -74,13 +76,18 @@ def label_column(table: Table, wanted: str | None, split: str | None) -> str | N
 
 def _check_one_class_each(table: Table, column: str) -> None:
     values = set(table.columns[column]) - {""}
+    among_numbers = len(values) > 2 and sum(not plain(value).isdecimal() for value in values) == 1
     for value in sorted(values):
         parts = set(re.split(r"[\s,;|]+", value))
-        if _is_fraction(value) or (len(parts) > 1 and parts <= values):
+        faults = {
+            "a measurement": _is_fraction(value),
+            "several classes": len(parts) > 1 and parts <= values,
+            "a missing label": _SPREADSHEET_ERROR.fullmatch(value) or (among_numbers and value.lower() in _GAPS),
+        }
+        if fault := next(filter(faults.get, faults), None):
             raise OQCError(
-                f"{table.where}, line {table.lines[table.columns[column].index(value)]}: {value} looks like "
-                f"{'a measurement' if _is_fraction(value) else 'several classes'}, and an image needs one class. "
-                f"To take each value for a class, pass {key('label_column', column)}."
+                f"{table.where}, line {table.lines[table.columns[column].index(value)]}: {value} looks like {fault}. "
+                f"Give each image one class or none, or take each value for a class with {key('label_column', column)}."
             )
 
 
@@ -123,12 +130,12 @@ def _one_hot(table: Table, split: str | None) -> dict[str, list[str]]:
 
 def plain(cell: str) -> str:
     """pandas writes whole numbers as 1.0 once a column has a gap."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", cell))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", " ".join(cell.split())))
 
 
 def loose(cell: str) -> str:
     """Equal for what people type differently and mean alike."""
-    return " ".join(folded(plain(cell)).split()).rstrip(".")
+    return folded(plain(cell)).rstrip(".")
 
 
 def could_be_classes(cells: list[str]) -> bool:
