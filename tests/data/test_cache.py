@@ -183,3 +183,13 @@ def test_jobs_that_start_together_decode_once_even_when_the_first_dies(make, dat
     outputs = [job.communicate(timeout=120)[0] for job in others]
     assert "".join(outputs).count("Decoding") == 1
     assert {output.split()[-1] for output in outputs} == {make.load("cifar100", data_dir).fingerprint}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fcntl")
+@pytest.mark.filterwarnings("ignore:flock")
+def test_a_file_system_without_locks_will_do(make, data_dir, monkeypatch):
+    def flock(*arguments):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    assert make.held(make.load("cifar100", data_dir)) == make.expected(make.pixels())
