@@ -7,11 +7,11 @@ dependencies:
   - python>=3.11,<3.14
   - pytorch>=2.11
   - torchvision>=0.26
-  - timm>=1.0.22,<2
+  - timm>=1.0.26,<2
   - hydra-core>=1.3.2,<1.4
   - omegaconf>=2.3,<2.4
   - submitit>=1.5
-  - pydantic>=2.10,<3
+  - pydantic>=2.11,<3
   - pyyaml>=6
   - numpy>=2
   - pillow>=11.3
@@ -27,7 +27,7 @@ dependencies:
   - joblib>=1.4
   - platformdirs>=4
   - tqdm>=4.66
-  - huggingface_hub>=1.5
+  - huggingface_hub>=1.22
   - pooch>=1.8.2
   - pip
   - pip:

@@ -19,8 +19,7 @@ def load(settings: DatasetSettings, data_dir: Path) -> Dataset:
     """The dataset, downloaded and decoded if need be. Its images are read from disk as they are used."""
     decoded = prepare(settings, data_dir)
     contents, pixels = decoded.contents, decoded.pixels
-    for key, text in describe(contents, settings.kind).items():
-        log.info("%-8s %s", key, text)
+    log.info("%s", " | ".join(f"{key} {text}" for key, text in describe(contents, settings.kind).items()))
     warn(contents)
     count = len(contents.train_labels)
     pictures = (None, None) if contents.pictures is None else np.split(np.array(contents.pictures), [count])
