@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from pydantic import BaseModel, Field
 
+from oqc.data.listing import Origins
 from oqc.files import is_writable, replacing
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,12 @@ class Contents(BaseModel):
     differences: list[str] = []  # from the official counts
     source: str = ""  # the copy that was decoded, relative to data_dir when inside it
     signatures: dict[str, str] = Field({}, alias="stamps")  # of the copies whose change makes this stale
+    origins: Origins = Field(default_factory=Origins)
+    white_level: int | None = None  # the 16-bit value that became 255. None without such images
+    nearly_black: int = 0  # how many of them that leaves so
+    pictures: list[int] | None = None  # rows with the same number show one picture. None: not compared
+    leaks: list[tuple[str, str]] = []  # a test image, and a train image of the same picture
+    contradictions: list[tuple[str, str]] = []  # two images of one picture, in different classes
     train_labels: list[int]
     test_labels: list[int]
 
