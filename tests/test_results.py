@@ -7,11 +7,19 @@ import pytest
 from oqc.config.compose import stored_settings
 from oqc.config.overrides import choices
 from oqc.data.catalog import OFFICIAL
+from oqc.models.build import build_model, seeded
+from oqc.records.code import changed_parts
 from oqc.records.folder import find_runs
 from oqc.records.identity import run_name
+from oqc.records.leaderboard import SHIPPED, STUDY, Leaderboard
 from oqc.records.result import read_stored
 from oqc.records.study import Study
-from oqc.sweep.studies import load_study
+from oqc.report.collection import collect
+from oqc.report.leaderboard import entries
+from oqc.sweep.jobs import read_sweep
+from oqc.sweep.rows import compose_row
+from oqc.sweep.survey import Survey
+from oqc.training.probe import probe_run
 
 RUNS = Path(__file__).parents[1] / "results" / "runs"
 
@@ -29,9 +37,21 @@ def test_every_committed_run_opens_keeps_its_name_and_had_the_official_data():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in choices("experiment") if name != "demo"])
 def test_the_committed_plan_is_the_experiment_file(name):
-    stored, now = read_stored(RUNS / "studies" / f"{name}.json", Study), load_study(name, [f"output_dir='{RUNS}'"])
+    stored = read_stored(RUNS / "studies" / f"{name}.json", Study)
+    (now,) = Survey(read_sweep([f"experiment={name}", f"output_dir='{RUNS}'"], multirun=True)).studies()
     since_format_1 = {"format_version", "seeds", "named_before"}
     assert stored.model_dump(exclude=since_format_1) == now.model_dump(exclude=since_format_1)
     assert all(now.is_primary(a, b) for a, b in now.contrasts)
     if now.paper_protocol:
         assert {len(row.seeds) for row in now.rows if any(row.name in pair for pair in now.contrasts)} == {5}
+
+
+@pytest.mark.slow
+def test_the_shipped_leaderboard_is_the_records_and_stands_for_todays_code():
+    shipped = read_stored(SHIPPED, Leaderboard).entries
+    assert shipped == [entry for view in collect(RUNS).views if view.key == STUDY for entry in entries(view)]
+    for entry in shipped:
+        row = compose_row([f"experiment={STUDY}", f"ffn={entry.name}", entry.setting])
+        with seeded(0):
+            probes = probe_run(row.settings, build_model(row.settings, 100))
+        assert row.hash == entry.hash and not changed_parts(entry.probes, probes)

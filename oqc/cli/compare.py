@@ -43,7 +43,11 @@ def run(args: argparse.Namespace) -> int:
         if not (args.no_check or args.status):
             _check(list(planned.overrides))
         minutes, layers = math.ceil(expected_seconds(survey) / 60), ", ".join(tuner.name for tuner in study.tuners)
-        log.info("Tuning and training %s: expect about %s on this machine.", layers, counted(minutes, "minute"))
+        log.info(
+            "Tuning and training %s: expect about %s on this machine, and more if a search goes beyond its grid.",
+            layers,
+            counted(minutes, "minute"),
+        )
     if args.status:
         print(survey.describe(jobs))
         return 0

@@ -61,7 +61,7 @@ class Table:
         lines = [r"\begin{table}[htbp]", r"\centering", rf"\caption{{{latex(self.caption or self.title)}}}"]
         lines += [rf"\label{{tab:{label}}}", r"\smallskip"]
         lines += body if self.rows else []
-        lines += [r"\par\smallskip\raggedright\footnotesize", *(rf"{latex(note)}\par" for note in self.notes)]
+        lines += [r"\par\smallskip\raggedright\scriptsize", *(rf"{latex(note)}\par" for note in self.notes)]
         return "\n".join([*lines, r"\end{table}", ""])
 
 

@@ -99,6 +99,19 @@ def test_another_protocol_trains_the_rivals(shipped, change):
 
 
 @pytest.mark.slow
+def test_matching_by_multiply_adds_holds_for_the_rivals_too(shipped):
+    (study,) = plan(["ffn=mine", *SMALL, "ffn.match=macs"], ["afbo"]).sweep.studies
+    assert {(row.trial_of, row.identity["ffn.match"]) for row in study.rows} == {("mine", "macs"), ("afbo", "macs")}
+
+
+@pytest.mark.slow
+def test_with_an_empty_leaderboard_all_rivals_are_trained(tmp_path, monkeypatch):
+    monkeypatch.setattr(leaderboard, "SHIPPED", tmp_path / "empty.json")
+    leaderboard.SHIPPED.write_text(Leaderboard(search=None, entries=[]).model_dump_json())
+    assert trained(against=["mlp", "afbo"]) == ["mine", "mlp", "afbo"]
+
+
+@pytest.mark.slow
 def test_other_data_or_code_trains_the_rivals(shipped, board, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "oqc")
     assert trained("seed=1", "precision=float32", "ffn.hidden=8") == ["mine ffn.hidden=8"]

@@ -23,10 +23,11 @@ TOP1 = {
 }
 
 
-def compare(top1s):
+def compare(top1s, **own):
     facts = {"setting": "optimizer.lr=0.004", "at_edge": False, "params": 1000, "hidden": 8, "macs": 2000}
     facts |= {"setups": ["CPU"], "hash": "", "data": "", "probes": {}}
     subject, *rivals = (Entry(name=n, variant=n, top1=dict(enumerate(v)), **facts) for n, v in top1s.items())
+    subject = subject.model_copy(update=own)
     return Comparison("compare-mine", subject, rivals, [], Search(grid={"optimizer.lr": [1, 2]}), "made up", "test")
 
 
@@ -52,6 +53,19 @@ def test_a_layer_that_diverged_is_better_than_none(own):
     found = compare({"mine": own, "a": TOP1["level"], "b": TOP1["poor"]})
     assert found.ranking[-1] is found.subject and not any(map(found.verdict, found.ranking))
     assert found.files()["compare-mine.png"]()
+
+
+@pytest.mark.parametrize(
+    ("own", "named"), [({"params": 1330, "macs": 2660}, True), ({"params": 1330}, False), ({"macs": 2660}, False)]
+)
+def test_a_layer_that_is_matched_in_neither_size_is_named(own, named):
+    assert any("+33%" in note for note in compare(TOP1, **own).table().notes) == named
+
+
+def test_leaks_stand_beside_the_accuracy_and_under_the_figure():
+    found = compare(TOP1, leaked=12)
+    assert found.table(["top1"]).rows[1] == ["mine", "50.13 ± 0.32 (12 leaked)"]
+    assert "12 test images" in found.files()["compare-mine.tex"].partition("includegraphics")[2]
 
 
 def test_a_poor_rival_does_not_squash_the_figure():

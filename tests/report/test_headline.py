@@ -84,6 +84,14 @@ def test_a_users_runs_show_in_order_and_stay_out_of_our_files(ours, tmp_path, ca
     assert "22.22" in (yours / "tables/short.md").read_text()
 
 
+def test_the_papers_table_says_that_another_host_was_not_tuned(tmp_path):
+    for variant in ("mlp", "afbo", "oqc_lr"):
+        sim.write_runs(tmp_path, config(variant), [60.0, 61.0])
+    (found,) = headlines(sim.collect(tmp_path).views)
+    (note,) = (note for note in found.table.notes if "oqc compare" in note)
+    assert "mlp − afbo" in note and "oqc_lr" not in note
+
+
 def test_unfinished_runs_of_the_user_are_named_and_stop_nothing(ours, tmp_path, capsys, caplog):
     folder = sim.folder(tmp_path / "yours", config("oqc_lr"), 0)
     folder.config.write_text("seed: 0")

@@ -238,10 +238,27 @@ def test_a_report_on_the_users_study_never_speaks_of_the_paper(tmp_path):
     assert "my_study" not in page.partition("## Claims")[2]
 
 
-@pytest.mark.parametrize("kind", ["accuracy", "frontier"])
+@pytest.mark.parametrize(
+    ("study", "variants", "expected"),
+    [
+        ("ablations", ["afbo", "oqc_lr"], True),
+        ("ablations", ["afbo", "mine"], False),
+        (None, ["afbo", "mlp"], True),
+        (None, ["mlp"], False),
+    ],
+)
+def test_only_its_own_layers_bring_the_paper_into_a_report(tmp_path, study, variants, expected):
+    for variant in variants:
+        write_runs(tmp_path, config(variant), [60.0])
+    if study:
+        sim.study(study, {variant: config(variant) for variant in variants}).write(tmp_path)
+    assert collection.collect(tmp_path, of_paper=is_of_paper).of_paper == expected
+
+
+@pytest.mark.parametrize("kind", ["accuracy", "frontier", "ranks", "trainable"])
 def test_a_poor_row_does_not_squash_the_others(tmp_path, kind):
-    for row, top1 in ((AFBO, 60.0), (LR, 60.5), (FULL, 61.0), (config("mlp"), 20.0)):
-        write_runs(tmp_path, row, [top1, top1 + 0.2])
+    for row, top1 in ((config("oqc_lr", ffn__rank=8), 60.0), (LR, 60.5), (FULL, 61.0), (config("mlp"), 20.0)):
+        write_runs(tmp_path, row, [top1, top1 + 0.2], trainable_params=1000)
     (axes,) = drawn(tmp_path, kind)
     assert np.ptp(axes.get_xlim() if kind == "accuracy" else axes.get_ylim()) < 3
     assert any("20.10" in text for text in (*(text.get_text() for text in axes.texts), *lines(axes)))

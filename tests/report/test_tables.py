@@ -141,6 +141,20 @@ def test_mixed_and_partial_rows_are_flagged(tmp_path, tables):
     assert not summary.paper_protocol.any()
 
 
+@pytest.mark.parametrize("leaked", [12, 0, None])
+def test_leaked_images_are_counted_in_every_table(tmp_path, tables, leaked):
+    data = {"train": 90, "evaluated": 30, "classes": 3, "partial": False, "fingerprint": "d", "leaked": leaked}
+    sim.study("study", {"afbo": AFBO, "lr": LR}, seeds=2, contrasts=[("lr", "afbo")]).write(tmp_path)
+    for row in (AFBO, LR):
+        write_runs(tmp_path, row, [60.0, 62.0], data=data, analyses={"separation": 1.0})
+    text, summary = tables("--columns", "top1")
+    assert cells(text, "lr")[1] == "61.00 ± 1.41" + " (12 leaked)" * bool(leaked)
+    assert summary.leaked.dropna().tolist() == [leaked] * 2 * (leaked is not None)
+    for suffix, start in (("md", "## "), ("tex", r"\begin{table}")):
+        found = (tmp_path / f"tables/study.{suffix}").read_text().split(start)[1:]
+        assert ["12 leaked" in table for table in found] == [bool(leaked)] * 3
+
+
 def test_a_mixed_row_does_not_hide_that_two_others_differ(tmp_path, tables):
     sim.study("study", {"afbo": AFBO, "lr": LR, "full": FULL}, seeds=2).write(tmp_path)
     write_runs(tmp_path, AFBO, [1.0, 2.0], precision="bfloat16")

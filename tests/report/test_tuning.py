@@ -44,6 +44,12 @@ def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
     plots.tuning(figure := Figure(layout="constrained"), *picture.arguments)
     drawn = {line.get_label(): list(line.get_ydata()) for line in figure.axes[0].lines}
     assert (drawn["afbo"], drawn["mine"]) == ([40, 42, 0], [30, 31, 32])
+    assert 0 < figure.axes[0].get_ylim()[0] < 30, "the trial that diverged does not set the scale"
+
+
+def test_a_rate_that_each_row_chose_for_itself_is_not_called_the_protocols(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
+    assert "0.002" not in collect(tmp_path).views[0].protocol
 
 
 def test_rates_tried_by_hand_are_a_search_too(tmp_path):

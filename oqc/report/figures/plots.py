@@ -65,7 +65,7 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
 
 def comparison(figure: Figure, ranking: Sequence[Entry], leads: Sequence[Estimate], subject: Entry, split: str) -> None:
     figure.set_figheight(0.6 + 0.26 * len(ranking))
-    left, right = figure.subplots(1, 2, sharey=True)
+    left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
     tops = [_accuracy(entry.name, entry.variant, entry.finished, entry is subject) for entry in ranking]
     marks = [_difference(entry.name, entry.variant, lead) for entry, lead in zip(ranking, leads, strict=True)]
     _accuracies(left, tops, f"{split.capitalize()} top-1 (%)")
