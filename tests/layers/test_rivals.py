@@ -72,7 +72,9 @@ def test_convglu_follows_its_formula():
 @pytest.mark.parametrize("init", ["fan_in", "stock"])
 def test_learned_activations_start_as_the_plain_ones(init):
     for host, plain in [("starrelu", "relu2"), ("grn", "mlp")]:
-        layers = [scrambled(oqc.FeedForward(8, 12, host=name, space=None, init=init)) for name in (host, plain)]
+        layers = [
+            scrambled(oqc.FeedForward(8, 12, host=name, space=None, init=init, grid=(2, 3))) for name in (host, plain)
+        ]
         for layer in layers:
             torch.manual_seed(0)
             layer.init_weights()
