@@ -1,10 +1,13 @@
 """The confusion matrix as a picture."""
 
+from collections.abc import Iterable
+
 import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from oqc.analysis.pictures import STYLE, shortened
 
@@ -23,7 +26,7 @@ def draw_confusion(matrix: pd.DataFrame, images: pd.Series) -> Figure:
         heat = ax.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 100), interpolation="none")
         bar = ax.inset_axes((1 + 0.08 / figure.get_figwidth(), 0, 0.1 / figure.get_figwidth(), 1))
         figure.colorbar(heat, cax=bar, label="% of the true class", ticks=[0, 5, 25, 50, 100])
-        names = [shortened(name, 24) for name in matrix.index] if size <= MOST_NAMED else []
+        names = _labels(matrix.index) if size <= MOST_NAMED else []
         text = {"fontsize": min(7, 60 * cell), "parse_math": False}
         ax.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names), default=0) > 3 else 0, **text)
         ax.set_yticks(range(len(names)), names, **text)
@@ -32,3 +35,12 @@ def draw_confusion(matrix: pd.DataFrame, images: pd.Series) -> Figure:
             colour = "white" if shares[row, column] > 40 else "black"
             ax.text(column, row, str(matrix.iat[row, column]), ha="center", va="center", color=colour, fontsize=6)
     return figure
+
+
+def _labels(names: Iterable[str]) -> list[str]:
+    """A name that the font would draw as empty boxes gives way to its row's number."""
+    known = get_font(findfont(FontProperties())).get_charmap()
+    return [
+        shortened(name, 40) if all(ord(sign) in known for sign in name) else f"#{row}"
+        for row, name in enumerate(names, 1)
+    ]

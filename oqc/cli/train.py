@@ -70,7 +70,7 @@ def _show_runs(overrides: list[str], args: argparse.Namespace) -> None:
         if (package := args.package or "_global_") not in parts:
             raise unknown_key(package, parts)
         runs.append(parts[package])
-    print(yaml.safe_dump_all(runs, sort_keys=False), end="")
+    print(yaml.safe_dump_all(runs, sort_keys=False).removesuffix("...\n"), end="")
 
 
 def _show_hydras(overrides: list[str], args: argparse.Namespace) -> None:

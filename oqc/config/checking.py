@@ -54,6 +54,8 @@ def _spelling(value: Any, wanted: str) -> str:
     """Where Hydra's grammar is not what one would guess."""
     if isinstance(value, str) and value.lower() == "none":
         return " No value is written null."
+    if isinstance(value, list) and wanted in ("be a valid number", "be a valid integer"):
+        return " The values of a grid are written a,b, without brackets."
     return " A list is written [a,b], also for one entry." if "valid list" in wanted else ""
 
 

@@ -43,4 +43,4 @@ def _hydra_keys(config: DictConfig, package: str | None) -> dict[str, Any]:
             found[str(name).rpartition(" ")[2].lstrip("/")] = choice
     place = (package or "").removeprefix("_global_").strip(".")
     found |= dotted_keys(values, place and f"{place}.")
-    return {key: value for key, value in found.items() if re.match(r"hydra[./]", key) and not isinstance(value, dict)}
+    return {key: value for key, value in found.items() if re.match(r"hydra\b", key) and not isinstance(value, dict)}

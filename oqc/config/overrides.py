@@ -8,7 +8,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from oqc.config.paths import config_dirs
+from oqc.config.paths import config_dirs, user_config_dir
 from oqc.errors import OQCError, suggest
 
 # Those of configs/config.yaml that make up one run.
@@ -70,9 +70,9 @@ def check(override: str) -> str:
     if not known or parsed.is_delete():
         return override
     if choice not in known:
-        raise OQCError(
-            f"Unknown choice {group}={choice}. {suggest(str(choice), known)} Your own files' names must end in .yaml."
-        )
+        misnamed = (user_config_dir() / group / f"{choice}.yml").exists()
+        remedy = f"Rename {choice}.yml to {choice}.yaml." if misnamed else suggest(str(choice), known)
+        raise OQCError(f"Unknown choice {group}={choice}. {remedy}")
     return override.lstrip("+") if group in (*RUN_GROUPS, "experiment", CONFIG_NAME) else override
 
 

@@ -63,4 +63,6 @@ def _parse(text: str, file: Path) -> DictConfig:
         config = None
     if not isinstance(config, DictConfig):
         raise OQCError(f"{file} must hold keys and values, such as `epochs: 10`.")
+    if config.get("hydra", ...) is None:  # all its keys are commented out
+        del config["hydra"]
     return config

@@ -37,6 +37,12 @@ def test_names_stay_text_and_what_is_undefined_stays_empty(tmp_path):
     assert (matrix[0], matrix[3]) == (["true", "cat", "'=1+1", "$a,^$", "NA"], ["$a,^$", "1", "0", "0", "2"])
 
 
+def test_a_name_that_the_font_lacks_shows_as_its_row():
+    found = Confusion(["größe", "猫"], Counter({(0, 0): 1, (1, 0): 1}))
+    [ax] = draw_confusion(found.matrix(), found.by_class().set_index("class")["images"]).axes
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["größe", "#2"]
+
+
 def test_of_very_many_classes_the_worst_are_shown_with_their_true_shares(monkeypatch):
     monkeypatch.setattr(module, "MOST_CLASSES", 2)
     [ax] = draw_confusion(PETS.matrix(), PETS.by_class().set_index("class")["images"]).axes

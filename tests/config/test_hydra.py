@@ -63,7 +63,7 @@ def test_a_file_reads_the_same_however_it_was_saved(write, head, encoding, mark)
 
 
 def test_an_experiment_needs_neither_header_nor_study(write):
-    write("experiment/mine", BODY)
+    write("experiment/mine", BODY + "hydra:\n  # mode: MULTIRUN\n")
     [job] = read_sweep(["experiment=mine"], multirun=False).jobs()
     assert job.settings == compose_settings(["model=tiny", "epochs=3", "tag='größe'"])
 
@@ -130,6 +130,7 @@ def test_a_files_mode_stands_for_the_flag(write):
         ("experiment/x", "# @package hydra.sweep\ndir: out", "hydra.sweep.dir"),
         ("experiment/x", RATES + "  mode: RUN", "hydra.mode"),
         ("experiment/x", "hydra: {sweeper: {params: {epoch: '1,2'}}}", "epochs"),
+        ("experiment/x", "hydra: {sweeper: {params: {epochs: [1, 2]}}}", "brackets"),
         ("optimizer/x", HEADER + RATES, "hydra.sweeper.params.*experiment"),
         ("x", "defaults: [config, _self_]\nhydra: {verbose: true}", "hydra.verbose"),
         ("x", "defaults: [config, _self_]\n" + STUDY, "experiment"),
@@ -190,15 +191,17 @@ def test_a_study_remembers_its_primary_config_and_is_no_longer_the_papers(write)
     [
         ("--resolve", "--cfg"),
         ("-cn lob", "lab"),
+        ("site=short", "short.yml"),
         ("-cn config", "bundled"),
         ("sed=1 --cfg job", "seed"),
         ("site=ours", "+site=ours"),
         ("--cfg -p modle", "model"),
     ],
 )
-def test_a_slip_gets_one_line(write, capsys, words, cause):
+def test_a_slip_gets_one_line(write, capsys, tmp_path, words, cause):
     for name in ("lab", "config", "site/ours"):
         write(name, "")
+    (tmp_path / "configs/site/short.yml").touch()
     assert main(["train", *words.split()]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line
