@@ -63,6 +63,8 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
     """`experiment=` expands to the study's runs with or without `multirun`; `rows` picks some of its rows."""
     hydras = [override for override in overrides if is_hydras(override)]
     grids = list(read_grids([override for override in overrides if not is_hydras(override)], multirun=multirun))
+    multirun = all(grid.multirun for grid in grids)
+    experiments = [grid.experiment for grid in grids if grid.experiment]
     if rows and not all(grid.study for grid in grids):
         raise OQCError("--rows picks rows of a study. Name one with experiment=NAME.")
     seeds, *other_seeds = (grid.seeds for grid in grids)
@@ -80,7 +82,6 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
             for unknown in set(rows) - known:
                 raise OQCError(f"{name} has no row {unknown}. {suggest(unknown, known)}")
         compared[name, sweep.jobs_of(new[0])[0].settings.output_dir] += new
-    experiments, multirun = [grid.experiment for grid in grids if grid.experiment], all(g.multirun for g in grids)
     for group in compared.values():
         refuse_twins(group)
     sweep.launcher = read_launcher(hydras, experiments, multirun=multirun)
