@@ -8,6 +8,7 @@ import torch
 from oqc.bench.meters import steps_for
 from oqc.bench.ours import our_contenders
 from oqc.config.settings import Settings
+from oqc.data.dataset import Dataset
 from oqc.data.load import load
 from oqc.data.subsets import select
 from oqc.sweep.jobs import Job
@@ -32,11 +33,11 @@ def expected_seconds(survey: Survey) -> float:
     if launcher.kind in ("joblib", "submitit_local"):
         shares = divide_machine(launcher, due, len(sweep.jobs()))
     layer_of = {row.name: row.trial_of or row.name for row in study.rows}
-    paces: dict[str, _Pace] = {}
+    data, paces = load(due[0].settings.dataset, due[0].settings.data_dir), dict[str, _Pace]()
 
     def seconds(job: Job) -> float:
         if (layer := layer_of.get(job.row, job.row)) not in paces:
-            paces[layer] = _Pace(job.settings)
+            paces[layer] = _Pace(job.settings, data)
         return paces[layer].seconds(job.settings)
 
     with _threads(shares.threads):
@@ -47,8 +48,8 @@ def expected_seconds(survey: Survey) -> float:
 class _Pace:
     """A layer's seconds for an image, in training and in evaluation."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.data = load(settings.dataset, settings.data_dir)
+    def __init__(self, settings: Settings, data: Dataset) -> None:
+        self.data = data
         prepare_device(device := choose_device(settings.device))
         batch = min(settings.batch_size, len(self.data.train))
         eager = settings.model_copy(update={"compile": False, "batch_size": batch})

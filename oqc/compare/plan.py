@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import check, expand, key_of
 from oqc.config.settings import Settings
-from oqc.data.load import load
+from oqc.data.prepare import prepare
 from oqc.errors import OQCError
 from oqc.models.build import build_model, seeded
 from oqc.records import leaderboard
@@ -63,6 +63,8 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
     layer, shared = parts["ffn"], parts["shared"]
     if parts["experiment"]:
         raise OQCError(f"A comparison runs under the study {STUDY}. Change its protocol with overrides, as epochs=30.")
+    if "holdout" in map(key_of, shared):
+        raise OQCError("A comparison tunes on holdout and ends on the test set. study.search.holdout sets the share.")
     if not (choices := [check(each).partition("=")[2] for each in layer if key_of(each) == "ffn"]):
         raise OQCError("Name the layer to compare, as in `oqc compare ffn=mine`. docs/compare.md shows how.")
     name = " ".join([choices[-1], *(each for each in layer if key_of(each) != "ffn")])
@@ -110,7 +112,7 @@ def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str
 
 
 def _changes(entry: Entry, settings: Settings) -> str:
-    data = load(settings.dataset, settings.data_dir)
+    data = prepare(settings.dataset, settings.data_dir).contents
     if data.fingerprint != entry.data:
         return "data"
     with seeded(0):

@@ -104,7 +104,7 @@ class Comparison:
         if self.pooled:
             yield (
                 f"Differences are paired by seed, with the spread pooled over {len(self._whole)} layers "
-                f"({self.pooled.freedom} degrees of freedom). The intervals hold together at 95% (Bonferroni)."
+                f"({counted(self.pooled.freedom, 'degree')} of freedom). The intervals hold together at 95% (Bonferroni)."
             )
         else:
             yield "The seeds show no spread, so there are no intervals."

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -141,12 +143,20 @@ def test_a_layer_that_fails_the_check_is_not_trained(tmp_path, capsys):
         (["ffn=mine"], ["mpl"], "Did you mean mlp"),
         (["ffn=mlp", "epochs=1"], ["mlp"], "--against"),
         (["ffn=mine", "optimizer.lr=1"], ["mlp"], "searches optimizer.lr"),
+        (["ffn=mine", "holdout=0.2"], ["mlp"], "study.search.holdout"),
         (["ffn=mine", "experiment=demo"], ["mlp"], "leaderboard"),
     ],
 )
 def test_bad_input_names_its_cause(overrides, against, cause):
     with pytest.raises(OQCError, match=cause):
         plan(overrides, against)
+
+
+def test_the_guides_layer_passes_the_check(tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/compare.md").read_text(encoding="utf-8")
+    for name, content in re.findall(r"^`([\w/.]+)`:\n\n```\w+\n(.*?)```", guide, re.M | re.S):
+        (tmp_path / name).write_text(content)
+    assert main(["check", "experiment=leaderboard", "ffn=sine", "dataset=digits"]) == 0
 
 
 def test_the_leaderboard_has_every_bundled_layer():

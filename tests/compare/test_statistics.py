@@ -51,10 +51,10 @@ def simulate(layers, own_spread=1.0, studies=1000):
     return covered / studies, warned / studies
 
 
-@pytest.mark.parametrize("layers", [5, 16])
-def test_the_intervals_hold_together_at_95_percent(layers):
+@pytest.mark.parametrize(("layers", "expected"), [(5, 0.96), (16, 0.97)])
+def test_the_intervals_hold_together_at_95_percent(layers, expected):
     covered, warned = simulate(layers)
-    assert 0.94 < covered < 0.985 and warned < 0.02
+    assert covered == pytest.approx(expected, abs=0.01) and warned < 0.02
 
 
 @pytest.mark.slow
