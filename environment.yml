@@ -27,7 +27,7 @@ dependencies:
   - joblib>=1.4
   - platformdirs>=4
   - tqdm>=4.66
-  - huggingface_hub>=1.22
+  - huggingface_hub>=1.28
   - pooch>=1.8.2
   - pip
   - pip:
