@@ -1,13 +1,14 @@
 """What a copy holds, before any image is decoded. Every layout is read into this form."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from oqc.data.catalog import Official
+from oqc.errors import OQCError
 
 
 class Sample(NamedTuple):
@@ -55,6 +56,14 @@ def differences(listing: Listing, official: Official) -> list[str]:
         if odd := sorted((name for name in classes if counts[name] != each), key=counts.__getitem__):
             found.append(f"not {each} {split} images in {first_few([f'{name} ({counts[name]})' for name in odd])}")
     return found
+
+
+def check_test_classes(test: Iterable[Sample], trained: Container[str]) -> None:
+    if stray := next((sample for sample in test if sample.label not in trained), None):
+        raise OQCError(
+            f"{stray.origin} is of class {stray.label}, which has no train images. "
+            "Give every class images in both splits, under the same name."
+        )
 
 
 def first_few(names: list[str], shown: int = 3) -> str:

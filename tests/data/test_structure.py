@@ -94,7 +94,7 @@ def test_splits_under_any_name_are_read_as_splits(placed, splits_of, patterns):
 def test_what_is_ambiguous_is_refused_with_keys_that_settle_it(placed, splits_of, patterns, advice, train, test):
     with pytest.raises(OQCError) as refusal:
         splits_of(placed(*patterns))
-    offered = re.findall(r'"dataset\.[^"]+"|dataset\.\w+=[\w/]+', str(refusal.value))
+    offered = re.findall(r""""dataset\.[^"]+"|'dataset\.[^']+'|dataset\.\w+=[\w/]+""", str(refusal.value))
     assert splits_of({}, *shlex.split(" ".join(offered[n] for n in advice))) == (train, test)
 
 
@@ -111,7 +111,7 @@ def test_a_mask_beside_its_image_is_left_out(placed, parts, splits_of, caplog):
 
 @pytest.mark.parametrize(
     ("folders", "key"),
-    [(("p1/cat", "p2/dog", "p3/cat", "p4/dog"), r"train='\*'"), (("cat", "dog", "cat/dog"), "CLASS")],
+    [(("p1/cat", "p2/dog", "p3/cat", "p4/dog"), r"train=\*"), (("cat", "dog", "cat/dog"), "CLASS")],
 )
 def test_a_class_folder_in_another_is_refused(own, parts, folders, key):
     with pytest.raises(OQCError, match=key):
@@ -188,7 +188,7 @@ def test_every_load_says_what_was_understood(placed, own, caplog):
     caplog.clear()
     own({})
     assert caplog.messages == first
-    for fact in ("cat, dog", "10 images", "6 images", "test is devset", "testset/ (4)", "notes.txt"):
+    for fact in ("cat, dog", "10 images", "6 images", "is devset", "testset/ (4)", "notes.txt"):
         assert fact in caplog.text
 
 

@@ -8,7 +8,7 @@ from posixpath import basename, dirname
 
 from oqc.data.catalog import Official
 from oqc.data.images import SUFFIXES
-from oqc.data.listing import Listing, Sample, first_few, printable
+from oqc.data.listing import Listing, Sample, check_test_classes, first_few, printable
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
 
@@ -84,11 +84,7 @@ def _test_split(tree: Tree, images: list[str], root: str, train: list[Sample], w
         if not (samples := labelled(tree, inside, folder, classes)):
             log.warning("%s has neither class folders nor %s, and is left out", tree.where(folder), _ANNOTATIONS)
             continue
-        if stray := next((sample for sample in samples if sample.label not in classes), None):
-            raise OQCError(
-                f"{stray.origin} is of class {stray.label}, which has no train images. "
-                "Give every class images in both splits, under the same name."
-            )
+        check_test_classes(samples, classes)
         return samples
     return []
 

@@ -1,6 +1,7 @@
 """Which split is which. Structure shows that folders are splits, but only a name can say which one trains."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from itertools import groupby
 
@@ -67,6 +68,6 @@ def choose_test(names: Iterable[str], has_labels: Callable[[str], object], where
 
 def key(name: str, value: str) -> str:
     """An override as it must be typed in a shell."""
-    if re.fullmatch(r"[\w./-]*[A-Za-z.][\w./-]*", value, re.ASCII):
-        return f"dataset.{name}={value}"
+    if re.fullmatch(r"[A-Za-z_.*][\w./*-]*", value, re.ASCII):  # Hydra takes it for text
+        return shlex.quote(f"dataset.{name}={value}")
     return f"\"dataset.{name}='{value}'\""

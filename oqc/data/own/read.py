@@ -38,7 +38,7 @@ def read_own(tree: Tree, keys: DatasetSettings) -> Listing:
     kinds = first_few([kind or "no extension" for kind, _ in Counter(splitext(n)[1] for n in skipped).most_common()], 5)
     origins = Origins(
         labels=printable(splits.labels_from),
-        split=printable(f"train is {splits.train_from}, and test is {splits.test_from}"),
+        split=printable(f"the test split is {splits.test_from}; the train split is {splits.train_from}"),
         left_out=[printable(line) for line in left_out],
         other_files=printable(f"{len(skipped):,} other files ({kinds}): {first_few(skipped)}") if skipped else "",
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from oqc.data.listing import Sample, first_few
+from oqc.data.listing import Sample, check_test_classes, first_few
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
 
@@ -31,11 +31,7 @@ def check(splits: Splits, tree: Tree, *, allow_partial: bool) -> None:
     if len(classes) < 2:
         found = first_few(list(classes)) or "none"
         raise OQCError(f"{tree.path} needs two classes or more, and by {splits.labels_from} it has {found}.")
-    if stray := next((sample for sample in splits.test.values() if sample.label not in classes), None):
-        raise OQCError(
-            f"{stray.origin} is of class {stray.label}, which has no train images. "
-            "Give every class images in both splits, under the same name."
-        )
+    check_test_classes(splits.test.values(), classes)
     untested = sorted(classes.keys() - {sample.label for sample in splits.test.values()})
     if splits.test and untested and not allow_partial:
         raise OQCError(
