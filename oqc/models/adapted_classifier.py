@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
 
 from oqc.models.classifier import Classifier, Normalize
+from oqc.models.pixels import Pixels
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Backbone:
     network: nn.Module  # normalised images -> features, [batch, width]
     width: int
     image_size: int
-    normalize: Normalize
+    pixels: Pixels
     name: str
     fingerprint: str  # of its weights as published
     folder: Path | None
@@ -25,18 +26,29 @@ class Backbone:
 class TransformersFeatures(nn.Module):
     """A vision model of transformers as a function from images to features."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
-        resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if resizes else {}
+        arguments = inspect.signature(model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in arguments else {}
         self._has_class_token = any(name.endswith("cls_token") for name, _ in model.named_parameters())
+        # A masked autoencoder hides most patches and shuffles the rest by `noise`, also in evaluation.
+        self._shuffles = model.config.model_type == "vit_mae"
+        if self._shuffles:
+            model.config.mask_ratio = 0.0
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images, **self._options)
+        options: dict[str, Any] = dict(self._options)
+        if self._shuffles:
+            patches = (images.shape[-1] // self.model.config.patch_size) ** 2
+            options["noise"] = torch.arange(patches, device=images.device).expand(images.shape[0], -1)
+        output = self.model(pixel_values=images, **options)
         if (pooled := getattr(output, "pooler_output", None)) is not None:
             return pooled.flatten(1)
-        return output.last_hidden_state[:, 0] if self._has_class_token else output.last_hidden_state.mean(1)
+        if (states := output.last_hidden_state).ndim == 4:  # a map, with its channels first
+            token = getattr(output, "cls_token_value", None)
+            return states.mean((2, 3)) if token is None else token[:, 0]
+        return states[:, 0] if self._has_class_token else states.mean(1)
 
     def no_weight_decay(self) -> list[str]:
         return [name for name, _ in self.named_parameters() if "position_embedding" in name or name.endswith("_token")]
@@ -48,7 +60,7 @@ class AdaptedClassifier(Classifier):
     def __init__(self, backbone: Backbone, classes: int, blocks: list[nn.Module]) -> None:
         super().__init__()
         self.origin = backbone
-        self.normalize = backbone.normalize
+        self.normalize = Normalize(*(list(map(float, each)) for each in (backbone.pixels.mean, backbone.pixels.std)))
         self.backbone = backbone.network.eval()
         self.head = nn.Linear(backbone.width, classes)
         nn.init.normal_(self.head.weight, std=0.01)
@@ -78,7 +90,5 @@ class AdaptedClassifier(Classifier):
         return self
 
     def forward(self, images: Tensor, path_factors: Tensor | None = None) -> Tensor:
-        images, size = self.normalize(images), self.origin.image_size
-        if images.shape[-2:] != (size, size):
-            images = F.interpolate(images, (size, size), mode="bicubic", antialias=max(images.shape[-2:]) > size)
+        images = self.origin.pixels.arranged(self.normalize(images), self.origin.image_size)
         return self.head(self.backbone(images))

@@ -2,49 +2,61 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import timm
 import torch
+from PIL.Image import Resampling
 from torch import nn
 
 from oqc.config.compose import stored_settings
 from oqc.errors import OQCError
 from oqc.models.adapted_classifier import Backbone, TransformersFeatures
-from oqc.models.classifier import Normalize
 from oqc.models.matching import build_deep_vit, seeded
+from oqc.models.pixels import Pixels, measure
 from oqc.models.weights import Weights
 from oqc.records.folder import RunFolder
 
 
 class _Loaded(NamedTuple):
     network: Any
-    normalize: Normalize
-    image_size: int  # as it was trained
     patch_size: Any
+    preprocessing: Callable[[], tuple[Pixels, Sequence[int]]]  # with the height and width that it gives
+    built_for: int | None = None  # the image size, where the network must be told of another
 
 
 @torch.inference_mode(False)
-def load_backbone(source: Path | str, image_size: int | None = None) -> Backbone:
-    """From a folder if `source` is a Path, else by name. `image_size` defaults to the backbone's own."""
+def load_backbone(source: Path | str, image_size: int | None = None, pixels: Pixels | None = None) -> Backbone:
+    """From a folder if `source` is a Path, else by name. `image_size` and `pixels` default to the backbone's own."""
     folder = source if isinstance(source, Path) else None
     with seeded(0), _explaining(f"Cannot load the backbone {source}", "Check its name or folder, and the network."):
-        network, normalize, own_size, patch_size = _load(source)
+        network, patch_size, preprocessing, built_for = _load(source)
     fingerprint = _fingerprint(network)  # before positions are resampled, which machines round differently
 
-    size = image_size or own_size
-    patch = patch_size[0] if isinstance(patch_size, tuple | list) else patch_size
-    if image_size and patch and size % patch:
-        raise OQCError(f"adapter.image_size={size} must be a multiple of the backbone's patch size, {patch}.")
+    size = image_size
+    if pixels is None or size is None:
+        with _explaining(f"Cannot prepare images as {source} does", "Choose another backbone."):
+            pixels, (height, width) = preprocessing()
+        if size is None and height != width:
+            raise OQCError(f"{source} takes {height}×{width} px, and our images are square. Set adapter.image_size.")
+        size = size or height
+        patch = patch_size[0] if isinstance(patch_size, tuple | list) else patch_size
+        if image_size and patch and size % patch:
+            raise OQCError(f"adapter.image_size={size} must be a multiple of the backbone's patch size, {patch}.")
+
     with seeded(0), _explaining(f"{source} does not take images of {size} px", "Change adapter.image_size."):
-        if size != own_size and hasattr(network, "set_input_size"):
+        if size != built_for and hasattr(network, "set_input_size"):
             network.set_input_size(img_size=(size, size))
         with torch.no_grad():
-            _, width = network.eval()(torch.zeros(1, 3, size, size)).shape
-    return Backbone(network, width, size, normalize, folder.name if folder else str(source), fingerprint, folder)
+            picture = torch.randn(1, 3, size, size)
+            first, second = network.eval()(picture), network(picture)
+        _, width = first.shape
+    if not torch.allclose(first, second, atol=1e-6, equal_nan=True):
+        raise OQCError(f"{source} gives random features for one picture, even in evaluation. Choose another backbone.")
+    return Backbone(network, width, size, pixels, folder.name if folder else str(source), fingerprint, folder)
 
 
 @contextmanager
@@ -79,15 +91,22 @@ def _from_run(run: RunFolder) -> _Loaded:
     )
     weights.load_into(model, settings)
     model.reset_classifier(0)
-    normalize = Normalize(model.normalize.mean.tolist(), model.normalize.std.tolist())
-    return _Loaded(model, normalize, settings.dataset.image_size, settings.model.patch_size)
+    pixels = Pixels(model.normalize.mean.tolist(), model.normalize.std.tolist(), "bicubic")
+    size = settings.dataset.image_size
+    return _Loaded(model, settings.model.patch_size, lambda: (pixels, (size, size)), size)
 
 
 def _from_timm(name: str) -> _Loaded:
     model = timm.create_model(name, pretrained=True, num_classes=0)
-    config, embedding = model.pretrained_cfg, getattr(model, "patch_embed", None)
-    size = (getattr(embedding, "img_size", None) or config["input_size"])[-1]
-    return _Loaded(model, _normalize(config["mean"], config["std"]), size, getattr(embedding, "patch_size", None))
+    config, embedding = timm.data.resolve_model_data_config(model), getattr(model, "patch_embed", None)
+    size = (getattr(embedding, "img_size", None) or config["input_size"])[-2:]
+
+    def preprocessing() -> tuple[Pixels, Sequence[int]]:
+        return Pixels(config["mean"], config["std"], config["interpolation"]), size
+
+    return _Loaded(
+        model, getattr(embedding, "patch_size", None), preprocessing, size[0] if len(set(size)) == 1 else None
+    )
 
 
 def _from_transformers(name: str) -> _Loaded:
@@ -99,7 +118,6 @@ def _from_transformers(name: str) -> _Loaded:
         model, report = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
-        processor, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
     model = getattr(model, "vision_model", model)  # the image tower of CLIP and its kin
     # ViT's pooler is a dense layer that most checkpoints never trained.
     if hasattr(getattr(model, "pooler", None), "dense"):
@@ -107,11 +125,18 @@ def _from_transformers(name: str) -> _Loaded:
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise OQCError(f"The backbone {name} has no weights for {missing[0]}. Choose a complete checkpoint.")
 
-    size = (processor.get("do_center_crop") is not False and processor.get("crop_size")) or processor.get("size")
-    size = min(filter(None, size.values())) if isinstance(size, dict) else size or model.config.image_size
-    statistics = (processor["image_mean"], processor["image_std"]) if processor.get("do_normalize", True) else (0, 1)
-    patch_size = getattr(model.config, "patch_size", None)
-    return _Loaded(TransformersFeatures(model), _normalize(*statistics), size, patch_size)
+    def preprocessing() -> tuple[Pixels, Sequence[int]]:
+        with _quietly(transformers.logging):
+            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        resample = getattr(processor, "resample", None)
+        side = getattr(model.config, "image_size", None)  # what comes out of a processor that does not scale
+        return measure(
+            lambda picture: processor(picture, return_tensors="pt")["pixel_values"],
+            "bilinear" if resample is None else Resampling(resample).name.lower(),
+            side if isinstance(side, int) else 224,
+        )
+
+    return _Loaded(TransformersFeatures(model), getattr(model.config, "patch_size", None), preprocessing)
 
 
 @contextmanager
@@ -127,10 +152,6 @@ def _quietly(logging: Any) -> Iterator[None]:
         logging.set_verbosity(level)
         if bars:
             logging.enable_progress_bar()
-
-
-def _normalize(mean: Any, std: Any) -> Normalize:
-    return Normalize(*(torch.tensor(value, dtype=torch.float32).expand(3).tolist() for value in (mean, std)))
 
 
 def _fingerprint(network: nn.Module) -> str:

@@ -12,6 +12,7 @@ from oqc.models.backbones import load_backbone
 from oqc.models.classifier import Classifier
 from oqc.models.insert_adapters import adapt
 from oqc.models.matching import build_deep_vit, seeded
+from oqc.models.pixels import Pixels
 from oqc.models.weights import Weights
 from oqc.records.folder import RunFolder
 
@@ -62,7 +63,7 @@ def _same_backbone(
                 f"The backbone {adapter.backbone} is no longer where it was. Name its folder: --backbone DIR for "
                 "oqc predict and oqc analyze, backbone=DIR for load_model."
             )
-    backbone = load_backbone(source, saved["image_size"])
+    backbone = load_backbone(source, saved["image_size"], Pixels(**saved.get("pixels", {})))
     if backbone.fingerprint != saved["fingerprint"]:
         raise OQCError(
             f"{source} is not the backbone that {run.path.name} was trained on: their weights differ. "

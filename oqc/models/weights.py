@@ -31,6 +31,7 @@ def save_weights(model: Classifier, path: Path) -> None:
     if isinstance(model, AdaptedClassifier):
         origin = model.origin
         facts["backbone"] = {"name": origin.name, "fingerprint": origin.fingerprint, "image_size": origin.image_size}
+        facts["backbone"]["pixels"] = vars(origin.pixels)
         if origin.folder is not None:
             # Seen from the run, so that the two can move together. Windows has no such path to another drive.
             with suppress(ValueError):

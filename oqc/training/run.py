@@ -133,6 +133,10 @@ class Run:
 
     def _train(self, need: Need, checkpoint: dict[str, Any] | None) -> Result:
         settings, model, runtime, folder = self.settings, self.model, self.runtime, self.folder
+        self.step = TrainStep(model, settings, runtime, self.ranks)
+        if checkpoint:  # first, as it holds the mean and std that the run began with
+            state = checkpoint["training"]
+            self.step.load_state_dict(state | {"model": renamed_for(model, state["model"])})
         self.batches = TrainBatches(
             self.trained,
             settings.augment,
@@ -143,13 +147,10 @@ class Run:
             seed=settings.seed,
             device=runtime.device,
         )
-        self.step = TrainStep(model, settings, runtime, self.ranks)
         self.steps = settings.epochs * self.batches.steps_per_epoch
         how = f"{runtime.device} in {runtime.precision}{', compiled' if runtime.compiled else ''}"
         log.info("%s parameters, %s images, on %s.", f"{count_parameters(model):,}", f"{len(self.trained):,}", how)
         if checkpoint:
-            state = checkpoint["training"]
-            self.step.load_state_dict(state | {"model": renamed_for(model, state["model"])})
             self.position = Position(**checkpoint["position"])
             log.info("Resuming at step %d of %d.", self.position.step, self.steps)
 

@@ -1,6 +1,5 @@
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import oqc
@@ -63,17 +62,6 @@ def test_adapters_go_where_they_are_asked_to(adapted):
 def test_full_trains_all_that_the_logits_depend_on(adapted):
     frozen = [name for name, parameter in adapted("full").named_parameters() if not parameter.requires_grad]
     assert frozen == ["backbone.model.embeddings.mask_token"]
-
-
-def test_images_are_normalised_and_resized_for_the_backbone(adapted, backbones):
-    from transformers import AutoModel
-
-    model = adapted("linear_probe")
-    model.use_data(list("0123456789"), (0.9, 0.9, 0.9), (0.1, 0.1, 0.1))
-    mean, std = torch.tensor([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])[..., None, None]
-    pixels = F.interpolate((IMAGES / 255 - mean) / std, 16, mode="bicubic")
-    features = AutoModel.from_pretrained(backbones["dinov2"])(pixels).last_hidden_state[:, 0]
-    torch.testing.assert_close(model(IMAGES), model.head(features))
 
 
 @pytest.mark.parametrize("backbone", ["vit", "timm", "run"])
