@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from oqc.api import create_model, load_dataset
     from oqc.errors import OQCError
     from oqc.layers.feed_forward import FeedForward
+    from oqc.models.adapters.calls import add_adapters, add_complements, load_adapters, merge_lora
+    from oqc.models.adapters.describe import describe_adapters
+    from oqc.models.adapters.files import save_adapters
     from oqc.models.build import load_model
-    from oqc.models.insert_adapters import add_complements
-    from oqc.models.lora import merge_lora
     from oqc.models.timm_registry import register_timm_models
     from oqc.models.token_grid import follow_grid
     from oqc.report.results import load_results
@@ -20,27 +21,35 @@ if TYPE_CHECKING:
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
     "OQCError": "oqc.errors",
-    "add_complements": "oqc.models.insert_adapters",
+    "add_adapters": "oqc.models.adapters.calls",
+    "add_complements": "oqc.models.adapters.calls",
     "create_model": "oqc.api",
+    "describe_adapters": "oqc.models.adapters.describe",
     "follow_grid": "oqc.models.token_grid",
+    "load_adapters": "oqc.models.adapters.calls",
     "load_dataset": "oqc.api",
     "load_model": "oqc.models.build",
     "load_results": "oqc.report.results",
-    "merge_lora": "oqc.models.lora",
+    "merge_lora": "oqc.models.adapters.calls",
     "register_timm_models": "oqc.models.timm_registry",
+    "save_adapters": "oqc.models.adapters.files",
 }
 
 __all__ = [
     "FeedForward",
     "OQCError",
+    "add_adapters",
     "add_complements",
     "create_model",
+    "describe_adapters",
     "follow_grid",
+    "load_adapters",
     "load_dataset",
     "load_model",
     "load_results",
     "merge_lora",
     "register_timm_models",
+    "save_adapters",
 ]
 
 

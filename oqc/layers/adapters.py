@@ -1,13 +1,35 @@
 """Small modules that correct a sublayer's output z, given its input x. Each starts as no correction at all."""
 
 from collections.abc import Callable
-from functools import cache
+from dataclasses import dataclass
 from typing import Any
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oqc.layers.gates import Gate
 from oqc.layers.geometry import float32_or_wider, reject, rms
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where an adapter sits, in words of ours: the libraries rename their modules between releases."""
+
+    kind: str
+    tower: str
+    layer: int
+    at: str
+    size: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.kind}/{self.tower}/layer{self.layer}_{self.at}"
+
+
+class Adapter(nn.Module):
+    """`adapter(x, z)` gives the corrected z."""
+
+    place: Place
 
 
 def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
@@ -17,7 +39,7 @@ def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
     return layer
 
 
-class Bottleneck(nn.Module):
+class Bottleneck(Adapter):
     """z + scale·Up(act(Down z)), or with `parallel`, z + scale·Up(act(Down x)). 2dm + m + d parameters."""
 
     def __init__(
@@ -44,7 +66,7 @@ class Bottleneck(nn.Module):
         return f"parallel={self.parallel}, scale={self.scale}"
 
 
-class ComplementAdapter(nn.Module):
+class ComplementAdapter(Adapter):
     """z + g·Up(reject(rms(Ux ⊙ Vx), rms(Pz))), at rank size/2, where it costs what a bottleneck of `size` does."""
 
     def __init__(
@@ -78,51 +100,59 @@ class ComplementAdapter(nn.Module):
         return {"gate_logit": self.gate.logit.mean()}
 
 
-class Adapted(nn.Module):
-    """Mixed into the class of a sublayer, whose output then passes through its `adapter`."""
+class LoRA(Adapter):
+    """z + (α/m)·BAx, for a linear layer. `transposed` is for one that stores its weight as [in, out]."""
 
-    adapter: nn.Module
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if args else kwargs["hidden_states"]
-        z = super().forward(*args, **kwargs)
-        # Attention in transformers also returns its weights.
-        return (self.adapter(x, z[0]), *z[1:]) if isinstance(z, tuple) else self.adapter(x, z)
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """pickle finds classes by name, and a mixed one has none."""
-        return _blank, (type(self).__bases__[1],), self.__getstate__()
-
-
-@cache
-def _mixed(kind: type) -> type[Adapted]:
-    return type(f"Adapted{kind.__name__}", (Adapted, kind), {})
-
-
-def _blank(kind: type) -> Adapted:
-    return object.__new__(_mixed(kind))
-
-
-class _Holder(nn.Module):
-    """A Sequential would call the adapter as one more of its steps."""
-
-    def __init__(self, steps: nn.Module) -> None:
+    def __init__(self, inputs: int, outputs: int, rank: int, alpha: float, *, transposed: bool = False) -> None:
         super().__init__()
-        self.steps = steps
+        self.scale, self.transposed = alpha / rank, transposed
+        self.down = nn.Linear(inputs, rank, bias=False)  # A
+        self.up = nn.Linear(rank, outputs, bias=False)  # B
+        nn.init.zeros_(self.up.weight)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.steps(x)
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        return z + self.scale * self.up(self.down(x))
+
+    def update(self) -> Tensor:
+        """The same as a change of the layer's weight."""
+        update = self.scale * self.up.weight @ self.down.weight
+        return update.T if self.transposed else update
 
 
-def attach(block: nn.Module, name: str, adapter: nn.Module) -> None:
-    """Give the sublayer `name` of `block` an adapter.
+class CrossModal(Adapter):
+    """z + scale·Up(act(Shared(act(Down(norm x))))) around a whole block. A block of another tower has the same Shared.
 
-    The sublayer changes its class. A wrapper would rename its weights, and torch.compile does not notice hooks:
-    it would run a block that has one with the graph of a block that has none.
+    Only one of the two has it in its `state_dict`, because safetensors refuses a tensor under two names.
     """
-    sublayer = block.get_submodule(name)
-    if isinstance(sublayer, nn.Sequential):
-        block.add_module(name, sublayer := _Holder(sublayer))
-    kind: type = type(sublayer)
-    sublayer.__class__ = _mixed(kind)
-    sublayer.adapter = adapter.train(sublayer.training)
+
+    def __init__(
+        self,
+        width: int,
+        shared: nn.Linear,
+        *,
+        stores_shared: bool,
+        scale: float = 1.0,
+        act_layer: Callable[[], nn.Module] = nn.ReLU,
+    ) -> None:
+        super().__init__()
+        self.scale = scale
+        self.down = nn.Linear(width, shared.in_features)
+        self.shared = shared
+        self.activation = act_layer()
+        self.up = _zero_linear(shared.out_features, width)
+        if not stores_shared:
+            self.register_state_dict_post_hook(_leave_shared_out)
+            self.register_load_state_dict_pre_hook(_keep_shared)
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        inner = self.activation(self.down(F.layer_norm(x, x.shape[-1:])))
+        return z + self.scale * self.up(self.activation(self.shared(inner)))
+
+
+def _leave_shared_out(adapter: CrossModal, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
+    for name in adapter.shared.state_dict(prefix=f"{prefix}shared."):
+        del state[name]
+
+
+def _keep_shared(adapter: CrossModal, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+    state.update(adapter.shared.state_dict(prefix=f"{prefix}shared.", keep_vars=True))

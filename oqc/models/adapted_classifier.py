@@ -1,6 +1,8 @@
 """A pretrained backbone under a new head."""
 
 import inspect
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +10,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from oqc.config.settings import AdapterSettings
+from oqc.errors import OQCError
+from oqc.models.adapters.insert import insert, plan
+from oqc.models.adapters.recipe import DEFAULTS, Recipe
+from oqc.models.adapters.sublayers import Block
+from oqc.models.adapters.towers import Tower, find_blocks
 from oqc.models.classifier import Classifier, Normalize
 from oqc.models.pixels import Pixels
 
@@ -76,6 +84,14 @@ class AdaptedClassifier(Classifier):
     def saved_part(self) -> nn.Module:
         return nn.ModuleDict({"normalize": self.normalize, "head": self.head, **self.trained})
 
+    def renamed(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A checkpoint's tensors under today's names. LoRA once went through peft, which has names of its own."""
+        ours = (name for name in self.state_dict() if ".adapter." in name)
+        return {
+            next(ours) if re.search(r"\.(adapter|lora_A|lora_B)\.", name) else name.replace(".base_layer.", "."): tensor
+            for name, tensor in stored.items()
+        }
+
     def use_data(self, classes: Any, mean: Any, std: Any) -> None:
         """The backbone keeps the statistics that it was trained with."""
         self.classes = list(classes)
@@ -92,3 +108,47 @@ class AdaptedClassifier(Classifier):
     def forward(self, images: Tensor, path_factors: Tensor | None = None) -> Tensor:
         images = self.origin.pixels.arranged(self.normalize(images), self.origin.image_size)
         return self.head(self.backbone(images))
+
+
+@torch.inference_mode(False)
+def adapt(backbone: Backbone, settings: AdapterSettings, classes: int) -> AdaptedClassifier:
+    blocks = find_blocks(backbone.network)
+    # The head is drawn first, so that for one seed every adapter starts as the same function.
+    model = AdaptedClassifier(backbone, classes, [block.module for block in blocks])
+    model.backbone.requires_grad_(settings.kind == "full")
+    if settings.kind == "full":
+        model.trained = {"backbone": model.backbone}
+    elif settings.kind != "none":
+        model.trained = _insert(model.backbone, blocks, settings)
+
+    idle = _idle_parameters(model)
+    if idle and settings.kind != "full":
+        raise OQCError(
+            f"{backbone.name} never calls {next(iter(idle))}, so it would not train. Choose another adapter or place."
+        )
+    for parameter in idle.values():  # such as a mask token; DDP would wait for its gradient
+        parameter.requires_grad_(False)
+    return model.train()
+
+
+def _insert(network: nn.Module, blocks: list[Block], settings: AdapterSettings) -> dict[str, nn.Module]:
+    if not blocks:
+        raise OQCError("The model has no transformer blocks to adapt. Choose a ViT, or linear_probe or full.")
+    kind: str = settings.kind
+    if kind == "sequential":
+        kind = "houlsby" if "attention" in (settings.at or ()) else "pfeiffer"
+    options = settings.model_dump(include=set(DEFAULTS[kind]))
+    recipe = Recipe(kind, options, settings.reduction_factor, settings.size, settings.layers)
+    planned = plan(network, [Tower("vision", blocks)], recipe)
+    insert(network, planned)
+    return {f"layer{each.adapter.place.layer}_{each.adapter.place.at}": each.adapter for each in planned}
+
+
+@torch.enable_grad()
+def _idle_parameters(model: AdaptedClassifier) -> dict[str, nn.Parameter]:
+    """Those that are meant to train, but that the logits do not depend on."""
+    trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    size = model.origin.image_size
+    logits = model.eval()(torch.zeros(1, 3, size, size))
+    gradients = torch.autograd.grad(logits.sum(), list(trainable.values()), allow_unused=True)
+    return {name: trainable[name] for name, gradient in zip(trainable, gradients, strict=True) if gradient is None}

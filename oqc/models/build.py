@@ -7,10 +7,9 @@ from oqc.config.adapter import local_folder
 from oqc.config.compose import stored_settings
 from oqc.config.settings import AdapterSettings, Settings
 from oqc.errors import OQCError
-from oqc.models.adapted_classifier import Backbone
+from oqc.models.adapted_classifier import Backbone, adapt
 from oqc.models.backbones import load_backbone
 from oqc.models.classifier import Classifier
-from oqc.models.insert_adapters import adapt
 from oqc.models.matching import build_deep_vit, seeded
 from oqc.models.pixels import Pixels
 from oqc.models.weights import Weights

@@ -77,6 +77,8 @@ class Weights:
 
 def renamed_for(model: nn.Module, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """A Deep-ViT's tensors under today's names. Probes fill it by place, so where they agree, so do the places."""
+    if isinstance(model, AdaptedClassifier):
+        return model.renamed(stored)
     names = list(model.state_dict())
     by_place = isinstance(model, DeepViT) and len(names) == len(stored)
     return dict(zip(names, stored.values(), strict=True)) if by_place else stored

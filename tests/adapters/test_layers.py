@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from oqc.layers.adapters import Bottleneck, ComplementAdapter, attach
+from oqc.layers.adapters import Bottleneck, ComplementAdapter
+from oqc.layers.attach import attach
 
 
 def randomised(module):
@@ -54,7 +55,7 @@ def test_an_attached_adapter_runs_once_and_survives_copying(sublayer):
     block, adapter = nn.ModuleDict({"mlp": copy.deepcopy(sublayer).double()}), randomised(Bottleneck(8, 2))
     x = torch.randn(3, 8).double()
     expected = adapter(x, block.mlp(x))
-    attach(block, "mlp", adapter)
+    attach(block.mlp, adapter)
     for version in (block, copy.deepcopy(block), pickle.loads(pickle.dumps(block))):
         assert torch.equal(version.mlp(x), expected)
 
@@ -62,7 +63,7 @@ def test_an_attached_adapter_runs_once_and_survives_copying(sublayer):
 def test_a_compiled_graph_is_not_shared_with_an_adapted_block():
     plain = nn.Sequential(nn.Linear(8, 8)).double()
     adapted = copy.deepcopy(plain)
-    attach(adapted, "0", randomised(Bottleneck(8, 2)))
+    attach(adapted[0], randomised(Bottleneck(8, 2)))
     x = torch.randn(3, 8).double()
     call = torch.compile(lambda block: block(x), backend="eager", fullgraph=True)
     assert torch.equal(call(plain), plain(x))

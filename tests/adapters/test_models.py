@@ -3,9 +3,9 @@ import torch
 from torch import nn
 
 import oqc
+from oqc.models.adapted_classifier import adapt
 from oqc.models.backbones import load_backbone
 from oqc.models.counting import count_parameters
-from oqc.models.insert_adapters import adapt
 from oqc.sweep.studies import load_study
 
 ADAPTERS = ["pfeiffer", "houlsby", "parallel", "lora", "oqc"]
@@ -78,7 +78,7 @@ def test_a_run_as_backbone_gives_its_own_features(adapted, backbones):
     assert torch.equal(model(IMAGES), original(IMAGES))
 
 
-@pytest.mark.parametrize("backbone", ["dinov2", "timm", "run"])
+@pytest.mark.parametrize("backbone", ["dinov2", "timm", "eva", "run"])
 def test_merged_lora_equals_unmerged(adapted, backbone):
     model = disturb(adapted("lora", "adapter.alpha=3", "adapter.at=[query,value,ffn]", backbone=backbone))
     expected = model(IMAGES)
@@ -107,7 +107,6 @@ def test_export(adapted, adapter):
         ("oqc", "size=3", "dinov2", r"layer 0.*\b4\b"),
         ("pfeiffer", "image_size=10", "dinov2", "image_size=10 .*4"),
         ("pfeiffer", "size=4", "resnet", "transformer"),
-        ("lora", "size=4", "eva", "qkv"),
     ],
 )
 def test_what_cannot_be_built_is_explained(adapted, adapter, override, backbone, message):

@@ -45,7 +45,7 @@ def test_train_save_and_load(adapter, backbone, backbones, train, evaluated, tmp
     for file in run.iterdir():
         assert str(backbones[backbone].parent).encode() not in file.read_bytes(), file.name
 
-    after = {name.replace(".base_layer", ""): tensor for name, tensor in trained[0].backbone.state_dict().items()}
+    after = trained[0].backbone.state_dict()
     before = load_backbone(backbones[backbone]).network.state_dict()
     assert all(torch.equal(after[name], tensor) for name, tensor in before.items()) == (adapter != "full")
     if adapter != "full":

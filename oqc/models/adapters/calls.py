@@ -1,0 +1,140 @@
+"""Adding adapters to a model of one's own: new ones, or stored ones."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from oqc.errors import OQCError
+from oqc.layers.adapters import Adapter, LoRA
+from oqc.layers.attach import detach
+from oqc.models.adapters import files
+from oqc.models.adapters.choose import towers_for
+from oqc.models.adapters.heads import head_parameters, never_loaded
+from oqc.models.adapters.insert import insert, plan
+from oqc.models.adapters.recipe import Layers, Places, Recipe, Sizes, checked_options, listed
+
+M = TypeVar("M", bound=nn.Module)
+
+
+def add_adapters(
+    model: M,
+    kind: str = "pfeiffer",
+    *,
+    reduction_factor: Sizes | None = None,
+    size: Sizes | None = None,
+    layers: Layers | None = None,
+    places: Places | None = None,
+    freeze: bool = True,
+    heads: Sequence[str] = (),
+    **options: Any,
+) -> M:
+    """Give each transformer block of `model` adapters, in place. Returns `model`, whose outputs start unchanged.
+
+    `kind` is pfeiffer, houlsby, parallel, lora, oqc or cross_modal. The bottleneck is `size`, else width //
+    `reduction_factor` (16; cross_modal has size 32): a number, a list with one for each of `layers`, or a dict by
+    tower, which leaves out the towers that it does not name. `layers` counts within each tower. `places` names
+    modules by hand, such as "blocks.*.mlp". With `freeze`, only adapters and heads train; `heads` names more modules
+    or parameters to train. `options` are the kind's own: at, activation, scale, alpha, project, gate and gate_init.
+    """
+    if size is None and reduction_factor is None:
+        reduction_factor, size = (None, 32) if kind == "cross_modal" else (16, None)
+    if places is not None and "at" in options:
+        raise OQCError("Give either at or places.")
+    recipe = Recipe(kind, checked_options(kind, options), reduction_factor, size, layers, places)
+    return _add(model, recipe, freeze, listed(heads), in_state_dict=True)
+
+
+def add_complements(
+    model: M,
+    *,
+    reduction_factor: Sizes = 16,
+    size: Sizes | None = None,
+    layers: Layers | None = None,
+    gate: str = "scalar",
+    freeze: bool = False,
+) -> M:
+    """Give a transformer a complement beside each feed-forward layer: the adapter "oqc", by default not frozen."""
+    options = checked_options("oqc", {"gate": gate})
+    recipe = Recipe("oqc", options, reduction_factor, size, layers, pooling=layers is None)
+    return _add(model, recipe, freeze, [], in_state_dict=False)
+
+
+def _add(model: M, recipe: Recipe, freeze: bool, heads: list[str], *, in_state_dict: bool) -> M:
+    recipe = Recipe(**json.loads(json.dumps(asdict(recipe), default=_plain)))  # as it will be stored
+    planned, trained = plan(model, towers_for(model, recipe), recipe), head_parameters(model, heads)
+    notes = files.start_notes(model, in_state_dict=in_state_dict)
+    for name, weight in files.own_parameters(model).items():
+        # What an earlier call kept stays as it is, so that its heads go on training.
+        if freeze and (name in trained or name not in notes.kept):
+            weight.requires_grad_(name in trained)
+    notes.kept |= trained | never_loaded(files.own_parameters(model))
+    notes.recipes.append(recipe)
+    insert(model, planned)
+    return model
+
+
+def _plain(value: Any) -> Any:
+    """Ranges, NumPy's numbers and arrays, and OmegaConf's containers."""
+    return dict(value) if isinstance(value, Mapping) else value.tolist() if hasattr(value, "tolist") else list(value)
+
+
+def load_adapters(model: M, folder: Path | str) -> M:
+    """Insert the adapters of `folder` into `model`, which has none, and load them and the heads. Returns `model`.
+
+    `folder` comes from `save_adapters`, `save_pretrained` or a Trainer. What trained then is trainable again.
+    """
+    folder = Path(folder).expanduser()
+    if any(isinstance(module, Adapter) for module in model.modules()):
+        raise OQCError("The model has adapters already. Load into a fresh one.")
+    stored = files.read(folder, model)
+    state, others = model.state_dict(), files.outside_adapters(stored.tensors)
+    _check_fit(folder, others, state, "Build the model with the class and the labels that it trained with.")
+    if not files.is_same_backbone(model, stored):
+        raise OQCError(f"This is not the backbone that the adapters in {folder} trained on: their weights differ.")
+
+    with torch.random.fork_rng(devices=[]):
+        planned = [each for recipe in stored.recipes for each in plan(model, towers_for(model, recipe), recipe)]
+    ours = {
+        f"{each.adapter.place.key}.{name}": tensor
+        for each in planned
+        for name, tensor in each.adapter.state_dict().items()
+    }
+    theirs = {key: tensor for key, tensor in stored.tensors.items() if not key.startswith(files.MODEL)}
+    _check_fit(
+        folder, dict.fromkeys(ours, torch.empty(0)) | theirs, ours, "The folder's two files may not belong together."
+    )
+
+    for targets, tensors in ((ours, theirs), (state, others)):
+        for name, tensor in tensors.items():
+            targets[name].copy_(tensor)
+    for name, weight in model.named_parameters():
+        weight.requires_grad_(name in stored.trainable)
+    insert(model, planned)
+    notes = files.start_notes(model, in_state_dict=True)
+    notes.recipes, notes.kept = stored.recipes, set(others)
+    return model
+
+
+def _check_fit(folder: Path, tensors: dict[str, Tensor], targets: dict[str, Tensor], remedy: str) -> None:
+    for name, tensor in tensors.items():
+        if name not in targets or targets[name].shape != tensor.shape:
+            raise OQCError(f"{name} of {folder} does not fit this model. {remedy}")
+
+
+@torch.no_grad()
+def merge_lora(model: M) -> M:
+    """Add each LoRA update to its weight and take the adapter off, so that it costs nothing. Returns `model`."""
+    hosts: list[Any] = [module for module in model.modules() if isinstance(getattr(module, "adapter", None), LoRA)]
+    if not hosts:
+        raise OQCError("The model has no LoRA layers. Other adapters are not linear, and cannot be merged.")
+    for host in hosts:
+        update = detach(host).update()
+        (host.in_proj_weight if isinstance(host, nn.MultiheadAttention) else host.weight).add_(update)
+    for notes in filter(None, map(files.notes_of, model.modules())):
+        notes.recipes = [recipe for recipe in notes.recipes if recipe.kind != "lora"]
+    return model

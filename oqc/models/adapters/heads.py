@@ -1,0 +1,52 @@
+"""What belongs to a task and not to the backbone."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from torch import nn
+
+from oqc.models.adapters.choose import matching
+from oqc.models.adapters.sublayers import is_linear
+from oqc.models.adapters.towers import find_blocks
+
+_HEAD = re.compile(r"(.*_)?(heads?|classifier)|score|fc|qa_outputs")
+
+
+def head_parameters(model: nn.Module, named: Sequence[str]) -> set[str]:
+    """The names of those in the heads that we find, and in the modules or parameters `named`."""
+    heads = _heads(model)
+    # A language model's head may be its embedding, which is the backbone's.
+    inside = {id(each) for head in heads for each in head.modules()}
+    others = (module for module in model.modules() if id(module) not in inside)
+    tied = {weight for module in others for weight in module.parameters(recurse=False)}
+    found = {weight for head in heads for weight in head.parameters()} - tied
+    parts = dict(model.named_modules()) | dict(model.named_parameters(remove_duplicate=False))
+    for part in matching(parts, named, "heads").values():
+        found |= set(part.parameters()) if isinstance(part, nn.Module) else {part}
+    return {name for name, weight in model.named_parameters() if weight in found}
+
+
+def _heads(model: nn.Module) -> list[nn.Module]:
+    if callable(get_classifier := getattr(model, "get_classifier", None)):  # timm
+        heads = get_classifier()
+        return [head for head in (heads if isinstance(heads, tuple) else [heads]) if isinstance(head, nn.Module)]
+    base, children = getattr(model, "base_model", None), dict(model.named_children())
+    body = [name for name, child in children.items() if child is base or find_blocks(child)]
+    outside = [name for name in children if name not in body]
+    if base is None:  # anyone's model: what follows its blocks, but for a last norm
+        after = list(children)[list(children).index(body[-1]) + 1 :] if body else []
+        outside = [
+            n for n in outside if _HEAD.fullmatch(n) or (n in after and any(map(is_linear, children[n].modules())))
+        ]
+    elif base is model:  # CLIP's projections are pretrained, and T5 holds its head beside its towers
+        outside = [name for name in outside if _HEAD.fullmatch(name)]
+    return [children[name] for name in outside]
+
+
+def never_loaded(parameters: Mapping[str, nn.Parameter]) -> set[str]:
+    """Parameters that `from_pretrained` drew at random, as the checkpoint lacked them: often BERT's pooler.
+
+    A fresh model would have others. transformers marks those that it loads, and tells of the rest in no other way.
+    """
+    loaded = {name: getattr(weight, "_is_hf_initialized", False) for name, weight in parameters.items()}
+    return {name for name in loaded if not loaded[name]} if any(loaded.values()) else set()
