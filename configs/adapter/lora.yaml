@@ -1,4 +1,4 @@
-# ΔW = (α/m)·BA, whose rank m is the bottleneck. Needs peft.
+# ΔW = (α/m)·BA, whose rank m is the bottleneck.
 defaults: [linear_probe, _self_]
 
 name: lora

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -27,9 +28,19 @@ class Place:
 
 
 class Adapter(nn.Module):
-    """`adapter(x, z)` gives the corrected z."""
+    """`adapter(x, z)` gives z + scale·correction(x, z)."""
 
     place: Place
+    up: nn.Linear
+    scale = 1.0
+
+    def correction(self, x: Tensor, z: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        dtype = self.up.weight.dtype  # a layer may mix types, as T5 does in float16
+        inputs = (x, z) if torch.is_autocast_enabled(z.device.type) else (x.to(dtype), z.to(dtype))
+        return z.add(self.correction(*inputs).to(z.dtype), alpha=self.scale)
 
 
 def _zero_linear(in_features: int, out_features: int) -> nn.Linear:
@@ -59,8 +70,8 @@ class Bottleneck(Adapter):
         self.activation = act_layer()
         self.up = _zero_linear(size, width)
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return z + self.scale * self.up(self.activation(self.down(x if self.parallel else z)))
+    def correction(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.up(self.activation(self.down(x if self.parallel else z)))
 
     def extra_repr(self) -> str:
         return f"parallel={self.parallel}, scale={self.scale}"
@@ -89,12 +100,12 @@ class ComplementAdapter(Adapter):
         self.up = _zero_linear(rank, width)
         self.gate = Gate(gate, width, width, gate_init)
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+    def correction(self, x: Tensor, z: Tensor) -> Tensor:
         u, v = float32_or_wider(self.factors(x)).chunk(2, dim=-1)
         q = rms(u * v, self.eps)
         if self.probe is not None:
             q = reject(q, rms(self.probe(z), self.eps), self.eps)
-        return z + (self.gate(x) * self.up(q.to(z.dtype))).to(z.dtype)
+        return self.gate(x) * self.up(q.to(z.dtype))
 
     def logged_scalars(self) -> dict[str, Tensor]:
         return {"gate_logit": self.gate.logit.mean()}
@@ -110,8 +121,8 @@ class LoRA(Adapter):
         self.up = nn.Linear(rank, outputs, bias=False)  # B
         nn.init.zeros_(self.up.weight)
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return z + self.scale * self.up(self.down(x))
+    def correction(self, x: Tensor, z: Tensor) -> Tensor:
+        return self.up(self.down(x))
 
     def update(self) -> Tensor:
         """The same as a change of the layer's weight."""
@@ -144,9 +155,9 @@ class CrossModal(Adapter):
             self.register_state_dict_post_hook(_leave_shared_out)
             self.register_load_state_dict_pre_hook(_keep_shared)
 
-    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+    def correction(self, x: Tensor, z: Tensor) -> Tensor:
         inner = self.activation(self.down(F.layer_norm(x, x.shape[-1:])))
-        return z + self.scale * self.up(self.activation(self.shared(inner)))
+        return self.up(self.activation(self.shared(inner)))
 
 
 def _leave_shared_out(adapter: CrossModal, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:

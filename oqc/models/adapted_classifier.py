@@ -139,9 +139,8 @@ def _insert(network: nn.Module, blocks: list[Block], settings: AdapterSettings) 
         kind = "houlsby" if "attention" in (settings.at or ()) else "pfeiffer"
     options = settings.model_dump(include=set(DEFAULTS[kind]))
     recipe = Recipe(kind, options, settings.reduction_factor, settings.size, settings.layers)
-    planned = plan(network, [Tower("vision", blocks)], recipe)
-    insert(network, planned)
-    return {f"layer{each.adapter.place.layer}_{each.adapter.place.at}": each.adapter for each in planned}
+    adapters = insert(network, plan(network, [Tower("vision", blocks)], recipe))
+    return {f"layer{adapter.place.layer}_{adapter.place.at}": adapter for adapter in adapters}
 
 
 @torch.enable_grad()

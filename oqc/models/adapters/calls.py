@@ -16,6 +16,7 @@ from oqc.models.adapters import files
 from oqc.models.adapters.choose import towers_for
 from oqc.models.adapters.heads import head_parameters, never_loaded
 from oqc.models.adapters.insert import insert, plan
+from oqc.models.adapters.notes import all_notes, own_parameters
 from oqc.models.adapters.recipe import Layers, Places, Recipe, Sizes, checked_options, listed
 
 M = TypeVar("M", bound=nn.Module)
@@ -66,15 +67,15 @@ def add_complements(
 
 def _add(model: M, recipe: Recipe, freeze: bool, heads: list[str], *, in_state_dict: bool) -> M:
     recipe = Recipe(**json.loads(json.dumps(asdict(recipe), default=_plain)))  # as it will be stored
-    planned, trained = plan(model, towers_for(model, recipe), recipe), head_parameters(model, heads)
-    notes = files.start_notes(model, in_state_dict=in_state_dict)
-    for name, weight in files.own_parameters(model).items():
+    inner = files.unwrapped(model)
+    planned, trained = plan(inner, towers_for(inner, recipe), recipe), head_parameters(inner, heads)
+    notes, weights = files.start_notes(inner, in_state_dict=in_state_dict), own_parameters(inner)
+    for name, weight in weights.items():
         # What an earlier call kept stays as it is, so that its heads go on training.
         if freeze and (name in trained or name not in notes.kept):
             weight.requires_grad_(name in trained)
-    notes.kept |= trained | never_loaded(files.own_parameters(model))
-    notes.recipes.append(recipe)
-    insert(model, planned)
+    notes.kept |= trained | never_loaded(weights)
+    notes.calls.append((recipe, insert(inner, planned)))
     return model
 
 
@@ -88,42 +89,46 @@ def load_adapters(model: M, folder: Path | str) -> M:
 
     `folder` comes from `save_adapters`, `save_pretrained` or a Trainer. What trained then is trainable again.
     """
-    folder = Path(folder).expanduser()
-    if any(isinstance(module, Adapter) for module in model.modules()):
+    folder, inner = Path(folder).expanduser(), files.unwrapped(model)
+    if any(isinstance(module, Adapter) for module in inner.modules()):
         raise OQCError("The model has adapters already. Load into a fresh one.")
-    stored = files.read(folder, model)
-    state, others = model.state_dict(), files.outside_adapters(stored.tensors)
-    _check_fit(folder, others, state, "Build the model with the class and the labels that it trained with.")
-    if not files.is_same_backbone(model, stored):
+    stored, state = files.read(folder, inner), inner.state_dict()
+    parts = {f"{path}.".lstrip("."): part for path, part in inner.named_modules()}
+    _refuse(folder, [prefix for prefix, _ in stored.calls if prefix not in parts] + _misfits(stored.others, state))
+    if not files.is_same_backbone(inner, stored):
         raise OQCError(f"This is not the backbone that the adapters in {folder} trained on: their weights differ.")
 
     with torch.random.fork_rng(devices=[]):
-        planned = [each for recipe in stored.recipes for each in plan(model, towers_for(model, recipe), recipe)]
-    ours = {
-        f"{each.adapter.place.key}.{name}": tensor
+        plans = [plan(parts[prefix], towers_for(parts[prefix], recipe), recipe) for prefix, recipe in stored.calls]
+    new = {
+        f"{prefix}{each.adapter.place.key}.{name}": tensor
+        for (prefix, _), planned in zip(stored.calls, plans, strict=True)
         for each in planned
         for name, tensor in each.adapter.state_dict().items()
     }
-    theirs = {key: tensor for key, tensor in stored.tensors.items() if not key.startswith(files.MODEL)}
-    _check_fit(
-        folder, dict.fromkeys(ours, torch.empty(0)) | theirs, ours, "The folder's two files may not belong together."
-    )
+    _refuse(folder, _misfits(stored.adapters, new) + _misfits(new, stored.adapters))
 
-    for targets, tensors in ((ours, theirs), (state, others)):
+    for targets, tensors in ((new, stored.adapters), (state, stored.others)):
         for name, tensor in tensors.items():
             targets[name].copy_(tensor)
-    for name, weight in model.named_parameters():
+    for name, weight in inner.named_parameters():
         weight.requires_grad_(name in stored.trainable)
-    insert(model, planned)
-    notes = files.start_notes(model, in_state_dict=True)
-    notes.recipes, notes.kept = stored.recipes, set(others)
+    for (prefix, recipe), planned in zip(stored.calls, plans, strict=True):
+        files.start_notes(parts[prefix]).calls.append((recipe, insert(inner, planned)))
+    files.start_notes(inner).kept |= stored.others.keys()
     return model
 
 
-def _check_fit(folder: Path, tensors: dict[str, Tensor], targets: dict[str, Tensor], remedy: str) -> None:
-    for name, tensor in tensors.items():
-        if name not in targets or targets[name].shape != tensor.shape:
-            raise OQCError(f"{name} of {folder} does not fit this model. {remedy}")
+def _misfits(tensors: dict[str, Tensor], targets: dict[str, Tensor]) -> list[str]:
+    return [name for name, tensor in tensors.items() if name not in targets or targets[name].shape != tensor.shape]
+
+
+def _refuse(folder: Path, misfits: list[str]) -> None:
+    if misfits:
+        raise OQCError(
+            f"This model and {folder} differ in {misfits[0].rstrip('.')}. Build the model with the class, the "
+            "backbone and the labels that it trained with."
+        )
 
 
 @torch.no_grad()
@@ -132,9 +137,13 @@ def merge_lora(model: M) -> M:
     hosts: list[Any] = [module for module in model.modules() if isinstance(getattr(module, "adapter", None), LoRA)]
     if not hosts:
         raise OQCError("The model has no LoRA layers. Other adapters are not linear, and cannot be merged.")
+    merged = set()
     for host in hosts:
         update = detach(host).update()
-        (host.in_proj_weight if isinstance(host, nn.MultiheadAttention) else host.weight).add_(update)
-    for notes in filter(None, map(files.notes_of, model.modules())):
-        notes.recipes = [recipe for recipe in notes.recipes if recipe.kind != "lora"]
+        merged.add((host.in_proj_weight if isinstance(host, nn.MultiheadAttention) else host.weight).add_(update))
+    for prefix, notes in all_notes(model).items():
+        notes.calls = [call for call in notes.calls if call[0].kind != "lora"]
+        # No fresh backbone has these values, so they are saved with whatever adapters remain.
+        part = model.get_submodule(prefix.rstrip("."))
+        notes.kept |= {name for name, weight in part.named_parameters() if weight in merged}
     return model

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from dataclasses import asdict, dataclass, field
+from collections.abc import Container
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,108 +15,58 @@ from torch import Tensor, nn
 
 from oqc.errors import OQCError
 from oqc.files import write_atomically
-from oqc.layers.adapters import Adapter
+from oqc.models.adapters.notes import NOTES, Notes, contents, own_parameters
 from oqc.models.adapters.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FACTS, TENSORS = "adapters.json", "adapters.safetensors"
-_NOTES = "oqc_adapters"  # an attribute of the model, and a key of its state_dict
-MODEL = "model/"  # starts the keys of tensors that are not an adapter's
+_WHOLE = "model.safetensors"  # where a Trainer puts a state_dict
+_OTHER = "model/"  # starts the keys of tensors that are not an adapter's
 
-
-@dataclass
-class Notes:
-    """What a model remembers of the calls that adapted it."""
-
-    recipes: list[Recipe] = field(default_factory=list)
-    kept: set[str] = field(default_factory=set)  # parameters to save even when they are frozen
+Fingerprint = dict[str, list[int]]
 
 
 @dataclass
 class Stored:
-    recipes: list[Recipe]
-    tensors: dict[str, Tensor]
-    trainable: list[str]  # the parameters outside the adapters that were training
-    backbone: dict[str, list[int]]  # the fingerprint of all that `tensors` lacks
-
-
-def notes_of(model: nn.Module) -> Notes | None:
-    return vars(model).get(_NOTES)
-
-
-def start_notes(model: nn.Module, *, in_state_dict: bool) -> Notes:
-    """From here on, the model's usual ways of being saved leave what `load_adapters` needs."""
-    if (notes := notes_of(model)) is not None:
-        return notes
-    setattr(model, _NOTES, notes := Notes())
-    if hasattr(model, "save_pretrained"):
-        # It renames weights, ours among them, so ours go into files of their own as well.
-        vars(model)["save_pretrained"] = partial(_save_pretrained, model)
-    elif in_state_dict:  # all that a Trainer saves of such a model
-        model.register_state_dict_post_hook(_add_notes)
-        model.register_load_state_dict_pre_hook(_drop_notes)
-    return notes
+    calls: list[tuple[str, Recipe]]  # each with the prefix of the part that it adapted
+    adapters: dict[str, Tensor]  # by their places
+    others: dict[str, Tensor]  # by the model's own names
+    trainable: list[str]  # those of `others` that were training
+    backbone: Fingerprint  # of all the rest
 
 
 def save_adapters(model: nn.Module, folder: Path | str) -> None:
     """Write the adapters, the heads and whatever else trains. Of the rest, only a fingerprint."""
+    model = unwrapped(model)
+    if not contents(model)["calls"]:
+        raise OQCError(f"This {type(model).__name__} has no adapters to save. Pass the model that add_adapters got.")
     _write(model, Path(folder).expanduser(), model.state_dict())
 
 
+def unwrapped(model: Any) -> nn.Module:
+    """Without the wrappers of torch.compile and data parallelism, which a fresh model need not have."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
+
+
 def _write(model: nn.Module, folder: Path, state: dict[str, Tensor]) -> None:
-    if not ((notes := notes_of(model)) and notes.recipes):
-        raise OQCError(f"This {type(model).__name__} has no adapters to save. Pass the model that add_adapters got.")
-    facts = _facts(model)
-    tensors = {key: state[name].detach().cpu().contiguous().clone() for key, name in facts.pop("names").items()}
-    text = json.dumps(facts | {"backbone": fingerprint(_frozen(model, state, tensors))}, indent=1)
-    write_atomically(folder / TENSORS, save(tensors))
-    write_atomically(folder / FACTS, text + "\n")
+    facts = contents(model)
+    adapters, others = facts.pop("adapters"), facts.pop("others")
+    names = adapters | {_OTHER + name: name for name in others}
+    facts = {"format_version": FORMAT_VERSION, **facts, "backbone": _fingerprint(model, state, set(others))}
+    write_atomically(folder / TENSORS, save({key: state[name].cpu().contiguous().clone() for key, name in names.items()}))
+    write_atomically(folder / FACTS, json.dumps(facts, indent=1) + "\n")
 
 
-def _facts(model: nn.Module) -> dict[str, Any]:
-    notes = notes_of(model) or Notes()
-    names = {
-        f"{adapter.place.key}.{name}": f"{path}.{name}"
-        for path, adapter in model.named_modules()
-        if isinstance(adapter, Adapter)
-        for name in adapter.state_dict()
-    }
-    weights = own_parameters(model)
-    trainable = [name for name, weight in weights.items() if weight.requires_grad]
-    statistics = [  # they move in training, frozen or not
-        f"{path}.{name}"
-        for path, module in model.named_modules()
-        if getattr(module, "track_running_stats", False)
-        for name, _ in module.named_buffers(recurse=False)
-    ]
-    others = [name for name, weight in weights.items() if weight.requires_grad or name in notes.kept]
-    names |= {MODEL + name: name for name in (*others, *statistics)}
-    recipes = [asdict(recipe) for recipe in notes.recipes]
-    return {"format_version": FORMAT_VERSION, "recipes": recipes, "trainable": trainable, "names": names}
+def _fingerprint(model: nn.Module, state: dict[str, Tensor], saved: Container[str]) -> Fingerprint:
+    """Sums over the bits of the parameters that are not `saved`, rounded to each half type. `state` overrides them.
 
-
-def own_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
-    """All but the adapters'."""
-    ours = {weight for module in model.modules() if isinstance(module, Adapter) for weight in module.parameters()}
-    return {name: weight for name, weight in model.named_parameters() if weight not in ours}
-
-
-def outside_adapters(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Under the model's own names."""
-    return {key.removeprefix(MODEL): tensor for key, tensor in tensors.items() if key.startswith(MODEL)}
-
-
-def _frozen(model: nn.Module, state: dict[str, Tensor], tensors: dict[str, Tensor]) -> list[Tensor]:
-    return [state.get(name, weight) for name, weight in own_parameters(model).items() if MODEL + name not in tensors]
-
-
-def fingerprint(weights: list[Tensor]) -> dict[str, list[int]]:
-    """Sums over the bits of the values, rounded to each half type.
-
-    They survive a cast to that type, and a library's renaming, reordering or fusing of its weights.
+    The sums survive a cast to that type, and a library's renaming, reordering or fusing of its weights.
     """
+    weights = [state.get(name, weight) for name, weight in own_parameters(model).items() if name not in saved]
     sums = {}
     for name, dtype in (("bfloat16", torch.bfloat16), ("float16", torch.float16)):
         total = squares = 0
@@ -127,43 +78,82 @@ def fingerprint(weights: list[Tensor]) -> dict[str, list[int]]:
 
 
 def is_same_backbone(model: nn.Module, stored: Stored) -> bool:
-    now = fingerprint(_frozen(model, {}, stored.tensors))
-    return any(stored.backbone[dtype] == sums for dtype, sums in now.items())
+    return any(stored.backbone[dtype] == sums for dtype, sums in _fingerprint(model, {}, stored.others).items())
 
 
 def read(folder: Path, model: nn.Module) -> Stored:
     """Our two files, or the whole `state_dict` that a Trainer left of a model like `model`."""
     try:
         if (folder / FACTS).exists():
-            facts, tensors = json.loads((folder / FACTS).read_bytes()), load_file(folder / TENSORS)
-        elif (folder / "model.safetensors").exists() and _NOTES in (state := load_file(folder / "model.safetensors")):
-            facts = json.loads(state[_NOTES].numpy().tobytes())
-            tensors = {key: state[name] for key, name in facts["names"].items()}
-            facts["backbone"] = fingerprint(_frozen(model, state, tensors))
-        else:
-            raise OQCError(
-                f"{folder} has no {FACTS}. Give a folder from save_adapters, or from save_pretrained or a Trainer for "
-                "the very model that add_adapters got. A run of oqc train opens with load_model."
-            )
-        if facts["format_version"] > FORMAT_VERSION:
-            raise OQCError(f"{folder} was written by a newer oqc. Upgrade to read it.")
-        return Stored([Recipe(**each) for each in facts["recipes"]], tensors, facts["trainable"], facts["backbone"])
+            return _from_our_files(folder)
+        if (folder / _WHOLE).exists() and (stored := _from_state(load_file(folder / _WHOLE), folder, model)).calls:
+            return stored
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise OQCError(f"The adapters in {folder} are damaged: {error}") from error
+        raise OQCError(f"Cannot read the adapters in {folder}: {error!r}. Save them again with save_adapters.") from error
+    raise OQCError(
+        f"{folder} has no {FACTS}. Give a folder from save_adapters, or from save_pretrained or a Trainer after "
+        "add_adapters. A run of oqc train opens with load_model."
+    )
+
+
+def _from_our_files(folder: Path) -> Stored:
+    facts, tensors = _parsed((folder / FACTS).read_bytes(), folder), load_file(folder / TENSORS)
+    others = {key.removeprefix(_OTHER): tensors.pop(key) for key in list(tensors) if key.startswith(_OTHER)}
+    return Stored(facts["calls"], tensors, others, facts["trainable"], facts["backbone"])
+
+
+def _from_state(state: dict[str, Tensor], folder: Path, model: nn.Module) -> Stored:
+    prefixes = [key.removesuffix(NOTES) for key in state if key.endswith(NOTES)]
+    # What lies around the adapted parts, such as a head, may have trained.
+    around = {name: tensor for name, tensor in state.items() if not name.startswith(tuple(prefixes))}
+    trainable = [name for name, weight in model.named_parameters() if weight.requires_grad and name in around]
+    stored = Stored([], {}, around, trainable, {})
+    for prefix in (prefix for prefix in prefixes if sum(map(prefix.startswith, prefixes)) == 1):  # the outermost
+        facts = _parsed(state[prefix + NOTES].numpy().tobytes(), folder)
+        stored.calls += [(prefix + inner, recipe) for inner, recipe in facts["calls"]]
+        stored.adapters |= {prefix + key: state[prefix + name] for key, name in facts["adapters"].items()}
+        stored.others |= {prefix + name: state[prefix + name] for name in facts["others"]}
+        stored.trainable += [prefix + name for name in facts["trainable"]]
+    stored.backbone = _fingerprint(model, state, stored.others)
+    return stored
+
+
+def _parsed(text: bytes, folder: Path) -> dict[str, Any]:
+    facts = json.loads(text)
+    if facts["format_version"] > FORMAT_VERSION:
+        raise OQCError(f"{folder} was written by a newer oqc. Upgrade to read it.")
+    return facts | {"calls": [(call.pop("prefix"), Recipe(**call)) for call in facts["calls"]]}
+
+
+def start_notes(model: nn.Module, *, in_state_dict: bool = True) -> Notes:
+    """From here on, the usual ways of saving the model leave what `load_adapters` needs."""
+    if NOTES not in vars(model):
+        setattr(model, NOTES, Notes())
+        if hasattr(model, "save_pretrained"):
+            vars(model)["save_pretrained"] = partial(_save_pretrained, model)
+        if in_state_dict:
+            model.register_state_dict_post_hook(_add_notes)
+        model.register_load_state_dict_pre_hook(_drop_notes)
+    return vars(model)[NOTES]
 
 
 def _save_pretrained(model: Any, save_directory: Path | str, *args: Any, **kwargs: Any) -> Any:
-    notes, leads = notes_of(model), args[0] if args else kwargs.get("is_main_process", True)
-    if notes and notes.recipes and leads:  # first, as transformers empties the state_dict that it is given
-        _write(model, Path(save_directory), kwargs.get("state_dict") or model.state_dict())
-        log.warning("from_pretrained leaves adapters out. Get them back with oqc.load_adapters(model, folder).")
+    if contents(model)["calls"]:
+        # Under the names of older releases, a Trainer that resumes would not find the adapters again.
+        kwargs.setdefault("save_original_format", False)
+        if args[0] if args else kwargs.get("is_main_process", True):
+            # First, as transformers empties the state_dict that it is given.
+            _write(model, Path(save_directory), kwargs.get("state_dict") or model.state_dict())
+            log.warning("from_pretrained leaves adapters out. Get them back with oqc.load_adapters(model, folder).")
     return type(model).save_pretrained(model, save_directory, *args, **kwargs)
 
 
 def _add_notes(model: nn.Module, state: dict[str, Tensor], prefix: str, metadata: Any) -> None:
-    if (facts := _facts(model))["recipes"]:
-        state[prefix + _NOTES] = torch.frombuffer(bytearray(json.dumps(facts).encode()), dtype=torch.uint8).clone()
+    """Of a part, and of a model without `save_pretrained`, a Trainer saves the `state_dict` alone."""
+    if (prefix or not hasattr(model, "save_pretrained")) and (facts := contents(model))["calls"]:
+        text = json.dumps({"format_version": FORMAT_VERSION} | facts).encode()
+        state[prefix + NOTES] = torch.frombuffer(bytearray(text), dtype=torch.uint8).clone()
 
 
 def _drop_notes(model: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    state.pop(prefix + _NOTES, None)
+    state.pop(prefix + NOTES, None)

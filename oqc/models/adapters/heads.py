@@ -38,8 +38,8 @@ def _heads(model: nn.Module) -> list[nn.Module]:
         outside = [
             n for n in outside if _HEAD.fullmatch(n) or (n in after and any(map(is_linear, children[n].modules())))
         ]
-    elif base is model:  # CLIP's projections are pretrained, and T5 holds its head beside its towers
-        outside = [name for name in outside if _HEAD.fullmatch(name)]
+    elif base is model:  # T5 holds its head beside its towers. CLIP's projections and SigLIP's `head` are pretrained
+        outside = [name for name in outside if _HEAD.fullmatch(name) and name != "head"]
     return [children[name] for name in outside]
 
 

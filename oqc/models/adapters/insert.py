@@ -40,7 +40,7 @@ def plan(model: nn.Module, towers: Sequence[Tower[Any]], recipe: Recipe) -> list
     return list(planned.values())
 
 
-def insert(model: nn.Module, planned: Sequence[Planned]) -> None:
+def insert(model: nn.Module, planned: Sequence[Planned]) -> list[Adapter]:
     owners = {child: module for module in model.modules() for child in module.children()}
     for each in planned:
         host = each.site.host
@@ -56,6 +56,7 @@ def insert(model: nn.Module, planned: Sequence[Planned]) -> None:
         fuses = isinstance(module, nn.TransformerEncoderLayer | nn.TransformerEncoder)
         if fuses and any(isinstance(inner, Adapter) for inner in module.modules()):
             setattr(module, "use_nested_tensor" if hasattr(module, "layers") else "activation_relu_or_gelu", False)
+    return [each.adapter for each in planned]
 
 
 def _reads_weights(owner: nn.Module) -> bool:

@@ -233,6 +233,6 @@ def _passes_input_on(module: nn.Module, last: nn.Module | None, width: int) -> b
 
 
 def weight_like(module: nn.Module) -> torch.Tensor:
-    """An empty tensor with the device and floating-point type in which `module` computes."""
-    weights = sorted(module.parameters(), key=lambda weight: (not weight.is_floating_point(), weight.ndim < 2))
-    return torch.empty(0, device=weights[0].device, dtype=weights[0].dtype if weights[0].is_floating_point() else None)
+    """An empty tensor with the device of `module`, and the widest floating-point type of its matrices."""
+    weight = max(module.parameters(), key=lambda each: (each.is_floating_point(), each.ndim > 1, each.itemsize))
+    return torch.empty(0, device=weight.device, dtype=weight.dtype if weight.is_floating_point() else None)
