@@ -44,7 +44,7 @@ class Classifier(nn.Module):
         self.head = nn.Linear(self.encoder.config.hidden_size, classes)
         kind, _, factor = row.partition("/")
         if factor:
-            oqc.add_adapters(self.encoder, kind, reduction_factor=int(factor))
+            oqc.add_adapters(self, kind, reduction_factor=int(factor))  # freezes the encoder, and not the head
         else:
             self.encoder.requires_grad_(kind == "full")
 
@@ -68,6 +68,8 @@ def fit(options: Any, classes: int, collate: Any, row: str, rate: float, train: 
             train_sampling_strategy="group_by_length",
             warmup_steps=0.1,
             seed=options.seed,
+            bf16=options.bfloat16,
+            use_cpu=not torch.accelerator.is_available(),
             save_strategy="no",
             logging_strategy="no",
             dataloader_pin_memory=False,
@@ -85,9 +87,15 @@ def fit(options: Any, classes: int, collate: Any, row: str, rate: float, train: 
 
 
 def read(path: Path, text: str, label: str) -> pd.DataFrame:
-    table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig")
+    try:
+        table = pd.read_csv(path, dtype=str, keep_default_na=False, encoding="utf-8-sig").rename(columns=str.strip)
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"Cannot read {path} as UTF-8 with commas: {error}") from error
+    if not isinstance(table.index, pd.RangeIndex):  # pandas takes surplus fields for an index
+        raise SystemExit(f"{path} has more fields than its header. Put texts with commas in quotes.")
+    table = table[table.ne("").any(axis=1)]
     if not {text, label} <= set(table):
-        raise SystemExit(f"{path} has the columns {list(table)}. Name yours with --text and --label.")
+        raise SystemExit(f"{path} has the columns {list(table)}. Separate by commas, and name yours with --text and --label.")
     if (table[label].str.strip() == "").any():
         raise SystemExit(f"{path} has rows with an empty {label}. Label or remove them.")
     return pd.DataFrame({"text": table[text], "label": table[label].str.strip()})
@@ -102,6 +110,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         axes.axhline(accuracy[row], color=f"C{number + 1}", linestyle=["--", ":", "-."][number % 3], label=row)
     factors = [2, 4, 8, 16, 32, 64]
     axes.set_xscale("log", base=2)
+    axes.minorticks_off()
     axes.set_xticks(factors, map(str, factors))
     axes.set(xlabel="reduction factor", ylabel="test accuracy, %")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
@@ -118,6 +127,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--rows", nargs="+", default=ROWS, choices=ROWS)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--search-size", type=int, default=3000, help="texts of train: half to fit, half to score")
+    parser.add_argument("--bfloat16", action="store_true", help="mixed precision, for hardware that has it")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/text"))
     options = parser.parse_args(arguments)
@@ -126,7 +136,7 @@ def main(arguments: list[str] | None = None) -> None:
     classes = sorted(set(tables[0].label))
     if unknown := sorted(set(tables[1].label) - set(classes)):
         raise SystemExit(f"{options.test} has the label {unknown[0]!r}, which {options.train} lacks.")
-    protocol = {key: getattr(options, key) for key in ("model", "epochs", "search_size", "seed")}
+    protocol = {key: getattr(options, key) for key in ("model", "epochs", "search_size", "bfloat16", "seed")}
     protocol["data"] = hashlib.sha256("".join(table.to_json() for table in tables).encode()).hexdigest()[:16]
     journal = Journal(options.out / "results.json", protocol)
 
