@@ -14,7 +14,16 @@ from tests.adapters.architectures import ARCHITECTURES, IDS, MASK, TOKENS, WORDS
 
 TWO_TOWERS = ("clip", "siglip", "blip")
 KINDS = ["houlsby", "parallel", "lora", "oqc"]  # pfeiffer is half of houlsby
-CASES = [(name, kind) for name in ARCHITECTURES for kind in KINDS] + [(name, "cross_modal") for name in TWO_TOWERS]
+CASES = [
+    pytest.param(name, kind, marks=() if kind == "houlsby" or name in ("bert", "torch") else pytest.mark.slow)
+    for name in ARCHITECTURES
+    for kind in KINDS
+] + [(name, "cross_modal") for name in TWO_TOWERS]
+
+
+def frozen_output(architecture, model):
+    """torch picks its matrix kernel by whether a weight trains, which moves the last bit in SigLIP's pooling."""
+    return architecture.run(copy.deepcopy(model).requires_grad_(False))
 
 
 def gradients(architecture, model):
@@ -29,7 +38,7 @@ def gradients(architecture, model):
 def test_from_insertion_to_a_fresh_model(name, kind, tmp_path):
     architecture = ARCHITECTURES[name]
     model, run = architecture.build(), torch.no_grad()(architecture.run)
-    before, weights = run(model), copy.deepcopy(dict(model.named_parameters()))
+    before, weights = frozen_output(architecture, model), copy.deepcopy(model.state_dict())
     assert oqc.add_adapters(model, kind, size=4) is model
     assert torch.equal(run(model), before)
 
@@ -38,7 +47,8 @@ def test_from_insertion_to_a_fresh_model(name, kind, tmp_path):
         found = gradients(architecture, model.train())
         optimizer.step()
     assert found and all(gradient.any() for gradient in found)
-    changed = {name for name, weight in weights.items() if not torch.equal(model.get_parameter(name), weight)}
+    state = model.state_dict()
+    changed = {name for name, weight in weights.items() if not torch.equal(state[name], weight)}
     assert {name.partition(".")[0] for name in changed} == architecture.heads
     after = run(model.eval())
     assert not torch.allclose(after, before)
@@ -87,7 +97,7 @@ def test_adapters_go_before_the_residual_sum(name, kind):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_merged_lora(name):
     architecture = ARCHITECTURES[name]
-    at = ["output", "ffn"] + (["query", "key", "value"] if name != "own" else [])
+    at = ["query", "key", "value", "output", "ffn"]
     model = disturb(oqc.add_adapters(architecture.build(), "lora", size=2, alpha=3, at=at), 0.1)
     with torch.no_grad():
         expected = architecture.run(model)
@@ -95,13 +105,14 @@ def test_merged_lora(name):
     assert model.state_dict().keys() == architecture.build().state_dict().keys()
 
 
+@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
 @pytest.mark.parametrize(("name", "kind"), CASES)
 def test_bfloat16_and_gradient_checkpointing(name, kind):
     architecture = ARCHITECTURES[name]
     model = architecture.build().bfloat16()
     with torch.no_grad():
-        before = architecture.run(model)
-        assert torch.equal(architecture.run(oqc.add_adapters(model, kind, size=4)), before)
+        before = frozen_output(architecture, model)
+        assert torch.equal(architecture.run(oqc.add_adapters(model, kind, size=8)), before)
     expected = gradients(architecture, disturb(model).train())
     assert all(gradient.dtype == torch.bfloat16 and gradient.isfinite().all() for gradient in expected)
     if name not in ("torch", "own"):  # which have no checkpointing
@@ -139,8 +150,9 @@ def test_t5_in_float16_keeps_a_layer_in_float32(tmp_path):
     t5.build().save_pretrained(tmp_path)
     model = hf.T5ForConditionalGeneration.from_pretrained(tmp_path, dtype=torch.float16)
     assert len({weight.dtype for weight in model.parameters()}) == 2
-    before = t5.run(model)
-    assert torch.equal(t5.run(oqc.add_adapters(model, "oqc", size=4)), before)
+    before = frozen_output(t5, model)
+    with torch.no_grad():
+        assert torch.equal(t5.run(oqc.add_adapters(model, "oqc", size=4)), before)
 
 
 @pytest.mark.parametrize("name", [name for name in ARCHITECTURES if name not in ("timm", "torch", "own")])

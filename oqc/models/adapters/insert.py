@@ -11,6 +11,7 @@ from oqc.errors import OQCError
 from oqc.layers.adapters import Adapter, Bottleneck, ComplementAdapter, CrossModal, LoRA, Place
 from oqc.layers.attach import attach, attach_to_weight
 from oqc.layers.hosts import ACTIVATIONS
+from oqc.models.adapters.checkpointing import allow_checkpointing
 from oqc.models.adapters.choose import BY_HAND, Choice, Named, choose
 from oqc.models.adapters.recipe import Recipe
 from oqc.models.adapters.sublayers import Site, code_words, features, is_linear, weight_like
@@ -56,6 +57,7 @@ def insert(model: nn.Module, planned: Sequence[Planned]) -> list[Adapter]:
         fuses = isinstance(module, nn.TransformerEncoderLayer | nn.TransformerEncoder)
         if fuses and any(isinstance(inner, Adapter) for inner in module.modules()):
             setattr(module, "use_nested_tensor" if hasattr(module, "layers") else "activation_relu_or_gelu", False)
+    allow_checkpointing(model)
     return [each.adapter for each in planned]
 
 

@@ -62,7 +62,9 @@ class Block:
         if point != "output" and isinstance(parts[0], nn.MultiheadAttention):
             return parts if parts[0].in_proj_weight is not None else []
         found = [layer for name, layer in named if _is_projection(name, point)]
-        return found or ([named[-1][1]] if point == "output" else [])
+        if point == "output":
+            return found or [named[-1][1]]
+        return found or [layer for _, layer in named if features(layer) == (self.width, 3 * self.width)]
 
 
 def as_block(path: str, module: nn.Module) -> Block | None:
