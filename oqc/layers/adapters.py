@@ -38,9 +38,12 @@ class Adapter(nn.Module):
         raise NotImplementedError
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        dtype = self.up.weight.dtype  # a layer may mix types, as T5 does in float16
-        inputs = (x, z) if torch.is_autocast_enabled(z.device.type) else (x.to(dtype), z.to(dtype))
-        return z.add(self.correction(*inputs).to(z.dtype), alpha=self.scale)
+        return z.add(self.correction(self._cast(x), self._cast(z)).to(z.dtype), alpha=self.scale)
+
+    def _cast(self, a: Tensor) -> Tensor:
+        """A layer may mix types, as T5 does in float16."""
+        dtype = self.up.weight.dtype
+        return a if a.dtype == dtype or torch.is_autocast_enabled(a.device.type) else a.to(dtype)
 
 
 def _zero_linear(in_features: int, out_features: int) -> nn.Linear:

@@ -38,7 +38,8 @@ class _Mixed(nn.Module):
             return output
         if self.x_from is not None:
             x, self.x_from.x = self.x_from.x, None
-        z = self.adapter(x, first_output(output))
+        z = first_output(output)
+        z = self.adapter(x.flatten(0, -2) if z.ndim == 2 else x, z)  # experts may return the tokens as one list
         # Attention also returns its weights, and experts their scores.
         return z if isinstance(output, Tensor) else type(output)((z, *output[1:]))
 

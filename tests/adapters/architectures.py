@@ -130,6 +130,14 @@ ARCHITECTURES = {
         WORDS,
         stack("transformer.h", "mlp.dense_h_to_4h", "mlp.dense_4h_to_h", "self_attention.dense"),
     ),
+    "xlm": Architecture(
+        of("XLMModel", vocab_size=50, emb_dim=32, n_layers=2, n_heads=2),
+        WORDS,
+        [(f"ffns.{index}.lin1", f"ffns.{index}.lin2", f"attentions.{index}.out_lin") for index in range(2)],
+    ),
+    "dinov3": Architecture(
+        of("DINOv3ViTModel", **VISION), PICTURES, stack("model.layer", "mlp.up_proj", "mlp.down_proj", "attention.o_proj")
+    ),
     "opt": Architecture(of("OPTForCausalLM", **TEXT, ffn_dim=48), WORDS, stack("model.decoder.layers", "fc1", "fc2", "self_attn.out_proj")),
 }
 

@@ -33,7 +33,8 @@ def _heads(model: nn.Module) -> list[nn.Module]:
     base, children = getattr(model, "base_model", None), dict(model.named_children())
     body = [name for name, child in children.items() if child is base or find_blocks(child)]
     outside = [name for name in children if name not in body]
-    if base is None:  # anyone's model: what follows its blocks, but for a last norm
+    # Anyone's model, or one like DINOv3, whose base is only its blocks: what follows these, but for a last norm.
+    if base is None or (base is not model and "embeddings" in outside):
         after = list(children)[list(children).index(body[-1]) + 1 :] if body else []
         outside = [
             n for n in outside if _HEAD.fullmatch(n) or (n in after and any(map(is_linear, children[n].modules())))

@@ -134,5 +134,7 @@ def _paired(chosen: list[list[Choice]], recipe: Recipe) -> Iterator[tuple[Choice
         shared = nn.Linear(size, size)
         for choice in pair:
             block, width = choice.layer.module, choice.layer.width
+            if isinstance(block, nn.ModuleList):
+                raise OQCError(f"No module computes the whole block {choice.layer.path}. {BY_HAND}")
             adapter = CrossModal(width, shared, stores_shared=choice is pair[0], **options)
             yield choice, "block", Site(block, block, width), adapter

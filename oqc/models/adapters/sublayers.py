@@ -18,7 +18,7 @@ _FFN = re.compile(r"mlp|ffn|feed_?forward|moe|(^|[_.])ff($|[_.\d])", re.I)
 _RESIDUAL = re.compile(r"resid|shortcut|skip|identity|input_tensor")
 _FUSED = r"qkv|c_attn|query_key_value|in|att|mixed_qkv"
 _PROJECTIONS = {
-    point: re.compile(rf"(w_?|to_|linear_)?({words})(_proj|_lin|_linear|_net)?", re.I)
+    point: re.compile(rf"(w_?|to_|linear_|projection_)?({words})(_proj|_lin|_linear|_net)?", re.I)
     for point, words in {
         "query": rf"q|query|q_b|{_FUSED}",
         "key": rf"k|key|kv|kv_b|key_value|{_FUSED}",
@@ -67,29 +67,42 @@ class Block:
         return found or [layer for _, layer in named if features(layer) == (self.width, 3 * self.width)]
 
 
-def as_block(path: str, module: nn.Module) -> Block | None:
-    """`module` as a block, if it holds self-attention and a feed-forward layer of one width."""
+def as_blocks(path: str, module: nn.Module) -> list[Block]:
+    """`module` as a block, if it holds self-attention and a feed-forward layer of one width.
+
+    One that holds several of each, as XLM does in two lists, gives a block for each pair.
+    """
     attentions: list[tuple[str, nn.Module]] = []
     others: list[tuple[str, nn.Module]] = []
     for name, child in _weighted_children(module):
         (attentions if _is_attention(name, child) else others).append((name, child))
     if not attentions:
-        return None
-    own = [child for name, child in attentions if not _CROSS.search(name + type(child).__name__)]
-    attention = _core(own[0] if own else attentions[0][1])
+        return []
+    own = [_core(child) for name, child in attentions if not _CROSS.search(name + type(child).__name__)]
+    attention = own[0] if own else _core(attentions[0][1])
     linears = _linears(attention)
     outputs = [layer for name, layer in linears if _is_projection(name, "output")] or [linears[-1][1]]
     width = features(outputs[-1])[1]
 
-    wholes = [(name, child) for name, child in others if _could_be_ffn(name, child, width)]
-    named = [child for name, child in wholes if _FFN.search(name) or _FFN.search(type(child).__name__)]
+    wholes = {name: child for name, child in others if _could_be_ffn(name, child, width)}
+    wholes = {name: child for name, child in wholes.items() if _FFN.search(f"{name}.{type(child).__name__}")} or wholes
+    if len(own) == len(wholes) > 1:
+        pairs = {name: nn.ModuleList([each, _core(wholes[name])]) for each, name in zip(own, wholes, strict=True)}
+        return [
+            Block(join(path, name), pair, width, {"attention": [pair[0]], "ffn": [pair[1]]})
+            for name, pair in pairs.items()
+        ]
     if wholes:
-        ffn = [_core((named or [child for _, child in wholes])[-1])]
+        ffn = [_core([*wholes.values()][-1])]
     else:
         ffn = [layer for _, child in others for _, layer in _linears(child) if width in features(layer)]
         if len(ffn) < 2 or _last_linear(ffn, width) is None:
-            return None
-    return Block(path, module, width, {"attention": [attention], "ffn": ffn})
+            return []
+    return [Block(path, module, width, {"attention": [attention], "ffn": ffn})]
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
 
 
 def is_linear(module: nn.Module) -> bool:
@@ -108,8 +121,8 @@ def output_width(module: nn.Module) -> int | None:
     """Of a module named by hand."""
     if is_linear(module):
         return features(module)[1]
-    if block := as_block("", module):
-        return block.width
+    if blocks := as_blocks("", module):
+        return blocks[0].width
     if linears := [layer for _, layer in _linears(module)]:
         return features(_last_linear([module], features(linears[0])[0]) or linears[-1])[1]
     return next((len(weight) for weight in module.parameters() if weight.ndim == 1), None)
@@ -169,9 +182,10 @@ def _holds_attention(module: nn.Module) -> bool:
 
 
 def _weighted_children(module: nn.Module, path: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """Looking through whatever merely holds attention, such as T5's list of sublayers."""
+    """Looking through lists, and through whatever merely holds attention, such as T5's sublayers."""
     for name, child in children(module):
-        if not _is_attention(name, child) and _holds_attention(child):
+        is_list = isinstance(child, nn.ModuleList) and "expert" not in name
+        if not _is_attention(name, child) and (is_list or _holds_attention(child)):
             yield from _weighted_children(child, f"{path}{name}.")
         elif _has_matrices(child):
             yield path + name, child

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from torch import nn
 
-from oqc.models.adapters.sublayers import Block, as_block, children
+from oqc.models.adapters.sublayers import Block, as_blocks, children, join
 
 _SENSES = {"vision": r"vision|visual|image|img", "text": r"text|language", "audio": r"audio|speech"}
 
@@ -23,10 +23,10 @@ class Tower(Generic[T]):
 
 def find_blocks(module: nn.Module, path: str = "") -> list[Block]:
     """The innermost modules that are blocks, in the model's order. One that is used twice counts once."""
-    inner = {block.module: block for name, child in children(module) for block in find_blocks(child, _join(path, name))}
+    inner = {block.module: block for name, child in children(module) for block in find_blocks(child, join(path, name))}
     if inner:
         return list(inner.values())
-    return [block] if (block := as_block(path, module)) else []
+    return as_blocks(path, module)
 
 
 def find_towers(model: nn.Module, *, pooling: bool = False) -> list[Tower[Block]]:
@@ -38,10 +38,6 @@ def find_towers(model: nn.Module, *, pooling: bool = False) -> list[Tower[Block]
         stacks.setdefault(_stack(model, block.path), []).append(block)
     names = dict(zip(stacks, _names(list(stacks)), strict=True))
     return [Tower(names[path], layers, (path, *path.split("."), *_senses(path))) for path, layers in stacks.items()]
-
-
-def _join(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
 
 
 def _stack(model: nn.Module, path: str) -> str:
@@ -59,8 +55,8 @@ def _senses(path: str) -> list[str]:
 
 
 def _names(paths: list[str]) -> Iterator[str]:
-    """The first that no other tower has: its sense, a part of its path such as `decoder`, or the whole path."""
-    words = [[*_senses(path), *path.split(".")] for path in paths]
+    """The first that no other tower has: its sense, a module above it such as `decoder`, or the whole path."""
+    words = [[*_senses(path), *path.split(".")[:-1]] for path in paths]
     for path, own in zip(paths, words, strict=True):
         if len(paths) == 1:
             yield next(iter(_senses(path)), "main")
