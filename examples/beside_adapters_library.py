@@ -2,7 +2,7 @@
 
 That library needs an older transformers, so give it an environment of its own, and run this from a checkout:
 
-    python -m venv runs/peer && runs/peer/bin/pip install adapters tabulate
+    python -m venv runs/peer && runs/peer/bin/pip install adapters torch tabulate
     PYTHONPATH=. runs/peer/bin/python examples/beside_adapters_library.py
 """
 

@@ -29,8 +29,8 @@ Examples = tuple[Tensor, Tensor]  # uint8 images, and their places in the chosen
 def measure(options: Any, kind: str | None, train: Examples, test: Examples) -> dict[str, Any]:
     torch.manual_seed(options.seed)
     device, start = torch.accelerator.current_accelerator(True) or torch.device("cpu"), time.process_time()
-    model, processor = hf.AutoModel.from_pretrained(options.model), hf.AutoProcessor.from_pretrained(options.model)
-    model.requires_grad_(False).to(device)
+    model = hf.AutoModel.from_pretrained(options.model, attn_implementation="eager").requires_grad_(False).to(device)
+    processor = hf.AutoProcessor.from_pretrained(options.model)
     captions = [f"a photo of a {name.replace('_', ' ')}." for name in options.classes]
     words = processor(text=captions, padding="max_length", return_tensors="pt").to(device)  # as SigLIP was trained
 
@@ -76,7 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--classes", nargs="+", default=TREES)
     parser.add_argument("--model", default="google/siglip-base-patch16-224")
     parser.add_argument("--shots", type=int, default=8, help="images of each class to train on")
-    parser.add_argument("--test-images", type=int, default=100, help="at most, of each class")
+    parser.add_argument("--test-images", type=int, default=50, help="at most, of each class")
     parser.add_argument("--layers", type=int, default=4, help="the upper layers of each tower to adapt")
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--bfloat16", action="store_true", help="mixed precision, for hardware that has it")

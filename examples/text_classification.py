@@ -40,8 +40,12 @@ class Classifier(nn.Module):
 
     def __init__(self, name: str, classes: int, row: str) -> None:
         super().__init__()
-        self.encoder = hf.AutoModel.from_pretrained(name)
+        # On short texts in bfloat16, a CPU's fused attention is the slower one.
+        self.encoder = hf.AutoModel.from_pretrained(name, attn_implementation="eager")
         self.head = nn.Linear(self.encoder.config.hidden_size, classes)
+        for module in self.modules():  # so short a training needs no dropout, which is slow on a CPU
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
         kind, _, factor = row.partition("/")
         if factor:
             oqc.add_adapters(self, kind, reduction_factor=int(factor))  # freezes the encoder, and not the head
@@ -125,8 +129,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--label", default="category", help="the column of labels")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--rows", nargs="+", default=ROWS, choices=ROWS)
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--search-size", type=int, default=3000, help="texts of train: half to fit, half to score")
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--search-size", type=int, default=2400, help="texts of train: half to fit, half to score")
     parser.add_argument("--bfloat16", action="store_true", help="mixed precision, for hardware that has it")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/text"))

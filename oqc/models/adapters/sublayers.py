@@ -80,16 +80,14 @@ def as_blocks(path: str, module: nn.Module) -> list[Block]:
         return []
     own = [_core(child) for name, child in attentions if not _CROSS.search(name + type(child).__name__)]
     attention = own[0] if own else _core(attentions[0][1])
-    linears = _linears(attention)
-    outputs = [layer for name, layer in linears if _is_projection(name, "output")] or [linears[-1][1]]
-    width = features(outputs[-1])[1]
+    width = _width(attention)
 
     wholes = {name: child for name, child in others if _could_be_ffn(name, child, width)}
     wholes = {name: child for name, child in wholes.items() if _FFN.search(f"{name}.{type(child).__name__}")} or wholes
     if len(own) == len(wholes) > 1:
         pairs = {name: nn.ModuleList([each, _core(wholes[name])]) for each, name in zip(own, wholes, strict=True)}
         return [
-            Block(join(path, name), pair, width, {"attention": [pair[0]], "ffn": [pair[1]]})
+            Block(join(path, name), pair, _width(pair[0]), {"attention": [pair[0]], "ffn": [pair[1]]})
             for name, pair in pairs.items()
         ]
     if wholes:
@@ -99,6 +97,12 @@ def as_blocks(path: str, module: nn.Module) -> list[Block]:
         if len(ffn) < 2 or _last_linear(ffn, width) is None:
             return []
     return [Block(path, module, width, {"attention": [attention], "ffn": ffn})]
+
+
+def _width(attention: nn.Module) -> int:
+    linears = _linears(attention)
+    outputs = [layer for name, layer in linears if _is_projection(name, "output")] or [linears[-1][1]]
+    return features(outputs[-1])[1]
 
 
 def join(path: str, name: str) -> str:
