@@ -85,7 +85,10 @@ def main() -> None:
         "batch": list(ids.shape),
         "largest_difference": differences,
         "steps": options.steps,
-        "median_ms": {"ours": round(1e3 * statistics.median(ours), 1), "theirs": round(1e3 * statistics.median(theirs), 1)},
+        "median_ms": {
+            "ours": round(1e3 * statistics.median(ours), 1),
+            "theirs": round(1e3 * statistics.median(theirs), 1),
+        },
         "ours_over_theirs_quartiles": [round(value, 3) for value in statistics.quantiles(ratios)],
     }
     write_atomically(options.out, text := json.dumps(results, indent=1) + "\n")

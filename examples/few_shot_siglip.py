@@ -88,7 +88,10 @@ def main(arguments: list[str] | None = None) -> None:
     if unknown := [name for name in options.classes if name not in data.classes]:
         raise SystemExit(f"There is no class {unknown[0]}. Give --classes from: {', '.join(data.classes)}.")
     labels = [data.classes.index(name) for name in options.classes]
-    train, test = drawn(data.train, labels, options.shots, options.seed), drawn(data.test, labels, options.test_images, 0)
+    train, test = (
+        drawn(data.train, labels, options.shots, options.seed),
+        drawn(data.test, labels, options.test_images, 0),
+    )
     protocol = {key: value for key, value in vars(options).items() if key != "out"} | {"data": data.fingerprint}
     journal = Journal(options.out / "results.json", protocol)
     for row, kind in KINDS.items():

@@ -36,7 +36,9 @@ class Architecture:
 
     def run(self, model):
         dtype = next(model.parameters()).dtype
-        output = model(**{key: each.to(dtype) if each.is_floating_point() else each for key, each in self.inputs.items()})
+        output = model(
+            **{key: each.to(dtype) if each.is_floating_point() else each for key, each in self.inputs.items()}
+        )
         return output if isinstance(output, torch.Tensor) else output[0]
 
 
@@ -57,7 +59,9 @@ class Own(nn.Module):
             self.norm, self.spread, self.gather = nn.LayerNorm(32), nn.Linear(32, 96), nn.Linear(32, 32)
 
         def forward(self, tokens):
-            return tokens + self.gather(nn.functional.scaled_dot_product_attention(*self.spread(self.norm(tokens)).chunk(3, -1)))
+            return tokens + self.gather(
+                nn.functional.scaled_dot_product_attention(*self.spread(self.norm(tokens)).chunk(3, -1))
+            )
 
     class Thinker(nn.Module):
         def __init__(self):
@@ -92,21 +96,31 @@ TWO_TOWERS = stack("text_model.encoder.layers", *CLIP) + stack("vision_model.enc
 
 
 def t5_stack(tower, ffn):
-    return stack(f"{tower}.block", *(f"layer.{ffn}.DenseReluDense.{name}" for name in ("wi", "wo")), "layer.0.SelfAttention.o")
+    return stack(
+        f"{tower}.block", *(f"layer.{ffn}.DenseReluDense.{name}" for name in ("wi", "wo")), "layer.0.SelfAttention.o"
+    )
 
 
 ARCHITECTURES = {
-    "bert": Architecture(of("BertForSequenceClassification", **TEXT), WORDS, stack("bert.encoder.layer", *BERT), {"classifier"}),
-    "roberta": Architecture(of("RobertaForSequenceClassification", **TEXT), WORDS, stack("roberta.encoder.layer", *BERT), {"classifier"}),
+    "bert": Architecture(
+        of("BertForSequenceClassification", **TEXT), WORDS, stack("bert.encoder.layer", *BERT), {"classifier"}
+    ),
+    "roberta": Architecture(
+        of("RobertaForSequenceClassification", **TEXT), WORDS, stack("roberta.encoder.layer", *BERT), {"classifier"}
+    ),
     "distilbert": Architecture(
         of("DistilBertForSequenceClassification", vocab_size=50, dim=32, n_layers=2, n_heads=2, hidden_dim=48),
         WORDS,
         stack("distilbert.transformer.layer", "ffn.lin1", "ffn.lin2", "attention.out_lin"),
         {"pre_classifier", "classifier"},
     ),
-    "gpt2": Architecture(of("GPT2LMHeadModel", **TEXT), WORDS, stack("transformer.h", "mlp.c_fc", "mlp.c_proj", "attn.c_proj")),
+    "gpt2": Architecture(
+        of("GPT2LMHeadModel", **TEXT), WORDS, stack("transformer.h", "mlp.c_fc", "mlp.c_proj", "attn.c_proj")
+    ),
     "llama": Architecture(of("LlamaForCausalLM", **DECODER), WORDS, stack("model.layers", *LLAMA), {"lm_head"}),
-    "llama_score": Architecture(of("LlamaForSequenceClassification", **DECODER), WORDS, stack("model.layers", *LLAMA), {"score"}),
+    "llama_score": Architecture(
+        of("LlamaForSequenceClassification", **DECODER), WORDS, stack("model.layers", *LLAMA), {"score"}
+    ),
     "t5": Architecture(
         of("T5ForConditionalGeneration", **SEQ2SEQ, d_kv=8, d_ff=48, num_layers=2, num_heads=2),
         WORDS | {"decoder_input_ids": IDS},
@@ -114,14 +128,18 @@ ARCHITECTURES = {
     ),
     "timm": Architecture(timm_vit, {"x": PIXELS}, stack("blocks", "mlp.fc1", "mlp.fc2", "attn.proj"), {"head"}),
     "vit": Architecture(
-        of("ViTForImageClassification", **VISION), PICTURES, stack("vit.layers", "mlp.fc1", "mlp.fc2", "attention.o_proj"), {"classifier"}
+        of("ViTForImageClassification", **VISION),
+        PICTURES,
+        stack("vit.layers", "mlp.fc1", "mlp.fc2", "attention.o_proj"),
+        {"classifier"},
     ),
     "clip": Architecture(of("CLIPModel", **TOWERS), WORDS | PICTURES, TWO_TOWERS),
     "siglip": Architecture(of("SiglipModel", **TOWERS), WORDS | PICTURES, TWO_TOWERS),
     "blip": Architecture(
         of("BlipModel", **TOWERS),
         WORDS | PICTURES,
-        stack("text_model.encoder.layer", *BERT) + stack("vision_model.encoder.layers", "mlp.fc1", "mlp.fc2", "self_attn.projection"),
+        stack("text_model.encoder.layer", *BERT)
+        + stack("vision_model.encoder.layers", "mlp.fc1", "mlp.fc2", "self_attn.projection"),
     ),
     "torch": Architecture(torch_encoder, {"src": TOKENS}, stack("layers", "linear1", "linear2", "self_attn")),
     "own": Architecture(Own, {"tokens": TOKENS}, stack("trunk", "1.net.0", "1.net.2", "0.gather"), {"answer"}),
@@ -136,9 +154,15 @@ ARCHITECTURES = {
         [(f"ffns.{index}.lin1", f"ffns.{index}.lin2", f"attentions.{index}.out_lin") for index in range(2)],
     ),
     "dinov3": Architecture(
-        of("DINOv3ViTModel", **VISION), PICTURES, stack("model.layer", "mlp.up_proj", "mlp.down_proj", "attention.o_proj")
+        of("DINOv3ViTModel", **VISION),
+        PICTURES,
+        stack("model.layer", "mlp.up_proj", "mlp.down_proj", "attention.o_proj"),
     ),
-    "opt": Architecture(of("OPTForCausalLM", **TEXT, ffn_dim=48), WORDS, stack("model.decoder.layers", "fc1", "fc2", "self_attn.out_proj")),
+    "opt": Architecture(
+        of("OPTForCausalLM", **TEXT, ffn_dim=48),
+        WORDS,
+        stack("model.decoder.layers", "fc1", "fc2", "self_attn.out_proj"),
+    ),
 }
 
 

@@ -193,7 +193,9 @@ def test_trainer_checkpoints_load_and_resume(name, tmp_path):
     trainer_for(model, architecture.run, tmp_path / "first").train()
     expected = architecture.run(model.eval())
     assert not torch.allclose(expected, architecture.run(resumed))
-    assert torch.equal(architecture.run(oqc.load_adapters(architecture.build(), tmp_path / "first/checkpoint-4")), expected)
+    assert torch.equal(
+        architecture.run(oqc.load_adapters(architecture.build(), tmp_path / "first/checkpoint-4")), expected
+    )
     with pytest.raises(oqc.OQCError, match="backbone"):
         oqc.load_adapters(architecture.build(seed=1), tmp_path / "first/checkpoint-4")
     trainer_for(resumed, architecture.run, tmp_path / "second").train(str(tmp_path / "first/checkpoint-2"))

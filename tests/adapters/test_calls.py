@@ -59,7 +59,11 @@ def test_cross_modal_pairs_layers_from_the_top():
 
 def test_more_heads_by_name(tmp_path):
     model = oqc.add_adapters(CLIP.build(), heads=["logit_scale", "*_projection"])
-    assert set(oqc.describe_adapters(model).also_trained) == {"logit_scale", "text_projection.weight", "visual_projection.weight"}
+    assert set(oqc.describe_adapters(model).also_trained) == {
+        "logit_scale",
+        "text_projection.weight",
+        "visual_projection.weight",
+    }
     oqc.save_adapters(disturb(model).requires_grad_(False), tmp_path)
     assert torch.equal(CLIP.run(oqc.load_adapters(CLIP.build(), tmp_path)), CLIP.run(model))
 

@@ -33,5 +33,7 @@ def test_a_checkpoint_of_lora_resumes_to_the_finished_run(tmp_path):
     shutil.copytree(STORED / "interrupted", tmp_path, dirs_exist_ok=True)
     adapter = ["adapter=lora", "adapter.size=4", f"adapter.backbone={BACKBONE}"]
     train(compose_settings([*QUICK, *adapter, "analyze=false", f"output_dir={tmp_path}"]))
-    resumed, expected = (oqc.load_model(path) for path in (tmp_path / finished("lora").path.name, finished("lora").path))
+    resumed, expected = (
+        oqc.load_model(path) for path in (tmp_path / finished("lora").path.name, finished("lora").path)
+    )
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)

@@ -57,7 +57,9 @@ def _write(model: nn.Module, folder: Path, state: dict[str, Tensor]) -> None:
     adapters, others = facts.pop("adapters"), facts.pop("others")
     names = adapters | {_OTHER + name: name for name in others}
     facts = {"format_version": FORMAT_VERSION, **facts, "backbone": _fingerprint(model, state, set(others))}
-    write_atomically(folder / TENSORS, save({key: state[name].cpu().contiguous().clone() for key, name in names.items()}))
+    write_atomically(
+        folder / TENSORS, save({key: state[name].cpu().contiguous().clone() for key, name in names.items()})
+    )
     write_atomically(folder / FACTS, json.dumps(facts, indent=1) + "\n")
 
 
@@ -89,7 +91,9 @@ def read(folder: Path, model: nn.Module) -> Stored:
         if (folder / _WHOLE).exists() and (stored := _from_state(load_file(folder / _WHOLE), folder, model)).calls:
             return stored
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise OQCError(f"Cannot read the adapters in {folder}: {error!r}. Save them again with save_adapters.") from error
+        raise OQCError(
+            f"Cannot read the adapters in {folder}: {error!r}. Save them again with save_adapters."
+        ) from error
     raise OQCError(
         f"{folder} has no {FACTS}. Give a folder from save_adapters, or from save_pretrained or a Trainer after "
         "add_adapters. A run of oqc train opens with load_model."
