@@ -99,9 +99,7 @@ def read(path: Path, text: str, label: str) -> pd.DataFrame:
         raise SystemExit(f"{path} has more fields than its header. Put texts with commas in quotes.")
     table = table[table.ne("").any(axis=1)]
     if not {text, label} <= set(table):
-        raise SystemExit(
-            f"{path} has the columns {list(table)}. Separate by commas, and name yours with --text and --label."
-        )
+        raise SystemExit(f"{path} has the columns {list(table)}. Separate by commas, or give --text and --label.")
     if (table[label].str.strip() == "").any():
         raise SystemExit(f"{path} has rows with an empty {label}. Label or remove them.")
     return pd.DataFrame({"text": table[text], "label": table[label].str.strip()})

@@ -72,7 +72,7 @@ def test_few_shot_saves_adapters_that_load(example, tmp_path):
 def test_the_guide_quotes_the_results():
     stored = ROOT / "examples" / "results"
     for key, row in results(stored / "banking77" / "results.json").items():
-        cells = f"| `{key.removeprefix('test ')}` | {row['trained_in_encoder']:,} | {row['rate']:g} | {row['accuracy']:.2f} |"
+        cells = "`{}` | {trained_in_encoder:,} | {rate:g} | {accuracy:.2f} |".format(key.removeprefix("test "), **row)
         assert key.startswith("search") or cells in GUIDE
     for key, row in results(stored / "few_shot.json").items():
         assert f"| {key} | {row['trained']:,} | {row['accuracy']:.1f} |" in GUIDE
