@@ -32,6 +32,7 @@ def save_weights(model: Classifier, path: Path) -> None:
     if isinstance(model, AdaptedClassifier):
         origin = model.origin
         facts["backbone"] = {"name": origin.name, "fingerprint": origin.fingerprint, "image_size": origin.image_size}
+        facts["backbone"]["pixels"] = vars(origin.pixels)
         if origin.folder is not None:
             # Seen from the run, so that the two can move together. Windows has no such path to another drive.
             with suppress(ValueError):
@@ -78,6 +79,8 @@ class Weights:
 
 def renamed_for(model: nn.Module, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """A Deep-ViT's tensors under today's names. Probes fill it by place, so where they agree, so do the places."""
+    if isinstance(model, AdaptedClassifier):
+        return model.renamed(stored)
     names = list(model.state_dict())
     by_place = isinstance(model, DeepViT) and len(names) == len(stored)
     return dict(zip(names, stored.values(), strict=True)) if by_place else stored

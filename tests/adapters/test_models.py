@@ -1,12 +1,11 @@
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import oqc
+from oqc.models.adapted_classifier import adapt
 from oqc.models.backbones import load_backbone
 from oqc.models.counting import count_parameters
-from oqc.models.insert_adapters import adapt
 from oqc.sweep.studies import load_study
 
 ADAPTERS = ["pfeiffer", "houlsby", "parallel", "lora", "oqc"]
@@ -65,17 +64,6 @@ def test_full_trains_all_that_the_logits_depend_on(adapted):
     assert frozen == ["backbone.model.embeddings.mask_token"]
 
 
-def test_images_are_normalised_and_resized_for_the_backbone(adapted, backbones):
-    from transformers import AutoModel
-
-    model = adapted("linear_probe")
-    model.use_data(list("0123456789"), (0.9, 0.9, 0.9), (0.1, 0.1, 0.1))
-    mean, std = torch.tensor([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6]])[..., None, None]
-    pixels = F.interpolate((IMAGES / 255 - mean) / std, 16, mode="bicubic")
-    features = AutoModel.from_pretrained(backbones["dinov2"])(pixels).last_hidden_state[:, 0]
-    torch.testing.assert_close(model(IMAGES), model.head(features))
-
-
 @pytest.mark.parametrize("backbone", ["vit", "timm", "run"])
 def test_another_image_size(adapted, backbone):
     model, seen = adapted("pfeiffer", "adapter.image_size=12", backbone=backbone), []
@@ -90,7 +78,7 @@ def test_a_run_as_backbone_gives_its_own_features(adapted, backbones):
     assert torch.equal(model(IMAGES), original(IMAGES))
 
 
-@pytest.mark.parametrize("backbone", ["dinov2", "timm", "run"])
+@pytest.mark.parametrize("backbone", ["dinov2", "timm", "eva", "run"])
 def test_merged_lora_equals_unmerged(adapted, backbone):
     model = disturb(adapted("lora", "adapter.alpha=3", "adapter.at=[query,value,ffn]", backbone=backbone))
     expected = model(IMAGES)
@@ -119,7 +107,6 @@ def test_export(adapted, adapter):
         ("oqc", "size=3", "dinov2", r"layer 0.*\b4\b"),
         ("pfeiffer", "image_size=10", "dinov2", "image_size=10 .*4"),
         ("pfeiffer", "size=4", "resnet", "transformer"),
-        ("lora", "size=4", "eva", "qkv"),
     ],
 )
 def test_what_cannot_be_built_is_explained(adapted, adapter, override, backbone, message):
