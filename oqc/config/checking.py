@@ -10,11 +10,12 @@ from oqc.errors import OQCError, suggest
 M = TypeVar("M", bound=BaseModel)
 
 
-def dotted_keys(tree: dict[str, Any], prefix: str = "") -> list[str]:
-    keys = [f"{prefix}{key}" for key in tree]
+def dotted_keys(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every key at any depth, with its value."""
+    keys = {f"{prefix}{key}": value for key, value in tree.items()}
     for key, value in tree.items():
         if isinstance(value, dict):
-            keys += dotted_keys(value, f"{prefix}{key}.")
+            keys |= dotted_keys(value, f"{prefix}{key}.")
     return keys
 
 
@@ -53,6 +54,8 @@ def _spelling(value: Any, wanted: str) -> str:
     """Where Hydra's grammar is not what one would guess."""
     if isinstance(value, str) and value.lower() == "none":
         return " No value is written null."
+    if isinstance(value, list) and wanted in ("be a valid number", "be a valid integer"):
+        return " The values of a grid are written a,b, without brackets."
     return " A list is written [a,b], also for one entry." if "valid list" in wanted else ""
 
 

@@ -1,5 +1,6 @@
 """The typed form of a config. Defaults and their reasons live in configs/, not here."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +15,8 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -23,6 +26,8 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(min_length=1)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+# `params` and `true` are one value, and so one hash.
+Match = Annotated[Literal["params", "macs"] | bool, AfterValidator(lambda value: True if value == "params" else value)]
 
 
 def check_device(name: str) -> str:
@@ -68,7 +73,7 @@ class TargetSettings(Section):
 
 
 class FFNSettings(TargetSettings):
-    match: bool = True
+    match: Match = True
     hidden: PositiveInt | None = None
     multiple: PositiveInt | None = None
 
@@ -105,6 +110,27 @@ class DatasetSettings(Section):
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     fingerprint: str | None = None  # of the content at `path`; a sweep fills it in
 
+    # What the user's own folder does not tell by itself.
+    train: Name | None = None
+    test: Name | None = None
+    labels: Name | None = None
+    image_column: Name | None = None
+    label_column: Name | None = None
+    split_column: Name | None = None
+    white_level: Annotated[int, Field(ge=1, le=65535)] | None = None
+
+    @field_validator("train", "test", "labels")
+    @classmethod
+    def _seen_from_path(cls, name: str | None, info: ValidationInfo) -> str | None:
+        """Also where it is typed as the shell completes it, since a record holds no absolute path."""
+        if name is None or (root := info.data.get("path")) is None:
+            return name
+        typed = Path(name.replace("\\", "/")).expanduser()
+        from_here = Path(os.path.relpath(typed, root))
+        may_lie_there = info.field_name == "labels" or ".." not in from_here.parts  # only a table may be outside
+        is_completed = root.exists() and typed.exists() and not (root / typed).exists() and may_lie_there
+        return (from_here if typed.is_absolute() or is_completed else typed).as_posix()
+
 
 class OptimizerSettings(TargetSettings):
     lr: PositiveFloat
@@ -128,7 +154,7 @@ class AugmentSettings(Section):
 
 
 class LoggerSettings(Section):
-    name: Literal["none", "wandb"]
+    name: Literal["none", "wandb", "tensorboard"]
     project: str | None = None
     entity: str | None = None
     mode: Literal["online", "offline"] | None = None

@@ -28,9 +28,11 @@ def save_weights(model: Classifier, path: Path) -> None:
     # Copies, because safetensors refuses tied weights.
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in _stored_part(model).state_dict().items()}
     facts: dict[str, Any] = {"format_version": FORMAT_VERSION, "classes": list(model.classes), "order": list(tensors)}
+    facts["white_level"] = model.white_level
     if isinstance(model, AdaptedClassifier):
         origin = model.origin
         facts["backbone"] = {"name": origin.name, "fingerprint": origin.fingerprint, "image_size": origin.image_size}
+        facts["backbone"]["pixels"] = vars(origin.pixels)
         if origin.folder is not None:
             # Seen from the run, so that the two can move together. Windows has no such path to another drive.
             with suppress(ValueError):
@@ -72,10 +74,13 @@ class Weights:
             cause = str(error).splitlines()[1].strip()[:200]
             raise OQCError(f"{self.run.weights} does not fit the model that its config builds now: {cause}") from error
         model.classes = self.classes
+        model.white_level = self.facts.get("white_level", 65535)  # the only scale of files without this fact
 
 
 def renamed_for(model: nn.Module, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """A Deep-ViT's tensors under today's names. Probes fill it by place, so where they agree, so do the places."""
+    if isinstance(model, AdaptedClassifier):
+        return model.renamed(stored)
     names = list(model.state_dict())
     by_place = isinstance(model, DeepViT) and len(names) == len(stored)
     return dict(zip(names, stored.values(), strict=True)) if by_place else stored

@@ -1,17 +1,19 @@
 """What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from oqc.report.formats import seed_list
-from oqc.report.protocol import as_overrides, differing, protocol_of
+from oqc.report.protocol import as_overrides, as_used, differing, protocol_of
 from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
 
 T = TypeVar("T")
 
 # What is flagged where runs differ in it, with its column. `code_fingerprint` is in records of format 1 alone.
 _CONDITIONS = {"code": "code_fingerprint", "data": "data.fingerprint", "precision": "precision", "hardware": "machine"}
+
+LEAK_NOTE = "Leaked: that many of the images behind the accuracy are also among the training images, which inflates it."
 
 
 def mixed(row: RowView) -> dict[str, dict[str, list[int]]]:
@@ -33,23 +35,17 @@ def mixed_across(rows: Sequence[RowView]) -> dict[str, dict[str, list[str]]]:
 
 
 def protocol_notes(view: StudyView) -> Iterator[str]:
-    counts = {(row.first("data.train"), row.first("data.evaluated")) for row in view.rows if len(row.ended)}
-    images = "; {:,} training and {:,} {} images".format(*counts.pop(), view.split) if len(counts) == 1 else ""
-    yield f"{view.standing.capitalize()}: {view.protocol or 'see the rows'}{images}."
+    yield f"{view.standing.capitalize() or 'Protocol'}: {view.protocol}."
     if view.split == "holdout":
         yield "Accuracy is on a held-out part of the training set, not on the test set."
     if view.partial:
         yield "Partial data: a copy with other counts than the official dataset."
-    if trials := Counter(row.trial_of for row in view.study.rows if row.trial_of):
-        chosen = {row.name: row.setting for row in view.study.rows if not row.trial_of}
-        picks = "; ".join(f"{name}: {chosen.get(name) or 'not chosen yet'}" for name in trials)
-        yield f"Chosen on holdout, from {max(trials.values())} trials for each row. {picks}."
+    if any(row.leaked for row in view.rows):
+        yield LEAK_NOTE
 
-    searched = {row.setting.partition("=")[0] for row in view.study.rows if row.setting}
-    keys = [key for key in differing([protocol_of(row.identity) for row in view.rows]) if key not in searched]
-    yield from _by_row(
-        (row.name, as_overrides(row.identity, (k for k in keys if k in row.identity))) for row in view.rows
-    )
+    used = {row.name: protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
+    keys = [key for key in differing(list(used.values())) if key not in view.searched]
+    yield from _by_row((name, as_overrides(own, (key for key in keys if key in own))) for name, own in used.items())
 
 
 def gap_notes(view: StudyView) -> Iterator[str]:
@@ -88,7 +84,8 @@ def _remarks(row: RowView) -> Iterator[str]:
         if copies:
             yield f"duplicate seed {seed} ({place} counts, {', '.join(copies)} left out)"
     for name, groups in mixed(row).items():
-        yield f"mixed {name} ({' against '.join(f'{seed_list(seeds)}: {value}' for value, seeds in groups.items())})"
+        sides = " against ".join(f"{seed_list(seeds)}: {value}" for value, seeds in groups.items())
+        yield f"the seeds differ in {name} ({sides})"
 
 
 def _by_value(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from oqc import FeedForward
 from oqc.layers.channel_maps import GCCM, OCCM
-from oqc.layers.grid import GridConv, TokenGrid, fit_grid
+from oqc.layers.grid import TokenGrid, convolve, fit_grid, grid_conv
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_gccm_applies_every_linear_to_every_chunk(groups):
 
 
 def test_grid_convolution_sums_neighbours_and_leaves_prefix_tokens_alone():
-    conv, x = GridConv(4, 3, bias=True), torch.randn(2, 2 + 2 * 3, 4)
+    conv, x = grid_conv(4, 3, bias=True), torch.randn(2, 2 + 2 * 3, 4)
     expected = conv.bias.expand_as(x).clone()
     expected[:, :2] += x[:, :2] * conv.weight[:, 0, 1, 1]
     for row in range(2):
@@ -47,24 +47,25 @@ def test_grid_convolution_sums_neighbours_and_leaves_prefix_tokens_alone():
                 for c in range(max(column - 1, 0), min(column + 2, 3)):
                     tap = conv.weight[:, 0, r - row + 1, c - column + 1]
                     expected[:, 2 + 3 * row + column] += tap * x[:, 2 + 3 * r + c]
-    assert_close(conv(x, TokenGrid(2, 3, prefix=2)), expected)
+    assert_close(convolve(conv, x, TokenGrid(2, 3, prefix=2)), expected)
 
 
 def test_each_host_follows_its_formula():
     x, grid = torch.randn(2, 4, 8), TokenGrid(2, 2, 0)
-    mlp, swiglu, afbo = (FeedForward(8, 16, host=host, space=None) for host in ("mlp", "swiglu", "afbo"))
+    mlp, swiglu, afbo = (FeedForward(8, 16, host=host, space=None, grid=(2, 2)) for host in ("mlp", "swiglu", "afbo"))
     flat = FeedForward(8, 16, space=None, spatial=False)
     assert_close(mlp(x), mlp.down(F.gelu(mlp.host.up(x))))
     assert_close(swiglu(x), swiglu.down(F.silu(swiglu.host.gate(x)) * swiglu.host.value(x)))
     h = afbo.host
-    assert_close(afbo(x), afbo.down(F.silu(h.occm_conv(h.occm(x), grid)) * h.gccm_conv(h.gccm(x), grid)))
+    gate, value = convolve(h.occm_conv, h.occm(x), grid), convolve(h.gccm_conv, h.gccm(x), grid)
+    assert_close(afbo(x), afbo.down(F.silu(gate) * value))
     assert_close(flat(x), flat.down(F.silu(flat.host.occm(x)) * flat.host.gccm(x)))
 
 
 @pytest.mark.parametrize("host", ["mlp", "swiglu", "afbo"])
 @pytest.mark.parametrize("space", ["hidden", "rank"])
 def test_the_complement_starts_smaller_than_its_host(host, space):
-    layer, x = FeedForward(256, 1024, host=host, space=space), torch.randn(4, 64, 256)
+    layer, x = FeedForward(256, 1024, host=host, space=space, grid=(8, 8)), torch.randn(4, 64, 256)
     b = layer.main(x)
     trace = layer.complement(x, b)
     assert 0.45 < b.square().mean().sqrt() < 0.75
@@ -74,13 +75,12 @@ def test_the_complement_starts_smaller_than_its_host(host, space):
 @pytest.mark.parametrize(
     ("tokens", "grid", "prefix", "expected"),
     [
-        (64, None, None, (8, 8, 0)),
-        (197, None, None, (14, 14, 1)),
+        (64, (8, 8), None, (8, 8, 0)),
+        (197, (14, 14), None, (14, 14, 1)),
         (11, (2, 3), 5, (2, 3, 5)),
-        (1, None, None, (1, 1, 0)),
     ],
 )
-def test_the_grid_is_inferred(tokens, grid, prefix, expected):
+def test_a_class_token_is_inferred(tokens, grid, prefix, expected):
     assert fit_grid(tokens, grid, prefix) == expected
 
 

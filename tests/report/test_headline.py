@@ -17,7 +17,7 @@ SMALL = {"model__name": "small", "model__depth": 6, "model__width": 96, "epochs"
 def write_study(root, name, top1s=(), variants=VARIANTS, paper=False, **changes):
     rank = {"ffn__rank": changes.get("model__width", 256) * 56 // 256}
     rows = {variant: config(variant, **changes, **rank if variant != "afbo" else {}) for variant in variants}
-    sim.study(name, rows, paper=paper).write(root)
+    sim.study("cifar100", rows, paper=paper, key=name).write(root)
     for identity in rows.values():
         write_runs(root, identity, top1s)
 
@@ -82,6 +82,14 @@ def test_a_users_runs_show_in_order_and_stay_out_of_our_files(ours, tmp_path, ca
     assert places == sorted(places) and "31.00" not in text
     assert command("tables", ours, "--check") == 0
     assert "22.22" in (yours / "tables/short.md").read_text()
+
+
+def test_the_papers_table_says_that_another_host_was_not_tuned(tmp_path):
+    for variant in ("mlp", "afbo", "oqc_lr"):
+        sim.write_runs(tmp_path, config(variant), [60.0, 61.0])
+    (found,) = headlines(sim.collect(tmp_path).views)
+    (note,) = (note for note in found.table.notes if "oqc compare" in note)
+    assert "mlp − afbo" in note and "oqc_lr" not in note
 
 
 def test_unfinished_runs_of_the_user_are_named_and_stop_nothing(ours, tmp_path, capsys, caplog):
