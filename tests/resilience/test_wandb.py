@@ -116,7 +116,7 @@ def test_a_client_that_fails_midway_does_not_stop_the_run(monkeypatch, caplog):
 
         finish = log
 
-    monkeypatch.setattr(loggers, "_start", lambda *args, **kwargs: Broken())
+    monkeypatch.setattr(loggers, "_start_wandb", lambda *args, **kwargs: Broken())
     with loggers.epoch_logger(small("runs", "logger=wandb")) as send:
         send({"epoch": 1})
     assert [message.split(",")[0] for message in caplog.messages] == ["W&B failed to log", "W&B failed to finish"]
