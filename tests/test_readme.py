@@ -143,9 +143,9 @@ def ranks():
 
 
 def recipe():
-    run, aim = study("cifar100_fast"), 70
+    run = study("cifar100_fast")
     yield from (f"{run.top1.item():.2f} {run.wall_seconds.item() / 60:.0f}", WORDS[same(run, "hardware.world_size")[0]])
-    yield from (millions(run), max(each.top1 for each in paper().figures), aim)
+    yield from (millions(run), max(each.top1 for each in paper().figures))
 
 
 def speed():

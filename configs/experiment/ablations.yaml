@@ -1,5 +1,7 @@
 # @package _global_
 # oqc sweep ablations: 72 runs at the paper's size, 32 of them shared with the cifar100 study.
+# It needs a GPU; docs/studies.md gives the cost.
+# Its table, once it has runs: results/studies/ablations.md
 study:
   description: What the gain on CIFAR-100 depends on, changing one part at a time.
   paper_protocol: true

@@ -1,6 +1,7 @@
 # @package _global_
-# oqc sweep adapters_cpu: 27 runs, sized for about an hour on two cores with bfloat16. Needs the adapters extra.
+# oqc sweep adapters_cpu: 27 runs, about 3 core-hours. Needs the adapters extra.
 # One recipe for all rows, fixed beforehand from common practice for 1,000-image transfer. Nothing is tuned.
+# Its table: results/studies/adapters_cpu.md
 defaults:
   - override /adapter: linear_probe
   - override /dataset: cifar100

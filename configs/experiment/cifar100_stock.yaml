@@ -1,5 +1,6 @@
 # @package _global_
 # oqc sweep cifar100_stock: 20 runs at the paper's size. It needs a GPU; docs/studies.md gives the cost.
+# Its table, once it has runs: results/studies/cifar100_stock.md
 defaults:
   - override /dataset: cifar100
 

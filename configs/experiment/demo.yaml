@@ -1,5 +1,6 @@
 # @package _global_
 # make demo: about a minute on two cores, with no download. Every run should pass 90%.
+# Its table: runs/demo/report/README.md
 defaults:
   - override /model: tiny
   - override /dataset: digits

@@ -1,5 +1,6 @@
 # @package _global_
-# oqc sweep fast_search: recipes of about equal work for cifar100_fast. They never touch the test set.
+# oqc sweep fast_search: 4 recipes of about equal work for cifar100_fast, on holdout alone. About 2.5 core-hours.
+# Its table: results/studies/fast_search.md
 defaults:
   - override /model: small
   - override /ffn: afbo

@@ -1,5 +1,7 @@
 # @package _global_
 # oqc sweep rank_sweep: 37 runs at the paper's size, 11 of them shared with the cifar100 study.
+# It needs a GPU; docs/studies.md gives the cost.
+# Its table, once it has runs: results/studies/rank_sweep.md
 study:
   description: Accuracy on CIFAR-100 against the complement's rank, in both spaces, at matched parameters.
   paper_protocol: true

@@ -1,5 +1,6 @@
 # @package _global_
 # oqc sweep tinyimagenet: 32 runs at the paper's size. It needs a GPU; docs/studies.md gives the cost.
+# Its table, once it has runs: results/studies/tinyimagenet.md
 defaults:
   - override /dataset: tinyimagenet
 

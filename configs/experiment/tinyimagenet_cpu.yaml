@@ -1,5 +1,6 @@
 # @package _global_
-# oqc sweep tinyimagenet_cpu: the tinyimagenet study, cut to what two cores can do. 18 runs.
+# oqc sweep tinyimagenet_cpu: the tinyimagenet study, cut to what two cores can do. 18 runs, about 3 core-hours.
+# Its table: results/studies/tinyimagenet_cpu.md
 defaults:
   - override /model: tiny
   - override /dataset: tinyimagenet
