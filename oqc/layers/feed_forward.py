@@ -105,8 +105,8 @@ class FeedForward(nn.Module):
         mark_as_built(self)
         if self.mixes_tokens and grid is None and (vit := vit_under_construction()) is not None:
             follow_patches(vit, self)
-            if prefix_tokens is None:
-                self.prefix_tokens = getattr(vit, "num_prefix_tokens", None)
+            if prefix_tokens is None and getattr(vit, "num_prefix_tokens", 0) > 1:  # a lone one may join late
+                self.prefix_tokens = vit.num_prefix_tokens
 
     def init_weights(self) -> None:
         """timm calls a method of this name after it has initialised every Linear in its own way."""

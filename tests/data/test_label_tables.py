@@ -67,6 +67,8 @@ def layouts(make, train, test):
         return files
 
     together = flat(train, "images/a{n}.png") | flat(test, "images/b{n}.png")
+    mixed = {f"{name}/train{n}.png": content for n, (name, content) in enumerate(train)}
+    mixed |= {f"{name}/test{n}.png": content for n, (name, content) in enumerate(test)}
     return {
         "roboflow": per_split("{}/_classes.csv", "filename, cat, dog, eel", "{n}.png, {hot}", ("train", "valid")),
         "hub": per_split("{}/metadata.csv", "file_name,text,label", "{n}.png,pet {n},{label}", ("x/train", "x/test")),
@@ -88,6 +90,15 @@ def layouts(make, train, test):
         "class folders and a flat test folder": make.class_folders([train], folders=["Train/"])
         | flat(test, "Test/{n}.png")
         | {"Test.csv": table(test, "Width,ClassId,Path", "4,{label},Test/{n}.png")},
+        "a test table with another header": together
+        | {"train.csv": table(train, "id,label", "a{n},{label}"), "test.csv": table(test, "", "b{n},{label}")},
+        "class folders and a list for each split": mixed
+        | {
+            f"{split}.csv": table(images, ",File,Label", f"{{n}},{{label}}/{split}{{n}}.png,{{number}}")
+            for split, images in (("train", train), ("test", test))
+        },
+        "class folders and a split column": mixed
+        | {"a.csv": table(train, "file,split", "train{n}.png,train") + table(test, "", "test{n}.png,val")},
         "class folders and a table that agrees": make.class_folders([train, test])
         | {"a.csv": table(train, "file,kind", "train/{label}/{n}.png,{number}"), "log.csv": b"\xff\xfe1,2"},
     }
@@ -103,6 +114,37 @@ def test_a_test_table_without_labels_is_left_out(splits, read, caplog):
         dataset = read(kaggle(splits) | {"test.csv": content}, str(n))
         assert (len(dataset.train), len(dataset.test)) == (9, 3)
     assert "test/ (6)" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["samplesubmission.csv", "Sample_Sub.csv", "sample.csv"])
+def test_made_up_test_labels_are_left_out(make, splits, read, name):
+    files = kaggle(splits)
+    assert make.everything(read(files | {name: files["sample_submission.csv"]})) == make.everything(
+        read(files, "clean")
+    )
+
+
+def test_one_label_for_all_test_rows_is_none(make, splits, read):
+    files = flat(splits[0], "train/{n}.png") | flat(splits[1], "test/{n}.png")
+    rows = table(splits[0], "id,label", "train/{n},{label}") + table(splits[1], "", "test/{n},-1")
+    assert make.everything(read(files | {"all.csv": rows})) == make.everything(read(kaggle(splits), "clean"))
+
+
+def test_a_split_column_is_noticed_in_any_spelling(make, splits, read):
+    rows = table(splits[0], "id,label,Usage", "a{n},{label},Training") + table(splits[1], "", "b{n},{label},PublicTest")
+    with pytest.raises(OQCError, match=r"dataset\.test="):
+        read(flat(splits[0], "a{n}.png") | flat(splits[1], "b{n}.png") | {"a.csv": rows})
+    assert make.held(read({}, test="PublicTest")) == make.expected(splits)
+
+
+def test_a_list_of_absent_test_images_does_not_part_class_folders(make, splits, read):
+    files = make.class_folders(splits[:1], folders=["train/"])
+    lists = {"train.csv": table(splits[0], "id,label", "{n},{label}"), "test.csv": table(splits[1], "id", "{n}")}
+    assert make.everything(read(files | lists)) == make.everything(read(files, "clean"))
+
+
+def test_a_class_with_a_column_may_be_called_target(splits, read):
+    assert read(kaggle(splits, "id,arrow,bow,target", "{n},{hot}")).classes == ["arrow", "bow", "target"]
 
 
 def test_labels_stay_text(splits, read):

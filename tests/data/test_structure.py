@@ -103,10 +103,29 @@ def test_masks_in_one_class_only_are_noticed(placed, parts, splits_of):
         splits_of(placed("{}/images") | {"cat/masks/0.png": parts[1][0][1]})
 
 
-def test_a_mask_beside_its_image_is_left_out(placed, parts, splits_of, caplog):
-    masks = {f"{name}/{n}_mask.bmp": parts[1][0][1] for n, (name, _) in enumerate(parts[0])}
+@pytest.mark.parametrize("patterns", [("{}", "{}_masks"), ("{0}/{0}", "{0}/{0} GT"), ("{}", "cat/masks")])
+def test_a_folder_of_masks_is_not_trained_on_unasked(placed, own, patterns):
+    with pytest.raises(OQCError, match=r"cat.(masks|cat GT).*dataset\.train=CLASS"):
+        own(placed(*patterns))
+    dataset = own({}, train="CLASS")
+    assert len(dataset.train) + len(dataset.test) == 16
+
+
+def test_masks_may_be_what_the_classes_are_about(placed, own):
+    assert own(placed("mask", "no_mask", "with mask/masks")).classes == ["mask", "no_mask", "with mask"]
+
+
+def test_folds_must_spell_a_class_alike(placed, own):
+    files = {name.replace("1/cat", "1/Cat"): content for name, content in placed("fold_0/{}", "fold_1/{}").items()}
+    with pytest.raises(OQCError, match="fold_1 .*Cat"):
+        own(files, train="fold_*")
+
+
+@pytest.mark.parametrize("suffix", ["mask", "Segmentation"])
+def test_a_mask_beside_its_image_is_left_out(placed, parts, splits_of, caplog, suffix):
+    masks = {f"{name}/{n}_{suffix}.bmp": parts[1][0][1] for n, (name, _) in enumerate(parts[0])}
     assert splits_of(placed("{}") | masks) == ({0}, set())
-    assert "cat/0_mask.bmp" in caplog.text
+    assert f"cat/0_{suffix}.bmp" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -125,7 +144,14 @@ def test_a_class_may_be_named_like_a_split(placed, own, folders):
 
 @pytest.mark.parametrize(
     "folders",
-    [("train", "test"), ("TrainData", "dev"), ("fold_0", "fold_1"), ("images", "masks"), ("cat", "dog", "test")],
+    [
+        ("train", "test"),
+        ("TrainData", "dev"),
+        ("fold_0", "fold_1"),
+        ("split1", "split2"),
+        ("images", "masks"),
+        ("cat", "dog", "test"),
+    ],
 )
 def test_flat_splits_are_no_classes_unless_one_says_so(placed, own, folders):
     with pytest.raises(OQCError, match=r"dataset\.labels"):

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 import torch
+from timm.models.cait import Cait
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 from torch.nn.utils import parametrize, prune
@@ -136,6 +137,12 @@ def test_without_a_grid_no_host_lets_tokens_meet(host):
     )
     assert vit(torch.randn(1, 3, 8, 32)).isfinite().all()
     assert vit.blocks[0].mlp.grid == ((2, 8) if layer.mixes_tokens else None)
+
+
+def test_a_class_token_may_join_after_our_layers():
+    cait = Cait((8, 32), 4, embed_dim=8, depth=1, num_heads=2, mlp_block=oqc.FeedForward)
+    assert cait(torch.randn(1, 3, 8, 32)).isfinite().all()
+    assert cait.blocks[0].mlp.grid == (2, 8)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from oqc.data.listing import first_few
 from oqc.data.own.folders import Folder, folded, without_images
 from oqc.data.own.names import CLASS, choose_test, choose_train, is_plain, key, says_test, says_train
 from oqc.data.own.splits import Samples, Splits
-from oqc.data.own.structure import NoClassFolders, alike, class_folders, either_level, nested
+from oqc.data.own.structure import MASKS, NoClassFolders, alike, class_folders, either_level, nested
 from oqc.data.trees import Tree
 from oqc.errors import OQCError, suggest
 
@@ -62,13 +62,19 @@ class ByFolder:
     def _by_pattern(self, root: Folder, pattern: str, read_inside: Callable[[Folder], Samples]) -> Samples:
         above, explicit, below = f"/{pattern}/".partition(f"/{CLASS}/")
         samples: Samples = {}
+        spellings: dict[str, set[str]] = {}
         for parent in root.glob(above):
-            if not explicit:
-                samples |= read_inside(parent)
-                continue
-            others = nested(parent)
-            classes = {name: child.glob(below) for name, child in parent.children.items() if child not in others}
-            samples |= self._samples(parent, classes)
+            if explicit:
+                others = nested(parent)
+                classes = {name: child.glob(below) for name, child in parent.children.items() if child not in others}
+            found = self._samples(parent, classes) if explicit else read_inside(parent)
+            labels = {sample.label for sample in found.values()}
+            for label in sorted(labels):
+                if label not in spellings.setdefault(folded(label), labels):
+                    raise OQCError(
+                        f"{self.tree.where(parent.path)} spells {label} its own way. Name the folders alike."
+                    )
+            samples |= found
         return samples
 
     def _samples(self, parent: Folder, classes: dict[str, list[Folder]]) -> Samples:
@@ -154,5 +160,5 @@ class ByFolder:
 def _without_masks(images: list[str]) -> list[str]:
     """`7_mask.png` beside `7.jpg` annotates that picture."""
     stems = {splitext(image)[0] for image in images}
-    masks = (re.fullmatch(r"(.+)[-_. ]mask[-_ \d]*\.\w+", image, re.IGNORECASE) for image in images)
+    masks = (re.fullmatch(rf"(.+)[-_. ](?:{'|'.join(MASKS)})[-_ \d]*\.\w+", image, re.IGNORECASE) for image in images)
     return [image for image, mask in zip(images, masks, strict=True) if not (mask and mask[1] in stems)]

@@ -1,6 +1,7 @@
 """Labels from tables, as Kaggle, Roboflow and Hugging Face have them."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -13,14 +14,14 @@ from oqc.data.layouts.folders import sample_of
 from oqc.data.listing import first_few
 from oqc.data.own import columns
 from oqc.data.own.folders import Folder, folded, matches
-from oqc.data.own.names import choose_test, choose_train, key, says_split, says_test, says_train, words
+from oqc.data.own.names import choose_test, choose_train, key, says_split, says_test, says_train
 from oqc.data.own.splits import Samples, Splits
 from oqc.data.own.table import ImageIndex, Table, read_table
 from oqc.data.trees import Tree, read_file
 from oqc.errors import OQCError, suggest
 
 TABLE_SUFFIXES = (".csv", ".tsv")
-_GUESSES = {"submission", "submissions", "submit", "prediction", "predictions"}  # such a table's labels are made up
+_GUESSES = re.compile(r"submi|predict|^(sample|example)[-_ ]?(sub|solution|\.)")  # such a table's labels are made up
 _NOTE_SHARE = 0.1
 
 
@@ -56,7 +57,7 @@ class ByTable:
         if not wanted:
             found = []
             for name in self.names:
-                if name.lower().endswith(TABLE_SUFFIXES) and _GUESSES.isdisjoint(words(basename(name))):
+                if name.lower().endswith(TABLE_SUFFIXES) and not _GUESSES.search(basename(name).lower()):
                     with suppress(OQCError):  # too large or too broken to be about the images
                         found.append(read_table(name, tree.where(name), tree.read(name), self.index, column))
             return list(filter(None, found))
@@ -78,15 +79,15 @@ class ByTable:
     def read(self) -> Splits:
         labelled, column, split = self._labelled_tables()
         rows = [row for table, labels in labelled for row in self._rows(table, labels)]
+        for part in filter(says_test, {row.part for row in rows}):
+            if len({row.label for row in rows if row.part == part}) == 1:  # a placeholder, such as -1
+                rows = [row for row in rows if row.part != part]
         if not rows:
             raise OQCError(f"{labelled[0][0].where} has no row with both an image and a label.")
-        test_from, test = self._test(rows)
-        taken = set(test)
-        train_from, train = self._train([row for row in rows if row not in taken], bool(test), bool(split))
-        _check_spelling([*train, *test])
-        used = list(dict.fromkeys(row.table.name for row in [*train, *test]))
-        labels_from = f"{first_few(used)}, {f'column {column}' if column else 'a column for each class'}"
-        return Splits(self._samples(train), self._samples(test), labels_from, train_from, test_from, self.missing, used)
+        _check_spelling(rows)
+        return self._splits(
+            rows, f"column {column}" if column else "a column for each class", has_split_column=bool(split)
+        )
 
     def labels_of(self, images: list[str]) -> Samples:
         """For a flat test folder beside class folders."""
@@ -100,6 +101,35 @@ class ByTable:
                 if labels and len(set(labels)) > 1:
                     rows += [row for row in self._rows(table, labels) if row.image in wanted]
         return self._samples(rows)
+
+    def divided(self, splits: Splits) -> Splits:
+        """Class folders without a test split, parted as tables say, if those name both a train and a test split."""
+        rows = []
+        for table in self.tables:
+            for cell, part, line in zip(table.ids, self._parts(table), table.lines, strict=True):
+                if part and len(images := self._find(cell, table.name, part)) == 1 and images[0] in splits.train:
+                    rows.append(Row(images[0], splits.train[images[0]].label, part, table, line))
+        train, test = ({row.image for row in rows if says(row.part)} for says in (says_train, says_test))
+        if not train or test <= train:  # test images that are not here may be numbered like the train images
+            return splits
+        if faults := [row.table.fault for row in rows if row.table.fault]:
+            raise OQCError(faults[0])
+        return self._splits(rows, splits.labels_from, has_split_column=True)._replace(missing=splits.missing)
+
+    def _splits(self, rows: list[Row], labels_from: str, *, has_split_column: bool) -> Splits:
+        test_from, test = self._test(rows)
+        taken = set(test)
+        train_from, train = self._train([row for row in rows if row not in taken], bool(test), has_split_column)
+        used = list(dict.fromkeys(row.table.name for row in [*train, *test]))
+        labels_from = f"{labels_from} ({first_few(used)})"
+        return Splits(self._samples(train), self._samples(test), labels_from, train_from, test_from, self.missing, used)
+
+    def _parts(self, table: Table) -> list[str]:
+        """The split of each row, "" where neither a column nor the table's name tells it."""
+        if split := columns.split_column(table, self.keys.split_column):
+            return columns.parts_in(table, split)
+        stem = splitext(basename(table.name))[0]
+        return [stem if says_split(stem) else ""] * len(table.ids)
 
     def _labelled_tables(self) -> tuple[list[tuple[Table, list[str]]], str | None, str | None]:
         """With the columns of label and split, which the train images' table decides. A table may lack them."""
@@ -121,7 +151,8 @@ class ByTable:
         column = columns.label_column(main, keys.label_column, split)
         labelled = []
         for table in self.tables:
-            labels = columns.labels_in(table, column, columns.split_column(table, keys.split_column))
+            its_column = column and (table.column(column) or columns.renamed(table, main, column))
+            labels = columns.labels_in(table, its_column, columns.split_column(table, keys.split_column))
             # One label for all is a placeholder, unless each class has its own table.
             if labels and (table is main or len(set(labels)) > 1 or not any(map(says_test, table.name.split("/")))):
                 labelled.append((table, labels))
@@ -130,11 +161,8 @@ class ByTable:
     def _rows(self, table: Table, labels: list[str]) -> Iterator[Row]:
         if table.fault:
             raise OQCError(table.fault)
-        split = columns.split_column(table, self.keys.split_column)
-        stem = splitext(basename(table.name))[0]
         find, part_of = cache(self._find), cache(_part_of_folder)
-        parts = columns.parts_in(table, split) if split else [stem if says_split(stem) else ""] * len(labels)
-        for cell, label, part, line in zip(table.ids, labels, parts, table.lines, strict=True):
+        for cell, label, part, line in zip(table.ids, labels, self._parts(table), table.lines, strict=True):
             if not label:
                 continue
             images = find(cell, table.name, part) if cell else []

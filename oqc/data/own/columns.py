@@ -22,8 +22,9 @@ def split_column(table: Table, wanted: str | None) -> str | None:
     if wanted:
         return table.column(wanted)
     for name, cells in table.columns.items():
-        values = {loose(cell) for cell in set(cells) if cell}
-        is_split = any(map(says_train, values)) and (any(map(says_test, values)) or len(values) == 1)
+        typed = set(cells) - {""}
+        values = set(map(loose, typed))
+        is_split = any(map(says_train, typed)) and (any(map(says_test, typed)) or len(values) == 1)
         if _marks_a_split(name, cells):
             return name
         if (is_split or folded(name) == "split") and len(values) <= _MOST_SPLITS and folded(name) not in _LABEL_WORDS:
@@ -60,8 +61,11 @@ def label_column(table: Table, wanted: str | None, split: str | None) -> str | N
             f"{table.where} has no column {wanted}, which dataset.label_column names. {suggest(wanted, columns)}"
         )
     named = [name for name in columns if _LABEL_WORDS.intersection(words(name))]
-    if _one_hot(table, split) and not any(folded(name) in _LABEL_WORDS for name in named):
-        return None
+    if flags := _one_hot(table, split):
+        ones = {sum(_FLAGS[plain(cell).lower()] for cell in row) for row in set(zip(*flags.values(), strict=True))}
+        # A class may be called target. Then it is still one of its row's.
+        if ones == {1} or not any(folded(name) in _LABEL_WORDS for name in named):
+            return None
     names = named or [name for name in columns if could_be_classes(columns[name])]
     # Numbers beside names say the same.
     if (named or len(columns) == 1) and names and all(same_classes(columns[names[0]], columns[name]) for name in names):
@@ -108,6 +112,13 @@ def labels_in(table: Table, column: str | None, split: str | None) -> list[str] 
                 )
             labels[row] = name
     return labels
+
+
+def renamed(table: Table, main: Table, column: str) -> str:
+    """What `table` calls `column` of `main`: a column that `main` lacks, with the same values."""
+    values = set(main.columns[column])
+    own = (name for name, cells in table.columns.items() if not main.column(name) and set(cells) == values)
+    return next(own, column)
 
 
 def possible_labels(table: Table) -> dict[str, list[str]]:

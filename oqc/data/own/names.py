@@ -34,7 +34,11 @@ def says_test(name: str) -> bool:
 
 
 def says_split(name: str) -> bool:
-    return says_train(name) or says_test(name) or words(name) == ["fold"]
+    return says_train(name) or says_test(name) or says_fold(name)
+
+
+def says_fold(name: str) -> bool:
+    return words(name) in (["fold"], ["split"])
 
 
 def is_plain(name: str) -> bool:

@@ -90,7 +90,7 @@ def _folders_or_tables(folders: ByFolder, tables: ByTable, keys: DatasetSettings
         raise
     rival = tables.rival_of(splits.train)
     if rival is None:
-        return "class folders", splits
+        return "class folders", splits if splits.test else tables.divided(splits)
     table, column = rival
     classes = sorted({sample.label for sample in splits.train.values()})
     raise OQCError(

@@ -4,10 +4,11 @@ from collections import Counter
 
 from oqc.data.listing import first_few
 from oqc.data.own.folders import Folder, folded
-from oqc.data.own.names import CLASS, is_plain, key, says_split, says_test, says_train
+from oqc.data.own.names import CLASS, is_plain, key, says_fold, says_split, says_test, says_train, words
 from oqc.errors import OQCError
 
 _CONTAINERS = ("images", "image", "imgs", "img", "unlabeled", "unlabelled")
+MASKS = ("mask", "masks", "seg", "segmentation", "gt")
 _ALSO_CLASSES = ("train", "valid")  # as beside bus, or beside invalid
 _LOOSE = "*.*"  # a folder's own images
 
@@ -40,7 +41,20 @@ def class_folders(parent: Folder, where: str, above: str) -> list[Folder]:
                 f"The class folder {where}/{child.name} holds a folder of another class, {other}. Move it out, or "
                 f"count its images as {child.name} with {as_classes}."
             )
+    if masks := _masks(classes):
+        raise OQCError(
+            f"In {where}, {masks[0].path.removeprefix(parent.path)} may hold masks. Move such folders out, or count "
+            f"their images too with {as_classes}."
+        )
     return classes
+
+
+def _masks(classes: list[Folder]) -> list[Folder]:
+    """`cat_masks` beside `cat`, or `masks` among the other images of a class."""
+    names = {tuple(words(each.name)) for each in classes}
+    beside = [each for each in classes if tuple(words(each.name)[:-1]) in names]
+    inside = [inner for each in classes if each.files or len(each.children) > 1 for inner in each.children.values()]
+    return [each for each in [*beside, *inside] if "".join(words(each.name)[-1:]) in MASKS]
 
 
 def alike(parent: Folder) -> list[Folder]:
@@ -66,7 +80,8 @@ def nested(parent: Folder) -> set[Folder]:
 
 def _named_like_no_class(classes: list[Folder]) -> list[str]:
     """Of flat folders, structure can tell nothing."""
-    splits = [each.name for each in classes if says_split(each.name) and (is_plain(each.name) or not each.children)]
+    named = (each for each in classes if says_split(each.name))
+    splits = [each.name for each in named if is_plain(each.name) or says_fold(each.name) or not each.children]
     if 2 * len(splits) > len(classes):
         return splits
     plain = [name for name in splits if is_plain(name)]
