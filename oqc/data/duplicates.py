@@ -7,20 +7,13 @@ import numpy as np
 
 def number_pictures(marks: Sequence[Sequence[bytes]]) -> np.ndarray:
     """For each image, the index of the first that shows the same picture: it shares a mark, or a copy of it does."""
-    first = list(range(len(marks)))
-
-    def root(image: int) -> int:
-        while first[image] != image:
-            first[image] = first[first[image]]
-            image = first[image]
-        return image
+    from scipy.sparse import coo_array, csgraph
 
     owners: dict[bytes, int] = {}
-    for image, its_marks in enumerate(marks):
-        for mark in its_marks:
-            earlier, later = sorted((root(owners.setdefault(mark, image)), root(image)))
-            first[later] = earlier
-    return np.array([root(image) for image in range(len(marks))])
+    links = np.array([(image, owners.setdefault(mark, image)) for image, own in enumerate(marks) for mark in own])
+    graph = coo_array((np.ones(len(links)), (links[:, 0], links[:, 1])), shape=(len(marks), len(marks)))
+    _, picture = csgraph.connected_components(graph, directed=False)
+    return np.unique(picture, return_index=True)[1][picture]
 
 
 def in_two_classes(pictures: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -51,6 +51,8 @@ def kaggle(splits, header="id,label", row="{n},{label}", end="\n"):
         (",label", "{n:03}.png,{label}", "\n"),
         ("", "{n:03}.png,{label}", "\n"),
         ("id,cat,dog,eel", "{n},{hot}", "\n"),
+        ("id,cat,dog,eel\n,0/1,0/1,0/1", "{n},{hot}", "\n"),
+        ("id,cat,dog,eel", "{n},{hot}.000e+00", "\n"),
         ("id,cat,dog,eel,note", "{n},{hot},photo {n}", "\n"),
     ],
 )
@@ -205,6 +207,7 @@ def test_a_table_outside_the_folder_is_watched_too(splits, read, tmp_path):
         (lambda text: text.replace(b"eel", "é".encode("cp1252")), r"train\.csv .*UTF-8"),
         (lambda text: text.decode().encode("utf-16"), r"train\.csv .*UTF-8"),
         (lambda text: b"id,cat,dog\n0,1,0\n1,1,1\n2,0,1\n3,0,1\n4,0,1", "line 3.*cat and dog"),
+        (lambda text: b"id,cat,dog\n0,1,0\n1,1,0\n2,0,?\n3,0,1\n4,0,1\n5,0,1", "line 4"),
         (lambda text: text.replace(b"\n", b"\nx"), r"train\.csv"),
     ],
 )

@@ -72,9 +72,12 @@ def label_column(table: Table, wanted: str | None, split: str | None) -> str | N
         column = min(names, key=lambda name: all(cell.isdecimal() for cell in columns[name] if cell))
         _check_one_class_each(table, column)
         return column
+    names = names or list(columns)
+    odd = [row for row, cells in enumerate(zip(*columns.values(), strict=True)) if not _are_flags(list(cells))]
+    mend = f" If each is a class, mend line {table.lines[odd[0]]}: it holds more than 0 and 1." if odd else ""
     raise OQCError(
-        f"Cannot tell which column of {table.where} holds the classes: {first_few(names or list(columns), 10)}. "
-        f"Name it, as in {key('label_column', (names or list(columns))[0])}."
+        f"Cannot tell which column of {table.where} holds the classes: {first_few(names, 10)}. "
+        f"Name it, as in {key('label_column', names[0])}.{mend if 2 * len(odd) < len(table.ids) else ''}"
     )
 
 
@@ -140,8 +143,8 @@ def _one_hot(table: Table, split: str | None) -> dict[str, list[str]]:
 
 
 def plain(cell: str) -> str:
-    """pandas writes whole numbers as 1.0 once a column has a gap."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", " ".join(cell.split())))
+    """pandas writes whole numbers as 1.0 once a column has a gap, and NumPy as 1.0e+00."""
+    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", unicodedata.normalize("NFC", " ".join(cell.split())))
 
 
 def loose(cell: str) -> str:

@@ -96,6 +96,8 @@ def read_table(name: str, where: str, content: bytes, index: ImageIndex, image_c
 
     start = _first_row(rows, best, find)
     header = rows[start - 1].cells if start else [str(place + 1) for place in range(len(rows[0].cells))]
+    if start > 1 and not header[best] and rows[start - 2].cells.count("") < header.count(""):
+        header = rows[start - 2].cells  # the row below it holds units
     # Tables that were joined repeat their header, and a note below a table fills one cell.
     rows = [
         row for row in rows[start:] if row.cells != header and (sum(map(bool, row.cells)) > 1 or find(row.cells[best]))
