@@ -137,6 +137,7 @@ def test_a_split_column_is_noticed_in_any_spelling(make, splits, read):
     with pytest.raises(OQCError, match=r"dataset\.test="):
         read(flat(splits[0], "a{n}.png") | flat(splits[1], "b{n}.png") | {"a.csv": rows})
     assert make.held(read({}, test="PublicTest")) == make.expected(splits)
+    assert len(read({}, train="*").train) == 15
 
 
 def test_a_list_of_absent_test_images_does_not_part_class_folders(make, splits, read):

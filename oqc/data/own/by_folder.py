@@ -57,7 +57,7 @@ class ByFolder:
                 return candidate
         known = [folder.path[:-1] for folder in self.root.walk() if folder.path][:20]
         hint = suggest(pattern, known) if known else "It has no other folder with images."
-        raise OQCError(f"{key(split, pattern)} names no folder of images in {self.tree.path}. {hint}")
+        raise NoClassFolders(f"{key(split, pattern)} names no folder of images in {self.tree.path}. {hint}")
 
     def _by_pattern(self, root: Folder, pattern: str, read_inside: Callable[[Folder], Samples]) -> Samples:
         above, explicit, below = f"/{pattern}/".partition(f"/{CLASS}/")
