@@ -158,7 +158,7 @@ def _contradictions(samples: list[Sample], labels: np.ndarray, pictures: np.ndar
     def named(row: int) -> str:
         return f"{printable(samples[row].origin)} ({samples[row].label})"
 
-    return [(named(pictures[row]), named(row)) for row in np.flatnonzero(labels != labels[pictures])]
+    return [(named(pictures[row]), named(row)) for row in np.flatnonzero(labels != labels[pictures]).tolist()]
 
 
 def _chunks(spool: IO[bytes], rows: np.ndarray, size: int) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@ import shutil
 import sys
 import time
 from pathlib import Path
+from typing import cast
 
 from oqc.data.catalog import HubFile, Official, Source, WebFile
 from oqc.errors import OQCError
@@ -77,13 +78,13 @@ def _from_web(file: WebFile, staging: Path) -> Path:
 def _get_patiently(url: str, target: str, store: object) -> None:
     """One of pooch's attempts. It would make the next at once, whatever wait the host asks for."""
     import pooch
-    from requests import HTTPError
+    from requests import HTTPError, Response
     from urllib3 import Retry
 
     try:
         pooch.HTTPDownloader(progressbar=sys.stderr.isatty())(url, target, store)
     except HTTPError as error:
-        wait = Retry().get_retry_after(error.response.raw) or 0
+        wait = Retry().get_retry_after(cast(Response, error.response).raw) or 0
         if wait > _LONGEST_WAIT:
             raise TimeoutError(f"it asks for a wait of {wait / 60:.0f} minutes") from None
         if wait:

@@ -117,7 +117,7 @@ def test_masks_may_be_what_the_classes_are_about(placed, own):
 
 def test_folds_must_spell_a_class_alike(placed, own):
     files = {name.replace("1/cat", "1/Cat"): content for name, content in placed("fold_0/{}", "fold_1/{}").items()}
-    with pytest.raises(OQCError, match="fold_1 .*Cat"):
+    with pytest.raises(OQCError, match=r"fold_1 .*Cat"):
         own(files, train="fold_*")
 
 
