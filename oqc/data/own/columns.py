@@ -22,8 +22,9 @@ def split_column(table: Table, wanted: str | None) -> str | None:
     if wanted:
         return table.column(wanted)
     for name, cells in table.columns.items():
-        values = {loose(cell) for cell in set(cells) if cell}
-        is_split = any(map(says_train, values)) and (any(map(says_test, values)) or len(values) == 1)
+        typed = set(cells) - {""}
+        values = set(map(loose, typed))
+        is_split = any(map(says_train, typed)) and (any(map(says_test, typed)) or len(values) == 1)
         if _marks_a_split(name, cells):
             return name
         if (is_split or folded(name) == "split") and len(values) <= _MOST_SPLITS and folded(name) not in _LABEL_WORDS:
@@ -60,17 +61,23 @@ def label_column(table: Table, wanted: str | None, split: str | None) -> str | N
             f"{table.where} has no column {wanted}, which dataset.label_column names. {suggest(wanted, columns)}"
         )
     named = [name for name in columns if _LABEL_WORDS.intersection(words(name))]
-    if _one_hot(table, split) and not any(folded(name) in _LABEL_WORDS for name in named):
-        return None
+    if flags := _one_hot(table, split):
+        ones = {sum(_FLAGS[plain(cell).lower()] for cell in row) for row in set(zip(*flags.values(), strict=True))}
+        # A class may be called target. Then it is still one of its row's.
+        if ones == {1} or not any(folded(name) in _LABEL_WORDS for name in named):
+            return None
     names = named or [name for name in columns if could_be_classes(columns[name])]
     # Numbers beside names say the same.
     if (named or len(columns) == 1) and names and all(same_classes(columns[names[0]], columns[name]) for name in names):
         column = min(names, key=lambda name: all(cell.isdecimal() for cell in columns[name] if cell))
         _check_one_class_each(table, column)
         return column
+    names = names or list(columns)
+    odd = [row for row, cells in enumerate(zip(*columns.values(), strict=True)) if not _are_flags(list(cells))]
+    mend = f" If each is a class, mend line {table.lines[odd[0]]}: it holds more than 0 and 1." if odd else ""
     raise OQCError(
-        f"Cannot tell which column of {table.where} holds the classes: {first_few(names or list(columns), 10)}. "
-        f"Name it, as in {key('label_column', (names or list(columns))[0])}."
+        f"Cannot tell which column of {table.where} holds the classes: {first_few(names, 10)}. "
+        f"Name it, as in {key('label_column', names[0])}.{mend if 2 * len(odd) < len(table.ids) else ''}"
     )
 
 
@@ -110,6 +117,13 @@ def labels_in(table: Table, column: str | None, split: str | None) -> list[str] 
     return labels
 
 
+def renamed(table: Table, main: Table, column: str) -> str:
+    """What `table` calls `column` of `main`: a column that `main` lacks, with the same values."""
+    values = set(main.columns[column])
+    own = (name for name, cells in table.columns.items() if not main.column(name) and set(cells) == values)
+    return next(own, column)
+
+
 def possible_labels(table: Table) -> dict[str, list[str]]:
     """The columns that are named like labels, or else all. Under "", what a column for each class amounts to."""
     split = split_column(table, None)
@@ -129,8 +143,8 @@ def _one_hot(table: Table, split: str | None) -> dict[str, list[str]]:
 
 
 def plain(cell: str) -> str:
-    """pandas writes whole numbers as 1.0 once a column has a gap."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", unicodedata.normalize("NFC", " ".join(cell.split())))
+    """pandas writes whole numbers as 1.0 once a column has a gap, and NumPy as 1.0e+00."""
+    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", unicodedata.normalize("NFC", " ".join(cell.split())))
 
 
 def loose(cell: str) -> str:
