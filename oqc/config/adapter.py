@@ -34,10 +34,7 @@ def effective_adapter(values: Any) -> dict[str, Any]:
         if kept[key] is None:
             raise OQCError(f"adapter={adapter.name} needs a value for adapter.{key}.")
     if "at" in kept:
-        points = _PROJECTIONS if adapter.kind == "lora" else _SUBLAYERS
-        for point in set(kept["at"]) - set(points):
-            raise OQCError(f"adapter={adapter.name} has no place {point} for adapter.at. {suggest(point, points)}")
-        kept["at"] = [point for point in points if point in kept["at"]]
+        kept["at"] = checked_points(adapter.kind, kept["at"], "adapter.at")
         if adapter.size is not None:
             kept["reduction_factor"] = None
         elif adapter.reduction_factor is None:
@@ -45,6 +42,14 @@ def effective_adapter(values: Any) -> dict[str, Any]:
     if folder := local_folder(adapter.backbone):
         kept |= {"backbone": folder.name, "backbone_path": folder, "backbone_digest": _digest(folder)}
     return kept
+
+
+def checked_points(kind: str, at: list[str], key: str) -> list[str]:
+    """In one order, however they were given."""
+    points = _PROJECTIONS if kind == "lora" else _SUBLAYERS
+    for point in [point for point in at if point not in points] if at else ["nothing"]:
+        raise OQCError(f"{key} names {point}, where this adapter cannot go. {suggest(str(point), points)}")
+    return [point for point in points if point in at]
 
 
 def local_folder(backbone: str | Path) -> Path | None:

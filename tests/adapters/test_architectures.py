@@ -18,7 +18,7 @@ CASES = [
     pytest.param(name, kind, marks=() if kind == "houlsby" or name in ("bert", "torch") else pytest.mark.slow)
     for name in ARCHITECTURES
     for kind in KINDS
-] + [(name, "cross_modal") for name in TWO_TOWERS]
+] + [(name, "cross_modal") for name in (*TWO_TOWERS, "t5")]
 
 
 def frozen_output(architecture, model):

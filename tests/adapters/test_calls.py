@@ -107,6 +107,7 @@ def test_a_model_without_blocks_is_refused_and_takes_places(tmp_path):
         ("pfeiffer", {"at": ["query"]}, "query"),
         ("pfeiffer", {"heads": ["logit_scal"]}, "logit_scale"),
         ("pfeiffer", {"places": ["text_model.encoder.layers.*.mpl"]}, "mlp"),
+        ("pfeiffer", {"heads": ["final_layer_norm"]}, "text_model.final_layer_norm"),
         ("oqc", {"size": {"text": 4, "vision": 2}}, "4"),
         ("oqc", {"size": 4, "gate": "soft"}, "gate"),
         ("cross_modal", {"size": {"text": 4}}, "two towers"),

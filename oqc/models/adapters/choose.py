@@ -109,6 +109,7 @@ def matching(named: dict[str, Any], patterns: Sequence[str], key: str) -> dict[s
 
     for pattern in patterns:
         if not any(fits(path, pattern) for path in named):
-            near = [path for path in named if path.count(".") <= pattern.count(".") and path]
+            near = [path for path in named if path.endswith(f".{pattern}")]
+            near = near or [path for path in named if path.count(".") <= pattern.count(".") and path]
             raise OQCError(f"{key} names {pattern}, which the model does not have. {suggest(pattern, near)[:300]}")
     return {path: each for path, each in named.items() if path and any(fits(path, pattern) for pattern in patterns)}

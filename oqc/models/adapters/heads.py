@@ -33,6 +33,9 @@ def _heads(model: nn.Module) -> list[nn.Module]:
     base, children = getattr(model, "base_model", None), dict(model.named_children())
     body = [name for name, child in children.items() if child is base or find_blocks(child)]
     outside = [name for name in children if name not in body]
+    weighted = [name for name, child in children.items() if list(child.parameters())]
+    if base is not model and len(body) == 1 and weighted == body and find_blocks(children[body[0]])[0].path:
+        return _heads(children[body[0]])  # a mere wrapper, as for Lightning
     # Anyone's model, or one like DINOv3, whose base is only its blocks: what follows these, but for a last norm.
     if base is None or (base is not model and "embeddings" in outside):
         after = list(children)[list(children).index(body[-1]) + 1 :] if body else []

@@ -62,9 +62,9 @@ def insert(model: nn.Module, planned: Sequence[Planned]) -> list[Adapter]:
 
 
 def _reads_weights(owner: nn.Module) -> bool:
-    """Whether it may multiply by a child's weight itself, and not call the child, as EVA and BEiT do."""
+    """Whether it may multiply by a child's weight itself, and not call the child, as EVA and torchvision's Swin do."""
     words = code_words(owner)
-    functional = "weight" in words and bool(words & {"linear", "multi_head_attention_forward"})
+    functional = "weight" in words and bool(words & {"linear", "bias"})
     return functional or isinstance(owner, nn.MultiheadAttention)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from oqc.config.adapter import checked_points
 from oqc.errors import OQCError, suggest
 from oqc.layers.hosts import ACTIVATIONS
 
@@ -21,8 +22,6 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "oqc": {"at": ["ffn"], "project": True, "gate": "scalar", "gate_init": -2.0},
     "cross_modal": {"activation": "relu", "scale": 1.0},
 }
-_SUBLAYERS = ("attention", "ffn")
-_PROJECTIONS = ("query", "key", "value", "output", "ffn")
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,7 @@ def checked_options(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
         if (value := options.get(key)) is not None and not (isinstance(value, int | float) and value > 0):
             raise OQCError(f"{key}={value!r} must be a positive number.")
     if "at" in options:
-        points, at = _PROJECTIONS if kind == "lora" else _SUBLAYERS, listed(options["at"])
-        for point in [point for point in at if point not in points] if at else ["nothing"]:
-            raise OQCError(f"{kind} cannot go at {point}. {suggest(str(point), points)}")
-        options["at"] = [point for point in points if point in at]
+        options["at"] = checked_points(kind, listed(options["at"]), "at")
     return options
 
 

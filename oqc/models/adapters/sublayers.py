@@ -18,10 +18,10 @@ _FFN = re.compile(r"mlp|ffn|feed_?forward|moe|(^|[_.])ff($|[_.\d])", re.I)
 _RESIDUAL = re.compile(r"resid|shortcut|skip|identity|input_tensor")
 _FUSED = r"qkv|c_attn|query_key_value|in|att|mixed_qkv"
 _PROJECTIONS = {
-    point: re.compile(rf"(w_?|to_|linear_|projection_)?({words})(_proj|_lin|_linear|_net)?", re.I)
+    point: re.compile(rf"(w_?|to_|linear_|projection_)?({words})(_proj|_lin|_linear|_net|_layer|_head)?", re.I)
     for point, words in {
-        "query": rf"q|query|q_b|{_FUSED}",
-        "key": rf"k|key|kv|kv_b|key_value|{_FUSED}",
+        "query": rf"q|query|q_b|qk|{_FUSED}",
+        "key": rf"k|key|qk|kv|kv_b|key_value|{_FUSED}",
         "value": rf"v|value|kv|kv_b|key_value|{_FUSED}",
         "output": r"o|out|output|proj|projection|dense|c_proj",
     }.items()
@@ -78,23 +78,27 @@ def as_blocks(path: str, module: nn.Module) -> list[Block]:
         (attentions if _is_attention(name, child) else others).append((name, child))
     if not attentions:
         return []
-    own = [_core(child) for name, child in attentions if not _CROSS.search(name + type(child).__name__)]
-    attention = own[0] if own else _core(attentions[0][1])
+    own = {name: _core(child) for name, child in attentions if not _CROSS.search(name + type(child).__name__)}
+    attention = next(iter(own.values()), _core(attentions[0][1]))
     width = _width(attention)
+    if all(features(layer)[0] != width for _, layer in _linears(attention)):  # its output is no linear layer's
+        return []
 
     wholes = {name: child for name, child in others if _could_be_ffn(name, child, width)}
     wholes = {name: child for name, child in wholes.items() if _FFN.search(f"{name}.{type(child).__name__}")} or wholes
     if len(own) == len(wholes) > 1:
-        pairs = {name: nn.ModuleList([each, _core(wholes[name])]) for each, name in zip(own, wholes, strict=True)}
+        pairs = {ffn: nn.ModuleList([own[name], _core(wholes[ffn])]) for name, ffn in zip(own, wholes, strict=True)}
         return [
             Block(join(path, name), pair, _width(pair[0]), {"attention": [pair[0]], "ffn": [pair[1]]})
             for name, pair in pairs.items()
         ]
+    if sum(bool(re.search(r"\.\d+$", name)) for name in own) > 1:  # a stack of something, between its input and head
+        return []
     if wholes:
         ffn = [_core([*wholes.values()][-1])]
     else:
         ffn = [layer for _, child in others for _, layer in _linears(child) if width in features(layer)]
-        if len(ffn) < 2 or _last_linear(ffn, width) is None:
+        if _last_linear(ffn[1:], width) is None:
             return []
     return [Block(path, module, width, {"attention": [attention], "ffn": ffn})]
 
@@ -133,8 +137,8 @@ def output_width(module: nn.Module) -> int | None:
 
 
 def children(module: nn.Module) -> list[tuple[str, nn.Module]]:
-    """Without what we added."""
-    return [(name, child) for name, child in module.named_children() if not isinstance(child, Adapter)]
+    """Without what we added, and without the indexer of sparse attention, through which no gradient flows."""
+    return [(name, each) for name, each in module.named_children() if name != "indexer" and not isinstance(each, Adapter)]
 
 
 def code_words(module: nn.Module) -> set[str]:
@@ -176,9 +180,16 @@ def _is_attention(name: str, module: nn.Module) -> bool:
         _ATTENTION.search(name.rpartition(".")[2])
         or _ATTENTION.search(type(module).__name__)
         or any("head" in key and type(value) is int for key, value in vars(module).items())
+        or isinstance(getattr(module, "heads", None), nn.ModuleList)
         or any(re.fullmatch(r"\.(to_|w_?)?(q|qkv|query)(_proj)?", path) for path, _ in linears)
-        or "scaled_dot_product_attention" in code_words(module)
+        or _attends(code_words(module), [features(layer) for _, layer in linears])
     )
+
+
+def _attends(words: set[str], shapes: list[tuple[int, int]]) -> bool:
+    """A softmax also routes to experts, but not over three projections of one shape, or one three times as wide."""
+    projects = any(shapes.count(shape) in (3, 4) or shape[1] == 3 * shape[0] for shape in shapes)
+    return "scaled_dot_product_attention" in words or ("softmax" in words and projects and len(shapes) <= 4)
 
 
 def _holds_attention(module: nn.Module) -> bool:
@@ -210,7 +221,8 @@ def _could_be_ffn(name: str, module: nn.Module, width: int) -> bool:
     if len(linears) >= 2 and any(features(layer)[1] == width for _, layer in linears):
         return True
     # Experts are often stacked in plain tensors. A layer of convolutions alone keeps its channels elsewhere.
-    only_convolutions = not linears and any(isinstance(each, nn.Conv2d) for each in module.modules())
+    channels_first = nn.Conv2d if code_words(module) & {"transpose", "permute"} else nn.Conv1d | nn.Conv2d
+    only_convolutions = not linears and any(isinstance(each, channels_first) for each in module.modules())
     return bool(_FFN.search(name)) and not only_convolutions
 
 

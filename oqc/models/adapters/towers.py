@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from torch import nn
@@ -24,9 +24,10 @@ class Tower(Generic[T]):
 def find_blocks(module: nn.Module, path: str = "") -> list[Block]:
     """The innermost modules that are blocks, in the model's order. One that is used twice counts once."""
     inner = {block.module: block for name, child in children(module) for block in find_blocks(child, join(path, name))}
-    if inner:
-        return list(inner.values())
-    return as_blocks(path, module)
+    # T5's block holds its sublayers in a list, which computes nothing.
+    if type(only := getattr(module, "layer", None)) is nn.ModuleList and list(inner) == [only]:
+        return [replace(inner[only], path=path, module=module)]
+    return list(inner.values()) or as_blocks(path, module)
 
 
 def find_towers(model: nn.Module, *, pooling: bool = False) -> list[Tower[Block]]:
