@@ -118,11 +118,12 @@ def _from_transformers(name: str) -> _Loaded:
         model, report = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
-    model = getattr(model, "vision_model", model)  # the image tower of CLIP and its kin
+    tower = "vision_model." if hasattr(model, "vision_model") else ""  # of CLIP and its kin, the rest may be missing
+    model = model.get_submodule(tower.rstrip("."))
     # ViT's pooler is a dense layer that most checkpoints never trained.
     if hasattr(getattr(model, "pooler", None), "dense"):
         model.pooler = None
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+    if missing := sorted(k for k in report["missing_keys"] if k.startswith(tower) and not k.startswith("pooler.")):
         raise OQCError(f"The backbone {name} has no weights for {missing[0]}. Choose a complete checkpoint.")
 
     def preprocessing() -> tuple[Pixels, Sequence[int]]:

@@ -131,6 +131,21 @@ def test_timm(backbones, interpolation, tmp_path):
     torch.testing.assert_close(features, network(pixels))
 
 
+def test_a_classifier_that_kept_only_the_image_tower(tmp_path):
+    text = VIT | {"vocab_size": 8, "bos_token_id": 0, "eos_token_id": 1}
+    network = hf.CLIPForImageClassification(hf.CLIPConfig(vision_config=VIT, text_config=text)).eval()
+    processor = hf.CLIPImageProcessor(**CROPPED)
+    network.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    wanted = pooled(network.vision_model(processor(picture(32), return_tensors="pt").pixel_values))
+    torch.testing.assert_close(probe(tmp_path)[0](picture(32)), wanted, atol=1e-3, rtol=0)
+
+    network.vision_model.post_layernorm = torch.nn.Identity()
+    network.save_pretrained(tmp_path)
+    with pytest.raises(oqc.OQCError, match="post_layernorm"):
+        probe(tmp_path)
+
+
 def test_a_run_keeps_its_order_of_channels(train, tmp_path):
     saved(tmp_path / "net", "ViT", VIT, "MobileViT", CROPPED)
     run, _ = train(tmp_path, "adapter=linear_probe", f"adapter.backbone={tmp_path / 'net'}", "analyze=false")

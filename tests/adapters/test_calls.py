@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers as hf
+from safetensors.torch import load_file
 from torch import nn
 
 import oqc
@@ -135,6 +136,15 @@ def test_weights_that_the_checkpoint_lacked_are_saved(tmp_path):
     model, fresh = (hf.BertForSequenceClassification.from_pretrained(tmp_path / "no_pooler") for _ in range(2))
     oqc.save_adapters(disturb(oqc.add_adapters(model)), tmp_path)
     assert torch.equal(oqc.load_adapters(fresh, tmp_path)(IDS).logits, model(IDS).logits)
+
+
+def test_towers_of_two_libraries_are_not_saved(tmp_path):
+    of("BertModel", **TEXT)().save_pretrained(tmp_path)
+    towers = {"text": hf.AutoModel.from_pretrained(tmp_path), "vision": ARCHITECTURES["timm"].build()}
+    model = oqc.add_adapters(nn.ModuleDict(towers), "cross_modal", size=4)
+    oqc.save_adapters(model, tmp_path)
+    saved = sum(tensor.numel() for tensor in load_file(tmp_path / "adapters.safetensors").values())
+    assert saved == oqc.describe_adapters(model).trainable == 4 * (2 * 32 * 4 + 4 + 32) + 2 * (4 * 4 + 4)
 
 
 def test_a_backbone_in_bfloat16_is_the_same_backbone(tmp_path):

@@ -74,7 +74,7 @@ def _add(model: M, recipe: Recipe, freeze: bool, heads: list[str], *, in_state_d
         # What an earlier call kept stays as it is, so that its heads go on training.
         if freeze and (name in trained or name not in notes.kept):
             weight.requires_grad_(name in trained)
-    notes.kept |= trained | never_loaded(weights)
+    notes.kept |= trained | (never_loaded(inner) & weights.keys())
     notes.calls.append((recipe, insert(inner, planned)))
     return model
 

@@ -1,7 +1,7 @@
 """What belongs to a task and not to the backbone."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from torch import nn
 
@@ -47,10 +47,12 @@ def _heads(model: nn.Module) -> list[nn.Module]:
     return [children[name] for name in outside]
 
 
-def never_loaded(parameters: Mapping[str, nn.Parameter]) -> set[str]:
+def never_loaded(model: nn.Module) -> set[str]:
     """Parameters that `from_pretrained` drew at random, as the checkpoint lacked them: often BERT's pooler.
 
     A fresh model would have others. transformers marks those that it loads, and tells of the rest in no other way.
     """
-    loaded = {name: getattr(weight, "_is_hf_initialized", False) for name, weight in parameters.items()}
-    return {name for name in loaded if not loaded[name]} if any(loaded.values()) else set()
+    loaded = {weight for weight in model.parameters() if getattr(weight, "_is_hf_initialized", False)}
+    of_timm = {weight for part in model.modules() if hasattr(part, "pretrained_cfg") for weight in part.parameters()}
+    known = loaded | of_timm
+    return {name for name, weight in model.named_parameters() if loaded and weight not in known}

@@ -138,7 +138,9 @@ def output_width(module: nn.Module) -> int | None:
 
 def children(module: nn.Module) -> list[tuple[str, nn.Module]]:
     """Without what we added, and without the indexer of sparse attention, through which no gradient flows."""
-    return [(name, each) for name, each in module.named_children() if name != "indexer" and not isinstance(each, Adapter)]
+    return [
+        (name, each) for name, each in module.named_children() if name != "indexer" and not isinstance(each, Adapter)
+    ]
 
 
 def code_words(module: nn.Module) -> set[str]:
