@@ -74,6 +74,13 @@ def test_attention_without_the_usual_names(mixer):
     assert description.also_trained == ["2.weight", "2.bias"]
 
 
+def test_sublayers_in_one_row_with_the_head():
+    row = nn.Sequential(*Layer().children(), *Layer().children(), nn.Linear(32, 3))
+    description = oqc.describe_adapters(oqc.add_adapters(row))
+    assert [row["module"] for row in description.adapters] == ["1", "3"]
+    assert description.also_trained == ["4.weight", "4.bias"]
+
+
 @pytest.mark.parametrize("depth", [1, 2])
 @pytest.mark.parametrize("layer", [Inline, ChannelsFirst])
 def test_other_layers_are_not_taken_for_the_feed_forward_one(layer, depth):

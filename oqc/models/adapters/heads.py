@@ -31,10 +31,11 @@ def _heads(model: nn.Module) -> list[nn.Module]:
         heads = get_classifier()
         return [head for head in (heads if isinstance(heads, tuple) else [heads]) if isinstance(head, nn.Module)]
     base, children = getattr(model, "base_model", None), dict(model.named_children())
-    body = [name for name, child in children.items() if child is base or find_blocks(child)]
+    sublayers = {each for block in find_blocks(model) for part in block.parts.values() for each in part}
+    body = [name for name, child in children.items() if child is base or sublayers.intersection(child.modules())]
     outside = [name for name in children if name not in body]
     weighted = [name for name, child in children.items() if list(child.parameters())]
-    if base is not model and len(body) == 1 and weighted == body and find_blocks(children[body[0]])[0].path:
+    if base is not model and len(body) == 1 and weighted == body:
         return _heads(children[body[0]])  # a mere wrapper, as for Lightning
     # Anyone's model, or one like DINOv3, whose base is only its blocks: what follows these, but for a last norm.
     if base is None or (base is not model and "embeddings" in outside):
