@@ -1,7 +1,7 @@
 """What belongs to a task and not to the backbone."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from torch import nn
 
@@ -31,8 +31,12 @@ def _heads(model: nn.Module) -> list[nn.Module]:
         heads = get_classifier()
         return [head for head in (heads if isinstance(heads, tuple) else [heads]) if isinstance(head, nn.Module)]
     base, children = getattr(model, "base_model", None), dict(model.named_children())
-    body = [name for name, child in children.items() if child is base or find_blocks(child)]
+    sublayers = {each for block in find_blocks(model) for part in block.parts.values() for each in part}
+    body = [name for name, child in children.items() if child is base or sublayers.intersection(child.modules())]
     outside = [name for name in children if name not in body]
+    weighted = [name for name, child in children.items() if list(child.parameters())]
+    if base is not model and len(body) == 1 and weighted == body:
+        return _heads(children[body[0]])  # a mere wrapper, as for Lightning
     # Anyone's model, or one like DINOv3, whose base is only its blocks: what follows these, but for a last norm.
     if base is None or (base is not model and "embeddings" in outside):
         after = list(children)[list(children).index(body[-1]) + 1 :] if body else []
@@ -44,10 +48,12 @@ def _heads(model: nn.Module) -> list[nn.Module]:
     return [children[name] for name in outside]
 
 
-def never_loaded(parameters: Mapping[str, nn.Parameter]) -> set[str]:
+def never_loaded(model: nn.Module) -> set[str]:
     """Parameters that `from_pretrained` drew at random, as the checkpoint lacked them: often BERT's pooler.
 
     A fresh model would have others. transformers marks those that it loads, and tells of the rest in no other way.
     """
-    loaded = {name: getattr(weight, "_is_hf_initialized", False) for name, weight in parameters.items()}
-    return {name for name in loaded if not loaded[name]} if any(loaded.values()) else set()
+    loaded = {weight for weight in model.parameters() if getattr(weight, "_is_hf_initialized", False)}
+    of_timm = {weight for part in model.modules() if hasattr(part, "pretrained_cfg") for weight in part.parameters()}
+    known = loaded | of_timm
+    return {name for name, weight in model.named_parameters() if loaded and weight not in known}
