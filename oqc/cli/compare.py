@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-check", action="store_true", help="go on although `oqc check` would object")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: compare/ in output_dir")
-    add_columns_argument(parser)
+    add_columns_argument(parser, ("top1", "n", "delta", "verdict", "tuned", "params", "hidden", "macs"))
 
 
 def run(args: argparse.Namespace) -> int:

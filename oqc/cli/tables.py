@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_COLUMNS = ("top1", "top5", "n", "delta", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_shared_arguments(parser, "tables")
@@ -42,17 +44,14 @@ def add_shared_arguments(parser: argparse.ArgumentParser, folder: str) -> None:
     parser.set_defaults(default_folder=folder, columns=[])
 
 
-def add_columns_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--columns", type=_columns, default=[], metavar="A,B", help="such as top1,delta,params")
+def add_columns_argument(parser: argparse.ArgumentParser, known: Sequence[str] = _COLUMNS) -> None:
+    def columns(text: str) -> list[str]:
+        names = [name.strip() for name in text.split(",")]
+        for name in set(names) - set(known):
+            raise argparse.ArgumentTypeError(f"There is no column {name!r}. Choose from: {', '.join(known)}.")
+        return names
 
-
-def _columns(text: str) -> list[str]:
-    from oqc.report.tables import COLUMNS
-
-    names = [name.strip() for name in text.split(",")]
-    for name in set(names) - set(COLUMNS):
-        raise argparse.ArgumentTypeError(f"There is no column {name!r}. Choose from: {', '.join(COLUMNS)}.")
-    return names
+    parser.add_argument("--columns", type=columns, default=[], metavar="A,B", help=f"of {', '.join(known)}")
 
 
 def run(args: argparse.Namespace) -> int:

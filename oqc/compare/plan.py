@@ -21,6 +21,7 @@ from oqc.report.collection import collect
 from oqc.report.comparison import Comparison
 from oqc.report.formats import file_name
 from oqc.report.leaderboard import entries
+from oqc.report.protocol import shared as common
 from oqc.sweep.jobs import Sweep
 from oqc.sweep.launcher import is_hydras, read_launcher
 from oqc.sweep.rows import compose_row
@@ -47,10 +48,10 @@ class Plan:
         trained = {entry.name: entry for entry in entries(view)}
         if lacking := [tuner.name for tuner in study.tuners if tuner.name not in trained]:
             raise OQCError(f"Not all runs of {', '.join(lacking)} count. `oqc tables {root}` says why.")
-        assert study.search and study.baseline
+        assert study.baseline
         subject, names = trained.pop(study.baseline), [entry.name for entry in self.shipped]
-        rivals = [*trained.values(), *self.shipped]
-        return Comparison(view.key, subject, rivals, names, study.search, view.protocol, view.split)
+        rivals, trials = [*trained.values(), *self.shipped], common([row.identity for row in view.trials])
+        return Comparison(view.key, subject, rivals, names, trials, view.protocol, view.split)
 
 
 def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:

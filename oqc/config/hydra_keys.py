@@ -14,12 +14,17 @@ from oqc.errors import OQCError
 _ACTED_ON = re.compile(r"hydra\.(launcher|sweeper\.params|mode)(\.|$)|hydra/launcher$")
 _SO_ANYWAY = {"hydra.job.chdir": False, "hydra.output_subdir": None, "hydra/sweeper": "basic"}
 _INSTEAD = {
-    r"hydra\.(run|sweep|output_subdir)\b": "Runs go to output_dir, each in a folder named by its config.",
+    r"hydra\.(run|sweep|output_subdir)\b": "Runs go to output_dir=DIR, each in a folder named by its config.",
     r"hydra\.job\.chdir": "The working folder never changes.",
-    r"hydra[./]sweeper": "A sweep is a grid (hydra.sweeper.params) or a study.",
+    r"hydra\.mode": "Pass -m for a sweep.",
+    r"hydra[./]sweeper": "A sweep is a grid (-m, or hydra.sweeper.params in a file) or a study.",
     r"hydra\.searchpath": "Pass --config-dir DIR for your own configs.",
-    r"hydra": "Of Hydra's own settings, only the launcher, hydra.sweeper.params and hydra.mode apply.",
+    r"hydra": "Of Hydra's own settings the launcher applies, and in a file hydra.sweeper.params and hydra.mode.",
 }
+
+
+def instead_of(key: str) -> str:
+    return next(text for pattern, text in _INSTEAD.items() if re.match(pattern, key))
 
 
 def refuse_idle_keys(config: DictConfig, package: str | None, group: str, file: Path) -> None:
@@ -28,8 +33,7 @@ def refuse_idle_keys(config: DictConfig, package: str | None, group: str, file: 
         if key in _SO_ANYWAY and value == _SO_ANYWAY[key]:
             continue
         if not _ACTED_ON.match(key):
-            remedy = next(text for pattern, text in _INSTEAD.items() if re.match(pattern, key))
-            raise OQCError(f"{file} sets {key}, which has no effect here. {remedy}")
+            raise OQCError(f"{file} sets {key}, which has no effect here. {instead_of(key)}")
         if group in RUN_GROUPS:
             raise OQCError(f"{file} sets {key}, which holds for a whole sweep. Move it to an experiment file.")
 

@@ -6,11 +6,11 @@ from functools import cached_property, partial
 from statistics import fmean, median
 
 from oqc.records.leaderboard import Entry
-from oqc.records.search import Search
 from oqc.report.formats import counted, fixed, level, scaled, seed_list, signed, with_interval
 from oqc.report.markup import Table, latex_figure, paragraph, table_forms
 from oqc.report.notes import LEAK_NOTE
 from oqc.report.output import Content
+from oqc.report.protocol import Identity
 from oqc.report.stats import Estimate, Pooled, minus, pooled_spread, scatters_more
 from oqc.report.tables import Column, best_in_bold, chosen_table, tuned_cell, tuned_header
 
@@ -23,7 +23,7 @@ class Comparison:
     subject: Entry
     rivals: Sequence[Entry]  # on the subject's seeds
     shipped: Sequence[str]  # the rivals that were not trained here
-    search: Search
+    trials: Identity  # what those of the search share
     protocol: str
     split: str
 
@@ -91,8 +91,9 @@ class Comparison:
     def _notes(self) -> Iterator[str]:
         yield f"Protocol: {self.protocol}."
         yield f"Last epoch, mean ± sample standard deviation over {counted(len(self.subject.top1), 'seed')}."
-        shorter = f" of {self.search.length:.0%} of the epochs" * (self.search.length < 1)
-        yield f"Each layer was tuned by trials{shorter} on a held-out {self.search.holdout:.0%} of the training images."
+        length = f" of {counted(self.trials['epochs'], 'epoch')}" if "epochs" in self.trials else ""
+        held_out = f"a held-out {100 * self.trials['holdout']:g}% of the training images"
+        yield f"Each layer was tuned by trials{length}, scored on {held_out}."
         if self.subject.leaked:
             yield LEAK_NOTE
         params, macs = (self._excess(size) for size in ("params", "macs"))

@@ -16,9 +16,6 @@ from oqc.report.stats import BySeed, minus, sample_std
 from oqc.report.tuning import tuning_notes, tunings, untuned_notes
 from oqc.report.views import GAPS, RATE, Difference, RowView, StudyView, speeds
 
-# For `--columns`, in the order of a table. A table shows those of them that it has.
-COLUMNS = ("top1", "top5", "n", "delta", "verdict", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
-
 R = TypeVar("R", RowView, Entry)
 
 

@@ -12,6 +12,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from oqc.config.checking import unknown_key
 from oqc.config.compose import compose_with_hydra
+from oqc.config.hydra_keys import instead_of
 from oqc.config.overrides import choices, key_of, parse
 from oqc.errors import OQCError, suggest
 
@@ -23,14 +24,6 @@ _KINDS: dict[str, Kind] = {
     "JoblibLauncher": "joblib",
     "LocalLauncher": "submitit_local",
     "SlurmLauncher": "submitit_slurm",
-}
-_INSTEAD = {
-    r"hydra\.(run|sweep|output_subdir)\b": "Runs go to output_dir=DIR, each in a folder named by its config.",
-    r"hydra\.job\.chdir": "The working folder never changes.",
-    r"hydra\.mode": "Pass -m for a sweep.",
-    r"hydra[./]sweeper": "A sweep is a grid (-m) or a study (experiment=NAME).",
-    r"hydra\.searchpath": "Pass --config-dir DIR for your own configs.",
-    r"hydra": f"Of Hydra's own settings, only {_GROUP}= and hydra.launcher.* apply.",
 }
 
 
@@ -53,8 +46,7 @@ def read_launcher(overrides: Sequence[str], studies: Sequence[str], *, multirun:
     for override in overrides:
         key, parsed = key_of(override), parse(override)
         if key != _GROUP and not key.startswith("hydra.launcher."):
-            remedy = next(text for pattern, text in _INSTEAD.items() if re.match(pattern, key))
-            raise OQCError(f"{key} has no effect here. {remedy}")
+            raise OQCError(f"{key} has no effect here. {instead_of(key)}")
         if parsed.is_sweep_override():
             raise OQCError(f"{override} lists several values, and a sweep has one launcher. Give one.")
         if key == _GROUP and parsed.value() not in (known := [*_KINDS.values(), *choices(_GROUP)]):

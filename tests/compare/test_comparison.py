@@ -7,7 +7,6 @@ import pytest
 from matplotlib.figure import Figure
 
 from oqc.records.leaderboard import Entry
-from oqc.records.search import Search
 from oqc.report.comparison import Comparison
 from oqc.report.figures import plots
 from oqc.report.markup import Strong
@@ -28,7 +27,7 @@ def compare(top1s, **own):
     facts |= {"setups": ["CPU"], "hash": "", "data": "", "probes": {}}
     subject, *rivals = (Entry(name=n, variant=n, top1=dict(enumerate(v)), **facts) for n, v in top1s.items())
     subject = subject.model_copy(update=own)
-    return Comparison("compare-mine", subject, rivals, [], Search(grid={"optimizer.lr": [1, 2]}), "made up", "test")
+    return Comparison("compare-mine", subject, rivals, [], {"epochs": 2, "holdout": 0.1}, "made up", "test")
 
 
 def test_each_rival_gets_a_verdict_and_one_that_diverged_gets_none():
