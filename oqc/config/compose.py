@@ -73,7 +73,8 @@ def explained(overrides: Sequence[str]) -> Iterator[list[str]]:
 
 
 def _unknown(key: str, overrides: Sequence[str]) -> OQCError:
-    values = _compose([each for each in overrides if grammar.choices(grammar.key_of(each))], resolve=False)
+    groups = [each for each in overrides if grammar.choices(grammar.key_of(each))]
+    values = cast(dict[str, Any], OmegaConf.to_container(_compose(groups)))
     if key.startswith("adapter.") and "adapter" not in values:
         return OQCError(f"{key} needs an adapter. Add one, such as adapter=pfeiffer.")
     if "adapter" in values:  # which takes their place
@@ -81,13 +82,16 @@ def _unknown(key: str, overrides: Sequence[str]) -> OQCError:
     return unknown_key(key, dict.fromkeys([*dotted_keys(values), "adapter", "experiment", grammar.CONFIG_NAME]))
 
 
-def compose_values(overrides: Sequence[str]) -> dict[str, Any]:
-    """The composed config as plain values, not yet checked."""
+def compose_values(overrides: Sequence[str], only: str | None = None) -> dict[str, Any]:
+    """The composed config as plain values, not yet checked. With `only`, that section: others may lack a value."""
     with explained(overrides) as checked:
-        return _compose(checked)
+        config = _compose(checked)
+        part = config if only is None else config.get(only)
+        values = OmegaConf.to_container(part, resolve=True, throw_on_missing=True) if OmegaConf.is_dict(part) else {}
+        return cast(dict[str, Any], values)
 
 
-def _compose(overrides: list[str], resolve: bool = True) -> dict[str, Any]:
+def _compose(overrides: list[str]) -> DictConfig:
     config = compose_with_hydra(overrides)
     chosen = config.hydra.runtime.choices
     if chosen.get("model/ffn") not in (None, "oqc_lr", chosen.get("ffn")) and "ffn" not in map(
@@ -98,7 +102,7 @@ def _compose(overrides: list[str], resolve: bool = True) -> dict[str, Any]:
         raise OQCError(f"{name}.yaml is not a whole config. Start it with `defaults: [config, _self_]`.")
     with open_dict(config):
         del config["hydra"]
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve))
+    return config
 
 
 def compose_settings(overrides: Sequence[str] = ()) -> Settings:

@@ -45,7 +45,8 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
 
     used = {row.name: protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
     keys = [key for key in differing(list(used.values())) if key not in view.searched]
-    yield from _by_row((name, as_overrides(own, (key for key in keys if key in own))) for name, own in used.items())
+    remarks = ((name, as_overrides(own, (key for key in keys if key in own))) for name, own in used.items())
+    yield from _by_row((name, remark) for name, remark in remarks if f" {remark} " not in f"{name} ")
 
 
 def gap_notes(view: StudyView) -> Iterator[str]:

@@ -57,8 +57,7 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
 def read_study(name: str, overrides: Sequence[str]) -> Study:
     """As the file has it: its rows are overrides, not yet composed."""
     shared = [override for override in overrides if not key_of(override).startswith(("ffn.", "adapter."))]
-    values = compose_values([f"experiment={name}", *shared]).get("study")
-    if not isinstance(values, dict):
+    if not (values := compose_values([f"experiment={name}", *shared], only="study")):
         raise OQCError(f"experiment={name} has no `study` key. docs/sweeps.md shows how to write one.")
     _check_keys(values, "study.", _FILE_KEYS, needed=("seeds", "rows", "baseline"))
     if not isinstance(values["rows"], dict):

@@ -125,6 +125,13 @@ def test_data_is_known_by_its_content(tmp_path, images, write):
     assert len({run.read_result().data.fingerprint for run in find_runs(tmp_path / "runs")}) == 2
 
 
+def test_rows_may_give_a_value_that_the_protocol_lacks(images, write):
+    rows = {name: [f"dataset.path={name}/images"] for name in ("clean", "noisy")}
+    protocol = {"defaults": [{"override /dataset": "folder"}], "model": {"depth": 1}, "dataset": {"image_size": 8}}
+    write(protocol, rows=rows, baseline="clean")
+    assert len({row.hash for row in load_study("mine").rows}) == 2
+
+
 def test_a_study_keeps_a_table_for_each_data(tmp_path, images, write):
     write(rows={"a": []})
     for path in ("clean/images", tmp_path / "noisy/images", tmp_path / "clean/images"):
