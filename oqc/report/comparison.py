@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from statistics import fmean, median
+from statistics import fmean
 
 from oqc.records.leaderboard import Entry
 from oqc.report.formats import counted, fixed, level, scaled, seed_list, signed, with_interval
@@ -14,6 +14,7 @@ from oqc.report.protocol import Identity
 from oqc.report.stats import Estimate, Pooled, minus, pooled_spread, scatters_more
 from oqc.report.tables import Column, best_in_bold, chosen_table, tuned_cell, tuned_header
 
+_SIZES = {"params": "parameters", "macs": "multiply-adds"}
 _SAME_SIZE = 0.02  # two layers that are each matched to within 1%
 
 
@@ -83,10 +84,17 @@ class Comparison:
 
     @property
     def _others(self) -> str:
-        return counted(len(self.rivals), "other feed-forward layer")
+        others = counted(len(self.rivals), "other feed-forward layer")
+        return f"{others} at matched {self._matched}" if self._matched else others
 
-    def _excess(self, size: str) -> float:
-        return float(getattr(self.subject, size) / median(getattr(rival, size) for rival in self.rivals) - 1)
+    def _excess(self, size: str, rival: Entry) -> float:
+        return float(getattr(self.subject, size) / getattr(rival, size) - 1)
+
+    @property
+    def _matched(self) -> str | None:
+        """The size that all layers share, if there is one."""
+        alike = (size for size in _SIZES if all(abs(self._excess(size, r)) <= _SAME_SIZE for r in self.rivals))
+        return next(map(_SIZES.get, alike), None)
 
     def _notes(self) -> Iterator[str]:
         yield f"Protocol: {self.protocol}."
@@ -96,12 +104,10 @@ class Comparison:
         yield f"Each layer was tuned by trials{length}, scored on {held_out}."
         if self.subject.leaked:
             yield LEAK_NOTE
-        params, macs = (self._excess(size) for size in ("params", "macs"))
-        if min(abs(params), abs(macs)) > _SAME_SIZE:
-            yield (
-                f"{self.subject.name} is not matched in size: {signed(100 * params, 0)}% parameters and "
-                f"{signed(100 * macs, 0)}% multiply-adds against the median of the others."
-            )
+        if not self._matched:
+            farthest = max(self.rivals, key=lambda rival: abs(self._excess("params", rival)))
+            gaps = (f"{signed(100 * self._excess(size, farthest), 0)}% {word}" for size, word in _SIZES.items())
+            yield f"Not matched in size: {self.subject.name} has {' and '.join(gaps)} against {farthest.name}."
         if self.pooled:
             yield (
                 f"Differences are paired by seed, with the spread pooled over {len(self._whole)} layers "

@@ -129,7 +129,8 @@ _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"r
 
 
 def latex(text: str) -> str:
-    return "".join(map(_latex_char, unicodedata.normalize("NFC", printable(text))))
+    escaped = "".join(map(_latex_char, unicodedata.normalize("NFC", printable(text))))
+    return re.sub("-(?=-)", "-{}", escaped)  # a command's --flag is no dash
 
 
 def _latex_char(char: str) -> str:

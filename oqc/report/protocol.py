@@ -22,6 +22,9 @@ _AUGMENTATIONS = {
     "cutmix": "CutMix",
     "erasing": "erasing",
 }
+# The overrides that a table puts into words, and the keys that `describe` gives as overrides.
+_DESCRIBED = re.compile(r"\+*(study\.|(dataset|model(\.depth|\.width)?|epochs|batch_size|optimizer(\.lr)?|augment)=)")
+_AS_TYPED = ("dataset.path", "ffn.init", "train_subset", "test_subset", "holdout", "tag")
 
 
 def protocol_of(identity: Identity) -> dict[str, Any]:
@@ -87,8 +90,8 @@ def with_shape(model: str, identity: Identity) -> str:
     return f"{model} ({depth}×{width})" if depth and width else model
 
 
-def describe(identity: Identity) -> str:
-    """The main facts of a protocol, as far as `identity` has them."""
+def describe(identity: Identity, overrides: Sequence[str] = ()) -> str:
+    """The main facts of a protocol, as far as `identity` has them, and whatever else a study's `overrides` changed."""
     get = identity.get
     model = get("model.name") or get("adapter.backbone")
     if model:
@@ -108,8 +111,7 @@ def describe(identity: Identity) -> str:
         get("batch_size") and f"batch {get('batch_size')}",
         optimizer,
         augmentation,
-        as_overrides(
-            identity, filter(get, ("dataset.path", "ffn.init", "train_subset", "test_subset", "holdout", "tag"))
-        ),
+        as_overrides(identity, filter(get, _AS_TYPED)),
+        *(each for each in overrides if not _DESCRIBED.match(each) and each.partition("=")[0] not in _AS_TYPED),
     ]
     return ", ".join(str(part) for part in parts if part)

@@ -236,7 +236,7 @@ class StudyView:
             train, evaluated = counts.pop()
             images = f"; {train:,} training and {evaluated:,} {self.split} images"
             identity = as_used(identity, train)
-        return (describe(identity) or "see the rows") + images
+        return (describe(identity, self.study.overrides) or "see the rows") + images
 
     @cached_property
     def contrasts(self) -> list[Difference]:

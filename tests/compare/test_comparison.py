@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from matplotlib.figure import Figure
@@ -59,6 +60,15 @@ def test_a_layer_that_diverged_is_better_than_none(own):
 )
 def test_a_layer_that_is_matched_in_neither_size_is_named(own, named):
     assert any("+33%" in note for note in compare(TOP1, **own).table().notes) == named
+
+
+def test_one_rival_of_another_size_is_named_and_the_caption_claims_no_match():
+    found = compare(TOP1)
+    assert "matched parameters" in found.table().caption
+    assert "matched multiply-adds" in compare(TOP1, params=1330).table().caption
+    small = found.rivals[0].model_copy(update={"name": "small", "params": 500, "macs": 1000})
+    table = replace(found, rivals=[*found.rivals, small]).table()
+    assert "matched" not in table.caption and any("+100%" in note and "small" in note for note in table.notes)
 
 
 def test_leaks_stand_beside_the_accuracy_and_under_the_figure():

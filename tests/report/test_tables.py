@@ -401,6 +401,14 @@ def test_latex_has_a_label_for_each_table_and_the_best_in_bold(tmp_path, tables)
     assert re.findall(r"\\textbf{([\d.]+)", text) == ["61.20"]
 
 
+def test_a_table_shows_each_override_of_its_study_once(tmp_path, tables):
+    row = config("afbo", label_smoothing=0.3, epochs=17)
+    sim.study("study", {"afbo": row}, seeds=1, overrides=["label_smoothing=0.3", "epochs=17"]).write(tmp_path)
+    write_runs(tmp_path, row, [60.0])
+    text, _ = tables()
+    assert "label_smoothing=0.3" in text and text.count("17") == 1
+
+
 def test_a_batch_is_shown_no_larger_than_the_training_set(tmp_path, tables):
     few = {"train": 212, "evaluated": 50, "classes": 3, "partial": False, "fingerprint": "d"}
     write_runs(tmp_path, AFBO, [60.0], data=few)
