@@ -114,7 +114,7 @@ class Comparison:
                 f"({counted(self.pooled.freedom, 'degree')} of freedom). The intervals hold together at 95% (Bonferroni)."
             )
         else:
-            yield "The seeds show no spread, so there are no intervals."
+            yield "No intervals: they need two layers that did not diverge, and seeds that scatter."
         for index, entry in enumerate(self._whole):
             if scatters_more([each.finished for each in self._whole], index):
                 yield f"The seeds of {entry.name} scatter more than the others', so its intervals are too narrow."

@@ -3,18 +3,21 @@
 import logging
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from time import time
 
 from oqc.errors import OQCError
 from oqc.files import is_writable
+from oqc.records.folder import RunBusy
+from oqc.records.study import Study
 from oqc.sweep.execute import Outcome, report, run_job
-from oqc.sweep.jobs import Job
+from oqc.sweep.jobs import Job, Sweep
 from oqc.sweep.launcher import Launcher
 from oqc.sweep.pool import default_launcher, run_side_by_side
 from oqc.sweep.prerequisites import startable
 from oqc.sweep.slurm import run_on_slurm
-from oqc.sweep.studies import output_dir_of
+from oqc.sweep.studies import dropped_rows, output_dir_of
 from oqc.sweep.survey import Survey
 from oqc.training.ranks import Ranks, is_shared
 from oqc.training.runtime import choose_device
@@ -65,8 +68,17 @@ def _next_jobs(survey: Survey, ended: dict[Path, tuple[Job, Outcome]], launcher:
     ended |= {job.folder.path: (job, "failed") for job in due if job not in ready}
     for study in studies if ready or standing else []:
         if is_writable(output_dir_of(study)):  # finished runs may be read-only
+            _archive_old_choices(survey, study)
             study.write(output_dir_of(study))
     return ready
+
+
+def _archive_old_choices(survey: Survey, study: Study) -> None:
+    """A search that starts over on new code may choose other values, and would leave the old code's runs standing."""
+    for job in Sweep([], survey.sweep.only, list(dropped_rows(study))).jobs():
+        if survey.need(Job(job.row, job.settings.model_copy(update={"rerun": False}))).state == "stale":
+            with suppress(RunBusy), job.folder.lock():
+                log.warning("The search starts over, so the earlier run of %s is now in %s.", job, job.folder.archive())
 
 
 def _run_in_turn(jobs: Sequence[Job], deadline: float, ranks: Ranks, *, alone: bool) -> list[Outcome]:

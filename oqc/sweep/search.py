@@ -38,7 +38,7 @@ class Tuner:
             steps = (self._steps(as_point(best(scores)), key, side, extend) for key, side in open_sides(scores))
             due = list(filter(None, (next((row for row in rows if row.hash not in tried), None) for rows in steps)))
             trials += due
-        chosen = self._later(as_point(best(scores)), tested=True)
+        chosen = self.row_at(as_point(best(scores)), tested=True)
         return [*trials[len(self.grid) :], *filter(None, [chosen])]
 
     def _steps(self, centre: Point, key: str, side: int, extend: int) -> Iterator[Row]:
@@ -47,11 +47,11 @@ class Tuner:
         for _ in range(extend):
             values = [_beyond(values[1], values[0]), *values, _beyond(values[-2], values[-1])]
         for value in (value for value in values[::side] if (value - centre[key]) * side > 0):
-            if not (trial := self._later(centre | {key: value}, tested=False)):
+            if not (trial := self.row_at(centre | {key: value}, tested=False)):
                 return
             yield trial
 
-    def _later(self, point: Point, *, tested: bool) -> Row | None:
+    def row_at(self, point: Point, *, tested: bool) -> Row | None:
         """A row composed while the sweep is under way. None for a trial of a value that is not valid."""
         if (key := (as_setting(point), tested)) not in self._rows:
             if self._tested(self._first).hash != self.untuned.hash:

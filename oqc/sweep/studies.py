@@ -16,7 +16,7 @@ from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
 from oqc.records.identity import is_hashed, runs_with_hash
 from oqc.records.result import read_stored
-from oqc.records.search import Search
+from oqc.records.search import Search, as_point
 from oqc.records.study import STUDIES, Row, Study
 from oqc.sweep.rows import compose_row, refuse_twins
 from oqc.sweep.search import Tuner
@@ -120,6 +120,17 @@ def with_history(study: Study) -> Study:
     ]
     facts = {"key": key, "added_seeds": added, "rows": rows, "named_before": _named_before(study, earlier)}
     return study.model_copy(update=facts | {"search": _with_earlier_limit(study.search, earlier)})
+
+
+def dropped_rows(study: Study) -> Iterator[Row]:
+    """Those that its search had called for when it was last stored, and does not call for now."""
+    tuners, hashes = {tuner.name: tuner for tuner in study.tuners}, {row.hash for row in study.rows}
+    stored = (other for other in _stored(study.name, output_dir_of(study)) if other.key == study.key)
+    for row in (row for other in stored for row in other.rows if row.hash not in hashes):
+        if row.setting and (tuner := tuners.get(row.trial_of or row.name)):
+            with suppress(OQCError):  # the file may no longer allow that setting
+                if again := tuner.row_at(as_point(row.setting), tested=not row.trial_of):
+                    yield again.model_copy(update={"seeds": row.seeds})
 
 
 def _with_earlier_limit(search: Search | None, earlier: Study | None) -> Search | None:

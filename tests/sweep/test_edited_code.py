@@ -1,6 +1,7 @@
 """What follows when code is edited between two commands."""
 
 import importlib
+import json
 import sys
 
 import pytest
@@ -70,6 +71,23 @@ def test_seeds_of_two_commands_are_never_averaged_across_an_edit(tmp_path, edit)
     edit("tanh")
     main(command("runs", "ffn=own", "epochs=1", "seed=1"))
     assert list(oqc.load_results(tmp_path / "runs").dropna(subset="top1").seed) == [1]
+
+
+@pytest.mark.parametrize("rerun", [False, True])
+def test_a_search_that_starts_over_leaves_no_run_of_the_old_code(tmp_path, edit, rerun):
+    def search(values, *more):
+        study = {"seeds": [0], "baseline": "a", "rows": {"a": ["ffn=own"]}}
+        (tmp_path / "configs/experiment").mkdir(exist_ok=True)
+        file = {"study": study | {"search": {"grid": {"optimizer.weight_decay": values}, "extend": 0}}}
+        (tmp_path / "configs/experiment/tuned.yaml").write_text(json.dumps(file))
+        assert main(command("runs", "experiment=tuned", "epochs=1", *more)) == 0
+        return [run.read_result() for run in find_runs(tmp_path / "runs")]
+
+    search([1e-9, 2e-9])  # too small to matter, so that the first wins the tie
+    edit("tanh")
+    results = search([2e-9, 1e-9], f"rerun={rerun}")
+    assert [result.identity["optimizer.weight_decay"] for result in results if result.split == "test"] == [2e-9]
+    assert len(results) == 3 and len(find_runs(tmp_path / "runs/.archive")) == 3
 
 
 def test_old_weights_are_refused_after_an_edit_unless_asked_for(tmp_path, edit):
