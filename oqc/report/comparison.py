@@ -111,7 +111,8 @@ class Comparison:
         if self.pooled:
             yield (
                 f"Differences are paired by seed, with the spread pooled over {len(self._whole)} layers "
-                f"({counted(self.pooled.freedom, 'degree')} of freedom). The intervals hold together at 95% (Bonferroni)."
+                f"({counted(self.pooled.freedom, 'degree')} of freedom). "
+                "The intervals hold together at 95% (Bonferroni)."
             )
         else:
             yield "No intervals: they need two layers that did not diverge, and seeds that scatter."
