@@ -1,6 +1,7 @@
 """The confusion matrix as a picture."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -27,7 +28,7 @@ def draw_confusion(matrix: pd.DataFrame, images: pd.Series) -> Figure:
         bar = ax.inset_axes((1 + 0.08 / figure.get_figwidth(), 0, 0.1 / figure.get_figwidth(), 1))
         figure.colorbar(heat, cax=bar, label="% of the true class", ticks=[0, 5, 25, 50, 100])
         names = _labels(matrix.index) if size <= MOST_NAMED else []
-        text = {"fontsize": min(7, 60 * cell), "parse_math": False}
+        text: dict[str, Any] = {"fontsize": min(7, 60 * cell), "parse_math": False}
         ax.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names), default=0) > 3 else 0, **text)
         ax.set_yticks(range(len(names)), names, **text)
         ax.tick_params(length=0)
