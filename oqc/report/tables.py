@@ -31,8 +31,8 @@ def chosen_table(
     title: str, first: Column[R], columns: Mapping[str, Column[R]], chosen: Sequence[str], rows: Sequence[R]
 ) -> Table:
     """The `chosen` columns, else the usual ones, as far as they have cells. Each brings its notes."""
-    wanted = chosen or [name for name, column in columns.items() if column.usual]
-    shown = [first, *(columns[name] for name in wanted if name in columns and any(map(columns[name].cell, rows)))]
+    wanted: Sequence[str] = chosen or [name for name, column in columns.items() if column.usual]
+    shown = [first] + [columns[name] for name in wanted if name in columns and any(map(columns[name].cell, rows))]
     cells = [[column.cell(row) for column in shown] for row in rows]
     return Table(title, [column.header for column in shown], cells, [note for each in shown for note in each.notes])
 
