@@ -16,9 +16,6 @@ from oqc.report.stats import BySeed, minus, sample_std
 from oqc.report.tuning import tuning_notes, tunings, untuned_notes
 from oqc.report.views import GAPS, RATE, Difference, RowView, StudyView, speeds
 
-# For `--columns`, in the order of a table. A table shows those of them that it has.
-COLUMNS = ("top1", "top5", "n", "delta", "verdict", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
-
 R = TypeVar("R", RowView, Entry)
 
 
@@ -34,8 +31,8 @@ def chosen_table(
     title: str, first: Column[R], columns: Mapping[str, Column[R]], chosen: Sequence[str], rows: Sequence[R]
 ) -> Table:
     """The `chosen` columns, else the usual ones, as far as they have cells. Each brings its notes."""
-    wanted = chosen or [name for name, column in columns.items() if column.usual]
-    shown = [first, *(columns[name] for name in wanted if name in columns and any(map(columns[name].cell, rows)))]
+    wanted: Sequence[str] = chosen or [name for name, column in columns.items() if column.usual]
+    shown = [first] + [columns[name] for name in wanted if name in columns and any(map(columns[name].cell, rows))]
     cells = [[column.cell(row) for column in shown] for row in rows]
     return Table(title, [column.header for column in shown], cells, [note for each in shown for note in each.notes])
 

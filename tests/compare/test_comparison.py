@@ -2,12 +2,12 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 from matplotlib.figure import Figure
 
 from oqc.records.leaderboard import Entry
-from oqc.records.search import Search
 from oqc.report.comparison import Comparison
 from oqc.report.figures import plots
 from oqc.report.markup import Strong
@@ -28,7 +28,7 @@ def compare(top1s, **own):
     facts |= {"setups": ["CPU"], "hash": "", "data": "", "probes": {}}
     subject, *rivals = (Entry(name=n, variant=n, top1=dict(enumerate(v)), **facts) for n, v in top1s.items())
     subject = subject.model_copy(update=own)
-    return Comparison("compare-mine", subject, rivals, [], Search(grid={"optimizer.lr": [1, 2]}), "made up", "test")
+    return Comparison("compare-mine", subject, rivals, [], {"epochs": 2, "holdout": 0.1}, "made up", "test")
 
 
 def test_each_rival_gets_a_verdict_and_one_that_diverged_gets_none():
@@ -60,6 +60,15 @@ def test_a_layer_that_diverged_is_better_than_none(own):
 )
 def test_a_layer_that_is_matched_in_neither_size_is_named(own, named):
     assert any("+33%" in note for note in compare(TOP1, **own).table().notes) == named
+
+
+def test_one_rival_of_another_size_is_named_and_the_caption_claims_no_match():
+    found = compare(TOP1)
+    assert "matched parameters" in found.table().caption
+    assert "matched multiply-adds" in compare(TOP1, params=1330).table().caption
+    small = found.rivals[0].model_copy(update={"name": "small", "params": 500, "macs": 1000})
+    table = replace(found, rivals=[*found.rivals, small]).table()
+    assert "matched" not in table.caption and any("+100%" in note and "small" in note for note in table.notes)
 
 
 def test_leaks_stand_beside_the_accuracy_and_under_the_figure():
