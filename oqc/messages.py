@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from io import TextIOWrapper
 
 
 class _Plain(logging.Handler):
@@ -13,6 +14,8 @@ class _Plain(logging.Handler):
 
 def show_messages(prefix: str = "") -> None:
     """It goes to stderr. Under torchrun, the other ranks speak only of errors."""
+    if isinstance(sys.stdout, TextIOWrapper):  # as on stderr, a sign that the terminal lacks ends no command
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("oqc"), _Plain()
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     handler.setFormatter(logging.Formatter(f"{prefix}%(message)s"))

@@ -52,3 +52,12 @@ class Classifier(nn.Module):
             if callable(offered := getattr(module, "logged_scalars", None))
             for name, value in offered().items()
         }
+
+
+def undecayed_names(model: nn.Module) -> set[str]:
+    """Vectors (biases, norms, gates), and what any module lists in its `no_weight_decay()`, such as positions."""
+    names = {name for name, parameter in model.named_parameters() if parameter.ndim <= 1}
+    for prefix, module in model.named_modules():
+        if callable(listed := getattr(module, "no_weight_decay", None)):
+            names |= {f"{prefix}.{name}".lstrip(".") for name in listed()}
+    return names

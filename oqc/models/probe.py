@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from oqc.config.settings import FFNSettings, ModelSettings, Settings
 from oqc.layers.feed_forward import FeedForward
 from oqc.models.aux_loss import aux_layers, aux_loss
-from oqc.models.classifier import Classifier
+from oqc.models.classifier import Classifier, undecayed_names
 from oqc.models.matching import build_deep_vit, ffn_factory, seeded
 from oqc.records.code import Probes, changed_parts, probe_key
 from oqc.records.identity import identity
@@ -49,7 +49,7 @@ def probe_outputs(settings: Settings, model: Classifier) -> Probes:
 
 
 def probe_learning(settings: Settings, model: Classifier) -> Probes:
-    """What else a Deep-ViT's training depends on: gradients, an auxiliary loss, starting weights, and noise."""
+    """What else a Deep-ViT's training depends on: gradients, auxiliary loss, decay, starting weights, noise."""
     if settings.adapter:
         return {}
     make, x, conditions = _layer(settings, model)
@@ -74,7 +74,8 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
         with seeded(0):
             drawn = iter([make(), make()])  # as a run draws them, in float32; a try in float64 spoils one
         starts.append(_in_float64_if_possible("layer's start", [conditions, GENERATORS], partial(start, drawn)))
-    backbone = _backbones()[0]
+    backbone, undecayed = _backbones()[0], undecayed_names(model)
+    decays = torch.tensor([name not in undecayed for name, _ in model.named_parameters()])
     with exact():
         weights = summary([flat(backbone.parameters())])
         factors = noise(2, len(backbone.drop_path_rates))
@@ -83,6 +84,7 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
     return {
         **_in_float64_if_possible("layer's gradient", conditions, gradients),
         **({} if changed_parts(*starts) else starts[0]),
+        probe_key("weight decay", conditions): summary([decays]),
         probe_key("backbone", "in training"): backward,
         probe_key("backbone's start", GENERATORS): weights,
     }

@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 
 from oqc.config.settings import OptimizerSettings, ScheduleSettings
 from oqc.config.targets import bind_target
 from oqc.errors import OQCError
-from oqc.models.classifier import Classifier
+from oqc.models.classifier import Classifier, undecayed_names
 from oqc.training.runtime import has_bfloat16
 
 Groups = list[dict[str, Any]]  # the parameters that decay, and those that do not
@@ -24,15 +24,6 @@ def learning_rate(step: int, steps: int, peak: float, schedule: ScheduleSettings
         return peak * (step + 1) / warmup
     done = (step - warmup) / (steps - warmup)
     return peak * {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}[schedule.decay]
-
-
-def undecayed_names(model: nn.Module) -> set[str]:
-    """Vectors (biases, norms, gates), and what any module lists in its `no_weight_decay()`, such as positions."""
-    names = {name for name, parameter in model.named_parameters() if parameter.ndim <= 1}
-    for prefix, module in model.named_modules():
-        if callable(listed := getattr(module, "no_weight_decay", None)):
-            names |= {f"{prefix}.{name}".lstrip(".") for name in listed()}
-    return names
 
 
 def build_optimizers(model: Classifier, settings: OptimizerSettings) -> list[Optimizer]:

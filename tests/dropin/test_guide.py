@@ -9,9 +9,9 @@ import torch
 
 import oqc
 from oqc.cli import main
+from oqc.models.classifier import undecayed_names
 from oqc.models.counting import count_parameters
 from oqc.records.folder import find_runs
-from oqc.training.optimizers import undecayed_names
 
 GUIDE = (Path(__file__).parents[2] / "docs" / "your-model.md").read_text(encoding="utf-8")
 FILES = dict(re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", GUIDE, re.S | re.M))

@@ -1,12 +1,15 @@
 import ctypes
 import os
 import sys
+from pathlib import Path
 from threading import Thread
 
 import pytest
 import torch
 
 from oqc.training import busy_cores
+
+THREADS = Path("/proc/self/task")
 
 
 @pytest.mark.parametrize(
@@ -27,8 +30,8 @@ def test_cores_are_contested_when_our_threads_queue(later, contested, monkeypatc
 @pytest.mark.skipif(sys.platform != "linux", reason="needs libgomp")
 def test_spare_threads_exist_while_held_and_change_no_result(monkeypatch):
     x = torch.randn(1_000_000, generator=torch.Generator().manual_seed(0))
-    alone, threads, seen = (x.sum(), torch.get_num_threads()), set(os.listdir("/proc/self/task")), []
-    monkeypatch.setattr(busy_cores, "sleep", lambda seconds: seen.extend(os.listdir("/proc/self/task")))
+    alone, threads, seen = (x.sum(), torch.get_num_threads()), set(THREADS.iterdir()), []
+    monkeypatch.setattr(busy_cores, "sleep", lambda seconds: seen.extend(THREADS.iterdir()))
     holder = Thread(target=busy_cores._hold_team, args=(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD), 3))
     holder.start()
     holder.join()

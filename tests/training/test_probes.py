@@ -49,6 +49,7 @@ def scaled(owner, name):
         (mlp_with(lambda z: F.gelu(z).clamp(max=20)), ["layer"]),
         (mlp_with(lambda z: F.gelu(z.detach()) + z - z.detach()), ["layer's gradient"]),
         ((feed_forward, "init_by_fan_in", lambda module: None), ["layer's start"]),
+        ((hosts.MLP, "no_weight_decay", lambda self: ["up.weight"], False), ["weight decay"]),
         (scaled(Attention, "forward"), ["backbone"]),
         (scaled(DeepViT, "forward_features"), ["backbone"]),
         (scaled(TrainStep, "loss"), ["training step"]),
