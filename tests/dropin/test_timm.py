@@ -58,6 +58,7 @@ def test_follow_grid_with_registers_and_changing_sizes():
     assert model.blocks[0].mlp.grid == (4, 4)
 
 
+@pytest.mark.slow
 def test_follow_grid_under_compile():
     model = VisionTransformer(**SMALL | {"depth": 1}, dynamic_img_size=True, mlp_layer=oqc.FeedForward)
     reference = copy.deepcopy(oqc.follow_grid(model))
@@ -152,6 +153,7 @@ def test_a_refused_call_leaves_the_model_alone():
     assert not hasattr(model.blocks[0].mlp, "adapter")
 
 
+@pytest.mark.slow
 def test_the_layers_import_no_framework():
     heavy = {"hydra", "pandas", "wandb", "timm", "pydantic"}
     code = f"import sys, oqc, oqc.layers.adapters; oqc.FeedForward(8); print({heavy} & sys.modules.keys())"

@@ -81,6 +81,7 @@ def traced_operators(layer, x):
     return graphs[0].code
 
 
+@pytest.mark.slow
 def test_compiled_graphs_use_the_kernel_and_exported_ones_do_not():
     layer, x = FeedForward(8, 20, grid=(2, 2)), torch.randn(1, 4, 8)
     assert "oqc.gated_conv" in traced_operators(layer, x)

@@ -35,6 +35,7 @@ def test_penultimate_readout_mixes_before_the_norm_and_pools_after():
 
 
 @pytest.mark.parametrize(("dataset", "size", "classes"), [("cifar100", 32, 100), ("tinyimagenet", 64, 200)])
+@pytest.mark.slow
 def test_every_variant_of_deep_vit_is_within_half_a_percent_of_the_budget(dataset, size, classes):
     with torch.device("meta"):
         budget = count_parameters(timm_vit(size, classes, 256, 8, 8)) + 1  # the readout's γ

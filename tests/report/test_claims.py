@@ -276,6 +276,7 @@ def test_speeds_on_different_hardware_are_not_compared(tmp_path):
     assert verdicts_in(tmp_path)["2b"] == "not run"
 
 
+@pytest.mark.slow
 def test_the_studies_that_ship_bear_on_every_claim_at_the_papers_size(tmp_path):
     """Holds the variants' definitions here against the real configs."""
     studies = list(map(load_study, ("cifar100", "tinyimagenet", "rank_sweep")))

@@ -50,6 +50,7 @@ def lines(axes):
     return {line.get_label(): line.get_xydata().tolist() for line in axes.lines}
 
 
+@pytest.mark.slow
 def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs):
     for name, size in (("lora", 1000), ("pfeiffer", 2000)):
         write_runs(runs, sim.adapter_config(name), [60.0], trainable_params=size, images_per_second=None)
@@ -95,6 +96,7 @@ def test_the_same_records_give_the_same_text_anywhere(runs, tmp_path):
     assert texts[0] == texts[1] and "is damaged" in texts[0]["README.md"]
 
 
+@pytest.mark.slow
 def test_another_process_writes_the_same_bytes_without_torch(few, tmp_path):
     command("report", few, "--out", tmp_path / "a")
     script = "import sys; from oqc.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"

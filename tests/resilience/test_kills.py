@@ -29,6 +29,8 @@ from tests.resilience.harness import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 RECORD = ["config.yaml", "metrics.jsonl", "model.safetensors", "result.json"]
 
 
@@ -131,7 +133,6 @@ def test_a_write_that_the_system_refuses_leaves_the_checkpoint_whole(tmp_path, m
     assert computed(run) == expected and not run.failure.exists()
 
 
-@pytest.mark.slow
 def test_a_killed_rerun_goes_on_and_archives_each_run_once(tmp_path, undisturbed, expected, capsys):
     runs = tmp_path / "runs"
     shutil.copytree(undisturbed.path, runs / undisturbed.path.name)

@@ -27,6 +27,8 @@ from tests.resilience.harness import (
     state,
 )
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
 
 
@@ -117,7 +119,6 @@ def fail():
     raise RuntimeError("only here")
 
 
-@pytest.mark.slow
 def test_ranks_stay_in_step_through_a_sweep(tmp_path, undisturbed):
     argv = command(tmp_path, "-m", "seed=0,1", "micro_batch=5", "--max-minutes", "600")
     codes, outputs = two_ranks(tmp_path, argv, [partial(before_call, STEP, 4 + 12 + 2, fail), None])
@@ -128,7 +129,6 @@ def test_ranks_stay_in_step_through_a_sweep(tmp_path, undisturbed):
     assert_close(find_runs(tmp_path)[0], undisturbed)
 
 
-@pytest.mark.slow
 def test_two_ranks_finish_what_one_process_began(tmp_path, monkeypatch, undisturbed):
     run = interrupt(monkeypatch, small(tmp_path), step=6)
     codes, outputs = two_ranks(tmp_path, command(tmp_path))
@@ -136,7 +136,6 @@ def test_two_ranks_finish_what_one_process_began(tmp_path, monkeypatch, undistur
     assert_close(run, undisturbed)
 
 
-@pytest.mark.slow
 def test_every_variant_trains_on_two_ranks(tmp_path):
     """DDP fails on a parameter that gets no gradient."""
     variants = "ffn=mlp,swiglu,afbo,oqc_full,oqc_lr,oqc_static,oqc_dynamic,starrelu,grn,convglu,moe"
@@ -144,7 +143,6 @@ def test_every_variant_trains_on_two_ranks(tmp_path):
     assert codes == [0, 0] and "11 runs: 11 done." in outputs[0], outputs
 
 
-@pytest.mark.slow
 def test_an_auxiliary_loss_is_shared_like_the_rest(tmp_path):
     both, alone, moe = tmp_path / "both", tmp_path / "alone", ("ffn=moe", "ffn.balance=1", "epochs=1")
     both.mkdir()
@@ -163,7 +161,6 @@ def torchrun(argv):
     sys.exit()
 
 
-@pytest.mark.slow
 def test_torchrun_trains_it_too(shared, tmp_path):
     process = Process(tmp_path, None, partial(torchrun, command(tmp_path)[1:]), LOOPBACK)
     assert process.wait() == 0, process.output

@@ -74,6 +74,7 @@ def test_seeds_of_two_commands_are_never_averaged_across_an_edit(tmp_path, edit)
 
 
 @pytest.mark.parametrize("rerun", [False, True])
+@pytest.mark.slow
 def test_a_search_that_starts_over_leaves_no_run_of_the_old_code(tmp_path, edit, rerun):
     def search(values, *more):
         study = {"seeds": [0], "baseline": "a", "rows": {"a": ["ffn=own"]}}

@@ -36,6 +36,7 @@ def study(tmp_path):
     (tmp_path / "configs/experiment/tune.yaml").write_text(STUDY)
 
 
+@pytest.mark.slow
 def test_each_row_gets_the_same_trials_and_only_its_best_is_tested(tmp_path, capsys):
     assert main(["sweep", "tune"]) == 0, "a trial that diverges is an answer, not a failure"
     results = [run.read_result() for run in find_runs(tmp_path / "runs")]
@@ -94,6 +95,7 @@ def test_the_search_goes_on_until_the_best_has_worse_neighbours(tmp_path, search
     assert [row.identity["holdout"] for row in study.rows[2:]] == [0.1] * len(further) + [0]
 
 
+@pytest.mark.slow
 def test_several_keys_on_a_shorter_schedule(tmp_path):
     search = "{grid: {optimizer.lr: [0.1, 0.2], batch_size: [8, 16]}, length: 0.5}"
     *trials, row = searched(tmp_path, search, lambda i: peak_at(0.4)(i) + peak_at(8, "batch_size")(i)).rows

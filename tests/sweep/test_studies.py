@@ -53,6 +53,7 @@ def stored(tmp_path):
     return [read_stored(path, Study) for path in find_studies(tmp_path / "runs")]
 
 
+@pytest.mark.slow
 def test_a_contrast_is_primary_only_if_it_was_named_before_its_rows_had_results(tmp_path, write):
     def after_naming(*contrasts, **study):
         write(contrasts=[list(pair) for pair in contrasts], **study)
