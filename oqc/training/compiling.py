@@ -3,6 +3,7 @@
 import logging
 from functools import cache
 from random import SystemRandom
+from warnings import catch_warnings
 
 import torch
 import torch._functorch.config
@@ -28,7 +29,8 @@ def can_compile(device: torch.device) -> bool:
     logging.getLogger("torch.utils.cpp_extension").addFilter(_is_of_use)
     new = SystemRandom().random()  # or the compiler's cache would answer
     try:
-        torch.compile(lambda x: x + new, dynamic=False)(torch.zeros(8, device=device))
+        with catch_warnings(action="ignore"):  # one line below says it all
+            torch.compile(lambda x: x + new, dynamic=False)(torch.zeros(8, device=device))
     except Exception as error:
         cause = next((line for line in str(error).splitlines() if "error" in line.lower()), type(error).__name__)
         log.warning("Runs go on uncompiled. Compiling fails here: %s", cause.strip()[:200])

@@ -35,8 +35,9 @@ def test_text_classification_learns_and_resumes(example, tmp_path, monkeypatch):
     torch.manual_seed(0)
     of("BertModel", **TEXT)().save_pretrained(tmp_path / "bert")
     tokenizer().save_pretrained(tmp_path / "bert")
+    # Of one length, as batches are grouped by it.
     (table := tmp_path / "texts.csv").write_text(
-        "\ufefftext,category\n" + '"my card, lost",NA\nmy cash,b\n,\n' * 160, "utf-8"
+        "\ufefftext,category\n" + '"my card, lost",NA\nmy cash cash cash,b\n,\n' * 160, "utf-8"
     )
     script, out = example("text_classification"), tmp_path / "out"
     arguments = [str(table), str(table), f"--model={tmp_path / 'bert'}", f"--out={out}", "--rows", "houlsby/16"]
