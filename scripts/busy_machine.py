@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 ROUNDS = 5
 RUN = ["model=tiny", "train_subset=1536", "test_subset=100", "epochs=2", "batch_size=128", "analyze=false"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-UNWATCHED = "import oqc.training.runtime as runtime; runtime.share_busy_cores = lambda: None; "
+UNWATCHED = "import oqc.training.run as run; run.share_busy_cores = lambda: None; "
 
 
 def images_per_second(environment: dict[str, str], prelude: str = "") -> float:

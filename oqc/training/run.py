@@ -32,6 +32,7 @@ from oqc.records.identity import config_hash, identity, run_path
 from oqc.records.need import Need, Origin, need_of
 from oqc.records.result import DataFacts, Divergence, Result
 from oqc.training import provenance
+from oqc.training.busy_cores import share_busy_cores
 from oqc.training.checkpoints import Checkpoints
 from oqc.training.divergence import first_nonfinite
 from oqc.training.loggers import EpochLogger, check_logger, epoch_logger
@@ -86,6 +87,8 @@ class Run:
         check_logger(settings)
         device = choose_device(settings.device)
         prepare_device(device)
+        if device.type == "cpu":
+            share_busy_cores()
         self.ranks = Ranks.join(device)
 
         self.dataset = data = load(settings.dataset, settings.data_dir)

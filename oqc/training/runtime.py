@@ -11,7 +11,6 @@ import torch
 from oqc.config.settings import Settings, check_device
 from oqc.errors import OQCError
 from oqc.records.result import Hardware
-from oqc.training.busy_cores import share_busy_cores
 from oqc.training.compiling import can_compile
 
 # `compile=auto` compiles a run of at least this many forward multiply-adds, where it wins its time back.
@@ -87,9 +86,7 @@ def prepare_device(device: torch.device) -> None:
         torch.cuda.set_device(device)
         torch.backends.cuda.matmul.allow_tf32 = True
         torch.backends.cudnn.benchmark = True
-        return
-    share_busy_cores()
-    if platform.libc_ver()[0] == "glibc":
+    elif platform.libc_ver()[0] == "glibc":
         # By default glibc returns large freed blocks to the system, and every step pays page faults for them.
         m_trim_threshold, m_mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt
