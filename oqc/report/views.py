@@ -236,7 +236,8 @@ class StudyView:
             train, evaluated = counts.pop()
             images = f"; {train:,} training and {evaluated:,} {self.split} images"
             identity = as_used(identity, train)
-        return (describe(identity, self.study.overrides) or "see the rows") + images
+        trials = "the search's trials on " * all(row.trial_of for row in self.rows)
+        return trials + (describe(identity, self.study.overrides) or "see the rows") + images
 
     @cached_property
     def contrasts(self) -> list[Difference]:
