@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import traceback
 from typing import Literal
 
@@ -34,7 +33,7 @@ def run_job(job: Job, deadline: float, *, alone: bool = False) -> Outcome:
         log.info("%s", error)
         outcome = "left"
     except (Exception, SystemExit) as error:
-        if isinstance(error, SystemExit) and "SUBMITIT_EXECUTOR" in os.environ:  # which is how submitit requeues
+        if _is_requeue(error):
             raise
         expected = isinstance(error, OQCError)
         message = str(error) if expected else "".join(traceback.format_exception_only(error)).strip()
@@ -46,6 +45,12 @@ def run_job(job: Job, deadline: float, *, alone: bool = False) -> Outcome:
     gc.collect()
     torch.cuda.empty_cache()
     return outcome
+
+
+def _is_requeue(error: BaseException) -> bool:
+    """submitit exits once it has requeued a job. Any other exit, such as a layer's, would leave the sweep waiting."""
+    *_, (origin, _) = traceback.walk_tb(error.__traceback__)
+    return isinstance(error, SystemExit) and origin.f_globals.get("__name__", "").startswith("submitit.")
 
 
 def report(job: Job, result: Result) -> Outcome:

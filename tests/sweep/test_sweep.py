@@ -83,7 +83,8 @@ def test_chosen_seeds_never_shrink_the_plan(tmp_path):
     assert [row.seeds for row in sweep.studies[0].rows] == [[4, 2, 9], [4, 2, 9], [4, 2, 7, 9]]
 
 
-def test_no_job_stops_the_others(tmp_path, capsys):
+def test_no_job_stops_the_others(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("SUBMITIT_EXECUTOR", "slurm")  # where a layer's exit must not pass for a requeue
     assert main(command("runs", "-m", *MOODY, "+ffn.mood=raises,exits,diverges,calm", "epochs=1")) == 1
     out, err = capsys.readouterr()
     assert "4 runs: 2 failed, 1 diverged, 1 done." in out and "RuntimeError: a bug in the layer" in out
