@@ -67,7 +67,9 @@ class ByFolder:
             if explicit:
                 others = nested(parent)
                 classes = {name: child.glob(below) for name, child in parent.children.items() if child not in others}
-            found = self._samples(parent, classes) if explicit else read_inside(parent)
+                found = self._samples(parent, classes)
+            else:
+                found = read_inside(parent)
             labels = {sample.label for sample in found.values()}
             for label in sorted(labels):
                 if label not in spellings.setdefault(folded(label), labels):
