@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oqc.paper.published import AXES, is_plain
+from oqc.records import leaderboard
 from oqc.report.formats import counted
 from oqc.report.protocol import Identity, apart_from, as_overrides, describe, protocol_of, shared, telling_apart
 from oqc.report.views import RANK_KEYS, RATE, RowView, StudyView, along
@@ -16,13 +17,17 @@ DEFAULT_START = "fan_in"  # of the weights; an identity names only the others
 class Source:
     """Where evidence comes from."""
 
-    title: str
+    name: str
     at_paper_size: bool
     gist: str  # of the protocol
     protocol: str
     work: float  # of one run; the larger protocol leads, whatever its outcome
     start: str = DEFAULT_START
     view: StudyView | None = None  # None for a benchmark, whose rounds stand in for seeds
+
+    @property
+    def title(self) -> str:
+        return self.name + f", {self.start} start" * (self.start != DEFAULT_START)
 
     @property
     def unit(self) -> str:
@@ -33,8 +38,9 @@ class Source:
 class Arm:
     view: StudyView
     rows: Sequence[RowView]
-    protocol: Identity
+    protocol: Identity  # without the start of the weights, and without what a search chose for each row
     source: Source
+    other_starts: Sequence["Arm"] = ()  # the arms, of any study, that differ from this one in the start alone
 
     @property
     def dataset(self) -> str:
@@ -58,8 +64,14 @@ class Arm:
 
 def arms_of(views: Iterable[StudyView]) -> list[Arm]:
     """Where studies share their runs, the narrowest one that was started comes first and gives its name."""
-    ordered = sorted((view for view in views if view.of_paper), key=lambda view: (not view.started, len(view.rows)))
-    return [arm for view in ordered for arm in _arms(view)]
+    # The leaderboard is not about the paper, but it has the paper's layers, each at its own rate.
+    bearing = (view for view in views if view.of_paper or view.key == leaderboard.STUDY)
+    ordered = sorted(bearing, key=lambda view: (not view.started, len(view.rows)))
+    arms = [arm for view in ordered for arm in _arms(view)]
+    return [
+        replace(a, other_starts=[b for b in arms if b.protocol == a.protocol and b.source.start != a.source.start])
+        for a in arms
+    ]
 
 
 def _arms(view: StudyView) -> Iterator[Arm]:
@@ -68,21 +80,22 @@ def _arms(view: StudyView) -> Iterator[Arm]:
     tuned = not view.loose and len({apart_from(row.identity, RATE) for row in rows}) == len(rows)
     groups = defaultdict(list)
     for row in rows:
-        groups[apart_from(protocol_of(row.identity), *[RATE] * tuned)].append(row)
+        groups[apart_from(protocol_of(row.identity), *view.searched, *[RATE] * tuned)].append(row)
 
-    protocols = [protocol_of(shared([row.identity for row in group])) for group in groups.values()]
+    wholes = (protocol_of(shared([row.identity for row in group])) for group in groups.values())
+    protocols = [{k: v for k, v in whole.items() if k not in ("ffn.init", *view.searched)} for whole in wholes]
     for group, protocol in zip(groups.values(), protocols, strict=True):
-        epochs, start = protocol.get("epochs", 1), protocol.get("ffn.init", DEFAULT_START)
+        epochs, start = protocol.get("epochs", 1), group[0].identity.get("ffn.init", DEFAULT_START)
         size = protocol.get("model.depth", 1) * protocol.get("model.width", 1) ** 2
         gist = [group[0].dataset, str(protocol.get("model.name", "")), counted(epochs, "epoch")]
-        gist += [f"{start} start"] * (start != DEFAULT_START) + ["partial data"] * any(row.partial for row in group)
+        gist += ["partial data"] * any(row.partial for row in group)
         gist += ["subset"] * bool(protocol.get("train_subset") or protocol.get("test_subset"))
         source = Source(
-            title=f"{view.title} {as_overrides(protocol, telling_apart(protocols))}".strip(),
+            name=f"{view.title} {as_overrides(protocol, telling_apart(protocols))}".strip(),
             # The other arms of a paper-size study are ablations of the paper's protocol.
             at_paper_size=view.at_paper_size and any(row.name == view.study.baseline for row in group),
             gist=", ".join(gist),
-            protocol=describe(protocol),
+            protocol=describe(protocol) + f", tuned {' and '.join(sorted(view.searched))}" * bool(view.searched),
             work=size * epochs * max(row.first("data.train") or 0 for row in group),
             start=start,
             view=view,

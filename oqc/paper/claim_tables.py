@@ -93,7 +93,7 @@ def _glance(evidence: Sequence[Evidence], with_figure: bool) -> Cell:
     for start in sorted({each.source.start for each in evidence}, key=lambda start: (start != DEFAULT_START, start)):
         lead, *others = (each for each in evidence if each.source.start == start)
         lines += [Strong(lead.verdict + " †" * lead.exploratory), *_in_brief(lead, with_figure)]
-        lines += [f"in {lead.source.title}" + f", {start} start" * (start != DEFAULT_START)]
+        lines += [f"in {lead.source.title}"]
         lines += [f"elsewhere: {_tally(others)}"] * bool(others)
     return tuple(lines) or "not run"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from oqc.paper.arms import Arm, Source, arms_of
+from oqc.paper.arms import DEFAULT_START, Arm, Source, arms_of
 from oqc.paper.evidence import Evidence, Exceeds, Vanishes, above, ranked, variants_above
 from oqc.paper.published import (
     FAMILY,
@@ -94,7 +94,7 @@ def _lr_is_faster_in(benchmark: Benchmark) -> Iterator[Evidence]:
             rounds = enumerate(zip(lr.train.rounds, full.train.rounds, strict=False), 1)
             form, mode = "factored" if lr.factored else "direct", "compiled" if lr.compiled else "eager"
             source = Source(
-                title=f"{benchmark.dataset} benchmark of {benchmark.model} on {benchmark.hardware.name}, {form} form",
+                name=f"{benchmark.dataset} benchmark of {benchmark.model} on {benchmark.hardware.name}, {form} form",
                 at_paper_size=has_papers_shape(lr.model_identity or {}),
                 gist=f"{machine(benchmark.hardware)}, {lr.precision}, {mode}, batch {benchmark.batch_size}",
                 protocol=f"training steps for {benchmark.dataset}",
@@ -179,6 +179,22 @@ def projection_helps(arm: Arm) -> Iterator[Evidence]:
             yield from above(arm, [(row, twin)])
 
 
+def small_start_gains_more(arm: Arm) -> Iterator[Evidence]:
+    """On the same seed, its lead over AFBO is larger under ffn.init=stock than under fan_in. The complement then makes
+    up for a poor start, at least in part.
+    """
+    for other in arm.other_starts if arm.source.start == "stock" else ():
+        pairs = [(each.plain("oqc_full"), each.plain("afbo")) for each in (arm, other)]
+        if len(gains := [differences(full, afbo) for full, afbo in pairs if full and afbo]) == len(pairs):
+            rows = [row for pair in pairs for row in pair]
+            values = {} if changed_code(list(filter(None, rows))) else minus(*gains)
+            behind = arm if len(gains[0]) <= len(gains[1]) else other  # its command gives what is missing
+            names = " and ".join(dict.fromkeys([other.source.name, arm.source.name]))
+            source = replace(behind.source, name=f"{names}, both starts", start=DEFAULT_START)
+            family = max(arm.view.study.family, other.view.study.family)
+            yield Evidence(source, [Exceeds("gain under stock − gain under fan_in", values, rows, family)])
+
+
 def _gain(dataset: str, variant: str) -> tuple[str, str]:
     return dataset, signed(paper_gain(dataset, variant))
 
@@ -203,4 +219,5 @@ CLAIMS = (
     Claim("8a", "The whole family gains on CIFAR-100", family_gains, "cifar100"),
     Claim("8b", "The whole family gains on TinyImageNet", family_gains, "tinyimagenet"),
     Claim("9", "The projection itself helps", projection_helps, paper="not claimed"),
+    Claim("10", "Full OQC gains more where the host starts small", small_start_gains_more, paper="not claimed"),
 )

@@ -9,9 +9,9 @@ from oqc.paper.published import AXES, DATASETS, FAMILY, PAPER_COLUMN, paper, pap
 from oqc.report.formats import mean_and_std, scaled, with_leaks
 from oqc.report.markup import Table
 from oqc.report.notes import code_notes
-from oqc.report.protocol import apart_from, describe
+from oqc.report.protocol import describe
 from oqc.report.tables import seed_count, speed_column
-from oqc.report.tuning import untuned_notes
+from oqc.report.tuning import tuning_notes, untuned_notes
 from oqc.report.views import RowView, StudyView
 
 
@@ -68,7 +68,7 @@ def _largest(arms: Sequence[Arm]) -> list[Arm]:
     if not comparing:
         return []
     protocol = max(comparing, key=lambda arm: (not arm.view.loose, arm.source.work, _finished(arm))).protocol
-    return _best_by_start(a for a in arms if apart_from(a.protocol, "ffn.init") == apart_from(protocol, "ffn.init"))
+    return _best_by_start(arm for arm in arms if arm.protocol == protocol)
 
 
 def _top1(row: RowView) -> str:
@@ -100,18 +100,19 @@ def _headline(arms: Sequence[Arm], views: Sequence[StudyView]) -> Headline:
     columns.append((PAPER_COLUMN, [paper_cell(rows[0]) for rows in alike]))
 
     first = arms[0]
+    notes += tuning_notes(first.view)
     notes.append(paper_note(comparable=first.source.at_paper_size))
     if not first.source.at_paper_size:
         # A study that follows this one up may hold a caveat on it.
         mention = re.compile(rf"\b{re.escape(first.view.study.name)}\b")
         followers = (v for v in views if v.started and v is not first.view and mention.search(v.study.description))
         notes += [f"See also {view.key}: {view.study.description}" for view in followers]
-    protocol = describe(
-        {key: value for key, value in first.protocol.items() if key not in ("dataset.name", "ffn.init")}
-    )
+    protocol = describe({key: value for key, value in first.protocol.items() if key != "dataset.name"})
     size = "at the paper's size" if first.source.at_paper_size else "not the paper's protocol"
     size += ", partial data" * any(row.partial for arm in arms for row in arm.rows)
-    title = f"{DATASETS[first.dataset]}, {size}: {protocol} ({', '.join(arm.view.title for arm in arms)})"
+    title = (
+        f"{DATASETS[first.dataset]}, {size}: {protocol} ({', '.join(dict.fromkeys(arm.view.title for arm in arms))})"
+    )
     header, cells_by_column = zip(*columns, strict=True)
     table = Table(title, header, list(zip(*cells_by_column, strict=True)), notes).trimmed()
     return Headline(table, [arm.view.key for arm in arms])

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 
 import pandas as pd
 
 from oqc.errors import OQCError, suggest
+from oqc.records import leaderboard
 from oqc.records.benchmark import Benchmark, find_benchmarks
 from oqc.records.folder import RunFolder
 from oqc.records.result import S, read_stored
@@ -138,6 +140,8 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
     key, trials = study.key, [row for row in rows if row.trial_of]
     for split in ("test", "holdout"):
         if part := [row for row in rows if row.split == split]:
+            if study.name == leaderboard.STUDY and split == "test":  # best first; a row that diverged has no place
+                part.sort(key=lambda row: (bool(row.seeds("diverged")), -fmean(row.top1.values() or [0])))
             data = as_overrides(common := shared([row.identity for row in part]), common.keys() & {"dataset.path"})
             baseline = next((row for row in part if row.name == study.baseline), None)
             title = f"{key} ({data})" if data else key

@@ -5,6 +5,7 @@ from scipy import stats
 from oqc.paper.claim_tables import claim_table, glance_table
 from oqc.paper.claims import judge
 from oqc.paper.evidence import Exceeds, seeds_to_settle
+from oqc.paper.headline import headlines
 from oqc.paper.published import is_of_paper
 from oqc.report import collection
 from oqc.sweep.studies import load_study
@@ -90,6 +91,61 @@ def test_each_start_has_its_own_verdict(tmp_path):
     ]
 
 
+def write_tuned(root, name, rows, **details):
+    """`rows` maps a name to its variant, start, chosen rate and accuracies."""
+    identities = {}
+    for row, (variant, start, rate, top1s) in rows.items():
+        identities[row] = config(variant, optimizer__lr=rate, **({"ffn__init": start} if start else {}))
+        write_runs(root, identities[row], top1s)
+    study = sim.study(name, identities, **details)
+    tuned = [row.model_copy(update={"setting": f"optimizer.lr={rows[row.name][2]}"}) for row in study.rows]
+    study.model_copy(update={"rows": tuned}).write(root)
+
+
+BOTH_STARTS = {
+    "afbo": ("afbo", None, 0.004, [60.0, 61.0, 62.0]),
+    "full": ("oqc_full", None, 0.004, [60.2, 60.9, 62.2]),
+    "afbo_stock": ("afbo", "stock", 0.004, [57.0, 58.0, 57.5]),
+    "full_stock": ("oqc_full", "stock", 0.008, [59.3, 59.8, 59.7]),
+}
+
+
+def test_the_gains_under_the_two_starts_are_paired_whatever_rates_were_chosen(tmp_path):
+    contrasts = [("full", "afbo"), ("full_stock", "afbo_stock")]
+    write_tuned(tmp_path, "long", BOTH_STARTS, contrasts=contrasts)
+    claims = claims_in(tmp_path)
+    (found,) = claims["10"].evidence
+    expected = stats.ttest_rel([2.3, 1.8, 2.2], [0.2, -0.1, 0.2]).confidence_interval(1 - 0.05 / 2)
+    assert found.parts[0].estimate.interval == pytest.approx(expected)
+    assert (found.verdict, found.exploratory) == ("supported", True)
+    assert {each.source.title for each in claims["1"].evidence} == {"long", "long, stock start"}
+    (headline,) = headlines(collect(tmp_path).views)
+    assert [cell for cell in headline.table.rows[0] if "±" in cell][:2] == ["61.00 ± 1.00", "57.50 ± 0.50"]
+
+
+@pytest.mark.parametrize(("done", "lacking"), [("plain", "stock"), ("stock", "plain")])
+def test_the_start_that_has_no_runs_is_the_one_to_run(tmp_path, done, lacking):
+    rows = {"plain": [AFBO, FULL], "stock": [config(name, ffn__init="stock") for name in ("afbo", "oqc_full")]}
+    for name, (afbo, full) in rows.items():
+        sim.study(name, {"afbo": afbo, "full": full}, seeds=5).write(tmp_path)
+    write_means(tmp_path, *zip(rows[done], (60, 61), strict=True))
+    (found,) = claims_in(tmp_path)["10"].evidence
+    assert (found.verdict, found.source.view.key) == ("not run", lacking)
+
+
+def test_the_leaderboard_is_ranked_and_is_evidence(tmp_path):
+    rows = {
+        "geglu": ("geglu", None, 0.004, [70.0, 70.0, None]),
+        "afbo": ("afbo", None, 0.004, [60.0, 61.0, 62.0]),
+        "oqc_full": ("oqc_full", None, 0.008, [65.0, 66.1, 66.9]),
+    }
+    write_tuned(tmp_path, "leaderboard", rows)
+    found = collection.collect(tmp_path, of_paper=is_of_paper)
+    assert [row.name for row in found.views[0].rows] == ["oqc_full", "afbo", "geglu"]
+    (evidence,) = judge(found)[0].evidence
+    assert (evidence.verdict, evidence.exploratory) == ("supported", True)
+
+
 def test_the_first_comparison_to_fall_or_the_last_to_hold_settles_a_claim():
     def part(effect):  # needs 34, 15 and 10 seeds at 0.5, 0.8 and 1
         return Exceeds("", dict(enumerate((effect - 1, effect, effect + 1))))
@@ -118,6 +174,7 @@ def test_every_claim_follows_the_records(tmp_path, sign):
     rows = [(config(v, dataset), gain) for dataset in ("cifar100", "tinyimagenet") for v, gain in gains.items()]
     rows += [(config("oqc_full", ffn__rank=28), 4), (config("oqc_full", ffn__rank=112), 12), (TWIN, 4)]
     rows += [(config("oqc_lr", ffn__rank=rank), 4) for rank in (28, 112)]
+    rows += [(config(variant, ffn__init="stock"), gain) for variant, gain in (("afbo", -8), ("oqc_full", 8))]
     for identity, gain in rows:
         full, dynamic = (sign * (identity["ffn.name"] == name) for name in ("oqc_full", "oqc_dynamic"))
 
@@ -135,7 +192,7 @@ def test_every_claim_follows_the_records(tmp_path, sign):
         top1s = rng.normal(50 + sign * gain, 0.1, 5).tolist()
         write_runs(tmp_path, identity, top1s, analyses=analyses, images_per_second=speed)
     verdicts = verdicts_in(tmp_path)
-    assert len(verdicts) == 14 and set(verdicts.values()) == {"supported" if sign > 0 else "contradicted"}
+    assert len(verdicts) == 15 and set(verdicts.values()) == {"supported" if sign > 0 else "contradicted"}
 
 
 @pytest.mark.parametrize(
@@ -279,7 +336,7 @@ def test_speeds_on_different_hardware_are_not_compared(tmp_path):
 @pytest.mark.slow
 def test_the_studies_that_ship_bear_on_every_claim_at_the_papers_size(tmp_path):
     """Holds the variants' definitions here against the real configs."""
-    studies = list(map(load_study, ("cifar100", "tinyimagenet", "rank_sweep")))
+    studies = list(map(load_study, ("cifar100", "cifar100_stock", "tinyimagenet", "rank_sweep")))
     claims = judge(collection.collect(tmp_path, unstarted=studies, of_paper=is_of_paper))
     for claim in claims:
         complete = [e for e in claim.evidence if all(row for part in e.parts for row in part.rows)]
