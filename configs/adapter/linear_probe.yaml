@@ -1,4 +1,4 @@
-# A new head on a frozen backbone. The other adapters add to these keys; docs/adapters.md describes them.
+# A new head on a frozen backbone. The other adapters add to these keys; docs/adapter-runs.md describes them.
 name: linear_probe
 kind: none
 backbone: facebook/dinov2-small  # a name of transformers or timm, a model's folder, or a finished run

@@ -1,4 +1,4 @@
-# Your own images: a folder for each class, or a table of labels. Null is inferred; see docs/data.md.
+# Your own images: a folder for each class, or a table of labels. Null is inferred; see docs/your-images.md.
 kind: folder
 path: ???
 name: null  # the folder's name

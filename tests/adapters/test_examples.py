@@ -1,4 +1,4 @@
-"""The examples run on tiny models, and docs/adapters.md quotes their committed results."""
+"""The examples run on tiny models, and their README quotes their committed results."""
 
 import json
 from importlib import import_module
@@ -12,7 +12,7 @@ import oqc
 from tests.adapters.architectures import TEXT, TOWERS, of
 
 ROOT = Path(__file__).parents[2]
-GUIDE = (ROOT / "docs" / "adapters.md").read_text(encoding="utf-8")
+GUIDE = (ROOT / "examples" / "README.md").read_text(encoding="utf-8")
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "card", "lost", "cash", "my", "0", "1"]
 
 

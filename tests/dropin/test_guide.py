@@ -1,4 +1,4 @@
-"""The examples of docs/your-model.md, run as they are printed."""
+"""The examples of docs/your-model.md and docs/your-layer.md, run as they are printed."""
 
 import re
 import sys
@@ -13,7 +13,8 @@ from oqc.models.classifier import undecayed_names
 from oqc.models.counting import count_parameters
 from oqc.records.folder import find_runs
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "your-model.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+GUIDE = "".join((DOCS / page).read_text(encoding="utf-8") for page in ("your-model.md", "your-layer.md"))
 FILES = dict(re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)```", GUIDE, re.S | re.M))
 SNIPPETS = [code for code in re.findall(r"```python\n(.*?)```", GUIDE, re.S) if code not in FILES.values()]
 CHECK = re.search(r"^oqc (check .*)", GUIDE, re.M)[1].split()
