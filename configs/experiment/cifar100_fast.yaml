@@ -3,6 +3,7 @@
 #   OMP_NUM_THREADS=1 torchrun --standalone --nproc-per-node=2 train.py -m experiment=cifar100_fast
 # Shape, layer, optimizer and schedule are from fast_search. The run is three times as long as that
 # search's, so it has RandAugment and twice the weight decay: a guess that was not tuned.
+# Of AFBO's shapes `tiny` led there, but its curve had flattened, so this takes the wide one.
 # Its table: results/studies/cifar100_fast.md
 defaults:
   - override /model: small

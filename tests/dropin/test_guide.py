@@ -30,12 +30,12 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield tmp_path
-    sys.modules.pop("geglu", None)
+    sys.modules.pop("my_layer", None)
 
 
 def edit(project, old, new):
-    assert old in FILES["geglu.py"]
-    (project / "geglu.py").write_text(FILES["geglu.py"].replace(old, new))
+    assert old in FILES["my_layer.py"]
+    (project / "my_layer.py").write_text(FILES["my_layer.py"].replace(old, new))
 
 
 def report(capsys):

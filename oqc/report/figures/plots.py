@@ -47,7 +47,12 @@ class Mark:
 
 def accuracy(figure: Figure, rows: Sequence[RowView]) -> None:
     figure.set_figheight(0.9 + 0.25 * len(rows))
-    _accuracies(figure.subplots(), [_accuracy(row.name, row.variant, row.top1) for row in rows], _top1(rows))
+    marks = [_accuracy(row.name, row.variant, row.top1) for row in rows]
+    _accuracies(axes := figure.subplots(), marks, _top1(rows))
+    figures = axes.secondary_yaxis("right")
+    figures.set_ticks(range(len(marks)), [mark.text for mark in marks], fontsize=7)
+    figures.tick_params(length=0)
+    figures.spines["right"].set_visible(False)
 
 
 def differences(figure: Figure, found: Sequence[Difference]) -> None:
