@@ -3,7 +3,8 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -92,6 +93,16 @@ def prepare_device(device: torch.device) -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(m_mmap_threshold, 32 << 20)
         mallopt(m_trim_threshold, 1 << 30)
+
+
+@contextmanager
+def denormals_as_zero() -> Iterator[None]:
+    """On this thread. A saturated softmax is full of numbers below 1e-38, for which Intel's cores take a slow path."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def describe_hardware(device: torch.device, world_size: int = 1) -> Hardware:

@@ -17,7 +17,7 @@ from oqc.training.compiling import compile_blocks, use_cpu_kernel
 from oqc.training.graphs import Graphed
 from oqc.training.optimizers import build_optimizers
 from oqc.training.ranks import Ranks
-from oqc.training.runtime import Runtime
+from oqc.training.runtime import Runtime, denormals_as_zero
 
 
 def count_passes(images: int, most: int) -> int:
@@ -48,6 +48,7 @@ class TrainStep:
         if runtime.cuda_graphs and runtime.device.type == "cuda" and not (self._shared or self.scaler.is_enabled()):
             self._gradients = Graphed(self._compute_gradients)
 
+    @denormals_as_zero()
     def __call__(self, images: Tensor, targets: Tensor, path_factors: Tensor, lr: float) -> Tensor:
         """Every rank passes the whole global batch. Returns [loss, gradient norm before clipping, auxiliary loss]."""
         figures = self._gradients(images, targets, path_factors)
