@@ -55,6 +55,13 @@ def test_micro_batches_change_nothing(micro_batch):
     assert_close(trained(whole), trained(split))
 
 
+def test_denormal_numbers_are_zero_inside_a_step_and_only_there():
+    step, denormal, seen = make_step(), torch.tensor(1e-40), []
+    step.model.head.weight.register_hook(lambda _: seen.append((denormal * 2).item()))
+    step(*batch(), lr=0.01)
+    assert seen == [0] and (denormal * 2).item() > 0
+
+
 def test_passes_are_equal_where_they_can_be():
     assert [count_passes(*case) for case in [(512, 512), (512, 100), (12, 5), (127, 32)]] == [1, 8, 3, 4]
 
