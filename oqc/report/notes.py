@@ -50,8 +50,10 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
 
 
 def gap_notes(view: StudyView) -> Iterator[str]:
-    if idle := [row for row in view.rows if row.runs.empty]:
-        yield f"Not run: {', '.join(f'{row.name} ({seed_list(row.planned)})' for row in idle)}."
+    idle = (row for row in view.rows if row.runs.empty)
+    names = (f"trials of {row.trial_of}" if row.trial_of else f"{row.name} ({seed_list(row.planned)})" for row in idle)
+    if not_run := ", ".join(dict.fromkeys(names)):
+        yield f"Not run: {not_run}."
     yield from _by_row((row.name, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
     for name, groups in mixed_across(view.rows).items():
         sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())

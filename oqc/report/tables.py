@@ -78,7 +78,8 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
     title = f"{view.title}: {view.split} accuracy" + "".join(f", {flaw}" for flaw in view.flaws)
     method = "Last epoch, mean ± sample standard deviation over the seeds."
     first = Column("Row", label, [*protocol_notes(view), method, *tuning_notes(view)])
-    table = chosen_table(title, first, columns | more, view.columns, view.rows)
+    rows = [row for row in view.rows if len(row.runs) or not row.trial_of]  # trials to come are many, and get one note
+    table = chosen_table(title, first, columns | more, view.columns, rows)
     caption = view.study.description and f"{view.study.description} {view.split.capitalize()} accuracy."
     return replace(table, notes=[*table.notes, *gap_notes(view)], caption=caption)
 

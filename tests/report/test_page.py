@@ -263,4 +263,5 @@ def test_a_poor_row_does_not_squash_the_others(tmp_path, kind):
         write_runs(tmp_path, row, [top1, top1 + 0.2], trainable_params=1000)
     (axes,) = drawn(tmp_path, kind)
     assert np.ptp(axes.get_xlim() if kind == "accuracy" else axes.get_ylim()) < 3
-    assert any("20.10" in text for text in (*(text.get_text() for text in axes.texts), *lines(axes)))
+    beside = [label.get_text() for child in axes.child_axes for label in child.get_yticklabels()]
+    assert any("20.10" in text for text in (*beside, *lines(axes)))

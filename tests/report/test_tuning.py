@@ -1,5 +1,7 @@
 """What a table says of tuning, and of its absence."""
 
+import shutil
+
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
@@ -45,6 +47,15 @@ def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
     drawn = {line.get_label(): list(line.get_ydata()) for line in figure.axes[0].lines}
     assert (drawn["afbo"], drawn["mine"]) == ([40, 42, 0], [30, 31, 32])
     assert 0 < figure.axes[0].get_ylim()[0] < 30, "the trial that diverged does not set the scale"
+
+
+def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
+    for folder in tmp_path.glob("cifar100-mlp-*"):
+        shutil.rmtree(folder)
+    table = accuracy_table(collect(tmp_path).views[1])
+    assert list(cells(table)["Top-1 %"]) == ["40.00", "42.00", "41.00"]
+    assert " ".join(table.notes).count("mlp") == 1
 
 
 def test_a_rate_that_each_row_chose_for_itself_is_not_called_the_protocols(tmp_path):

@@ -48,7 +48,7 @@ class Mark:
 def accuracy(figure: Figure, rows: Sequence[RowView]) -> None:
     figure.set_figheight(0.9 + 0.25 * len(rows))
     marks = [_accuracy(row.name, row.variant, row.top1) for row in rows]
-    _accuracies(axes := figure.subplots(), marks, _top1(rows))
+    _accuracies(axes := figure.subplots(), [replace(mark, text="off the scale") for mark in marks], _top1(rows))
     figures = axes.secondary_yaxis("right")
     figures.set_ticks(range(len(marks)), [mark.text for mark in marks], fontsize=7)
     figures.tick_params(length=0)
