@@ -41,7 +41,7 @@ def test_the_committed_plan_is_the_experiment_file(name):
     (now,) = Survey(read_sweep([f"experiment={name}", f"output_dir='{RUNS}'"], multirun=True)).studies()
     since_format_1 = {"format_version", "seeds", "named_before"}
     assert stored.model_dump(exclude=since_format_1) == now.model_dump(exclude=since_format_1)
-    assert all(now.is_primary(a, b) for a, b in now.contrasts)
+    assert all(now.is_primary(a, b) for a, b in now.contrasts if now.hashes(a, b))  # once a search has decided both
     if now.paper_protocol:
         assert {len(row.seeds) for row in now.rows if any(row.name in pair for pair in now.contrasts)} == {5}
 
