@@ -84,7 +84,8 @@ def test_only_what_the_leaderboard_lacks_is_trained_and_the_same_command_resumes
     assert {result.variant for result in results.values()} == {"mine", "swiglu"} and len(results) == 8
 
     own = sum(r.top1 for r in results.values() if (r.variant, r.split) == ("mine", "test")) / 2
-    lead = own - sum(shipped.entries[1].top1.values()) / 2
+    (afbo,) = (entry for entry in shipped.entries if entry.name == "afbo")
+    lead = own - sum(afbo.top1.values()) / 2
     (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("afbo "))
     assert f"{lead:+.2f} [".replace("-", "−") in line
     assert {path.suffix for path in (tmp_path / "runs/compare").iterdir()} == {".md", ".tex", ".pdf", ".png"}
@@ -123,7 +124,7 @@ def test_other_data_or_code_trains_the_rivals(shipped, board, tmp_path, monkeypa
         assert trained() == ["mine", "mlp"] and "training step" in caplog.text
 
     other = json.loads(board.read_text())
-    other["entries"][0]["data"] = "another copy"
+    next(entry for entry in other["entries"] if entry["name"] == "mlp")["data"] = "another copy"
     monkeypatch.setattr(leaderboard, "SHIPPED", tmp_path / "other.json")
     leaderboard.SHIPPED.write_text(json.dumps(other))
     assert trained(against=["mlp", "afbo"]) == ["mine", "mlp"]
