@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from oqc.paper.published import AXES, is_plain
-from oqc.records import leaderboard
 from oqc.report.formats import counted
 from oqc.report.protocol import Identity, apart_from, as_overrides, describe, protocol_of, shared, telling_apart
 from oqc.report.views import RANK_KEYS, RATE, RowView, StudyView, along
 
 DEFAULT_START = "fan_in"  # of the weights; an identity names only the others
+BOTH_STARTS = "both starts"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Source:
 
     @property
     def title(self) -> str:
-        return self.name + f", {self.start} start" * (self.start != DEFAULT_START)
+        starts = {DEFAULT_START: "", BOTH_STARTS: f", {BOTH_STARTS}"}
+        return self.name + starts.get(self.start, f", {self.start} start")
 
     @property
     def unit(self) -> str:
@@ -40,7 +41,7 @@ class Arm:
     rows: Sequence[RowView]
     protocol: Identity  # without the start of the weights, and without what a search chose for each row
     source: Source
-    other_starts: Sequence["Arm"] = ()  # the arms, of any study, that differ from this one in the start alone
+    default_twins: Sequence["Arm"] = ()  # of a stock start: the arms, of any study, with the default one instead
 
     @property
     def dataset(self) -> str:
@@ -65,12 +66,15 @@ class Arm:
 def arms_of(views: Iterable[StudyView]) -> list[Arm]:
     """Where studies share their runs, the narrowest one that was started comes first and gives its name."""
     # The leaderboard is not about the paper, but it has the paper's layers, each at its own rate.
-    bearing = (view for view in views if view.of_paper or view.key == leaderboard.STUDY)
+    bearing = (view for view in views if view.of_paper or view.is_leaderboard)
     ordered = sorted(bearing, key=lambda view: (not view.started, len(view.rows)))
     arms = [arm for view in ordered for arm in _arms(view)]
+    default = [arm for arm in arms if arm.source.start == DEFAULT_START]
     return [
-        replace(a, other_starts=[b for b in arms if b.protocol == a.protocol and b.source.start != a.source.start])
-        for a in arms
+        replace(arm, default_twins=[twin for twin in default if twin.protocol == arm.protocol])
+        if arm.source.start == "stock"
+        else arm
+        for arm in arms
     ]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from oqc.paper.arms import DEFAULT_START, Arm, Source, arms_of
+from oqc.paper.arms import BOTH_STARTS, Arm, Source, arms_of
 from oqc.paper.evidence import Evidence, Exceeds, Vanishes, above, ranked, variants_above
 from oqc.paper.published import (
     FAMILY,
@@ -183,16 +183,17 @@ def small_start_gains_more(arm: Arm) -> Iterator[Evidence]:
     """On the same seed, its lead over AFBO is larger under ffn.init=stock than under fan_in. The complement then makes
     up for a poor start, at least in part.
     """
-    for other in arm.other_starts if arm.source.start == "stock" else ():
-        pairs = [(each.plain("oqc_full"), each.plain("afbo")) for each in (arm, other)]
-        if len(gains := [differences(full, afbo) for full, afbo in pairs if full and afbo]) == len(pairs):
-            rows = [row for pair in pairs for row in pair]
-            values = {} if changed_code(list(filter(None, rows))) else minus(*gains)
-            behind = arm if len(gains[0]) <= len(gains[1]) else other  # its command gives what is missing
-            names = " and ".join(dict.fromkeys([other.source.name, arm.source.name]))
-            source = replace(behind.source, name=f"{names}, both starts", start=DEFAULT_START)
-            family = max(arm.view.study.family, other.view.study.family)
-            yield Evidence(source, [Exceeds("gain under stock − gain under fan_in", values, rows, family)])
+    for twin in arm.default_twins:
+        rows = [row for each in (arm, twin) for row in map(each.plain, ("oqc_full", "afbo")) if row]
+        if len(rows) < 4:
+            continue
+        stock, default = differences(*rows[:2]), differences(*rows[2:])
+        values = {} if changed_code(rows) else minus(stock, default)
+        family = max(arm.view.study.family, twin.view.study.family)
+        behind = arm if len(stock) <= len(default) else twin  # its command gives what is missing
+        names = " and ".join(dict.fromkeys([twin.source.name, arm.source.name]))
+        source = replace(behind.source, name=names, start=BOTH_STARTS)
+        yield Evidence(source, [Exceeds("gain under stock − gain under fan_in", values, rows, family)])
 
 
 def _gain(dataset: str, variant: str) -> tuple[str, str]:

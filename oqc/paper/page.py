@@ -10,7 +10,6 @@ from oqc.paper.claims import judge
 from oqc.paper.headline import headlines
 from oqc.paper.published import paper
 from oqc.paper.tables import main_tables, table_files
-from oqc.records import leaderboard
 from oqc.report.collection import Collection
 from oqc.report.figures.catalog import KINDS, Picture, figure_files, pictures
 from oqc.report.formats import counted, fixed
@@ -80,7 +79,7 @@ def _claims(collection: Collection) -> Iterator[str]:
 
 def _leaderboard(views: Iterable[StudyView]) -> Iterator[str]:
     for view in views:
-        if view.key == leaderboard.STUDY and view.split == "test":
+        if view.is_leaderboard:
             yield from ("## Leaderboard", accuracy_table(view).markdown())
             yield from (_picture(picture) for picture in pictures(view) if picture.kind == "accuracy")
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Self
 
 import pandas as pd
@@ -20,6 +19,7 @@ from oqc.report.formats import file_name
 from oqc.report.loose import loose_views
 from oqc.report.protocol import Identity, as_overrides, shared
 from oqc.report.runs import read_runs, without_root
+from oqc.report.stats import best_first
 from oqc.report.views import RowView, StudyView
 
 Departures = Callable[[str, Identity], Mapping[str, Any]]  # of a configuration from the variant that it is named after
@@ -140,8 +140,8 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
     key, trials = study.key, [row for row in rows if row.trial_of]
     for split in ("test", "holdout"):
         if part := [row for row in rows if row.split == split]:
-            if study.name == leaderboard.STUDY and split == "test":  # best first; a row that diverged has no place
-                part.sort(key=lambda row: (bool(row.seeds("diverged")), -fmean(row.top1.values() or [0])))
+            if study.name == leaderboard.STUDY and split == "test":
+                part.sort(key=lambda row: best_first(row.top1, bool(row.seeds("diverged"))))
             data = as_overrides(common := shared([row.identity for row in part]), common.keys() & {"dataset.path"})
             baseline = next((row for row in part if row.name == study.baseline), None)
             title = f"{key} ({data})" if data else key

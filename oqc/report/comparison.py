@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from statistics import fmean
 
 from oqc.records.leaderboard import Entry
 from oqc.report.formats import counted, fixed, level, scaled, seed_list, signed, with_interval
@@ -11,7 +10,7 @@ from oqc.report.markup import Table, latex_figure, paragraph, table_forms
 from oqc.report.notes import LEAK_NOTE
 from oqc.report.output import Content
 from oqc.report.protocol import Identity
-from oqc.report.stats import Estimate, Pooled, minus, pooled_spread, scatters_more
+from oqc.report.stats import Estimate, Pooled, best_first, minus, pooled_spread, scatters_more
 from oqc.report.tables import Column, best_in_bold, chosen_table, tuned_cell, tuned_header
 
 _SIZES = {"params": "parameters", "macs": "multiply-adds"}
@@ -30,8 +29,7 @@ class Comparison:
 
     @cached_property
     def ranking(self) -> list[Entry]:
-        """By mean. A layer that diverged comes last: the seeds that survived are no fair sample."""
-        return sorted([self.subject, *self.rivals], key=lambda e: (_diverged(e), -fmean(e.finished.values() or [0])))
+        return sorted([self.subject, *self.rivals], key=lambda entry: best_first(entry.finished, _diverged(entry)))
 
     @cached_property
     def _whole(self) -> list[Entry]:

@@ -26,6 +26,11 @@ def minus(a: BySeed, b: BySeed) -> BySeed:
     return {seed: a[seed] - b[seed] for seed in sorted(a.keys() & b.keys())}
 
 
+def best_first(finished: BySeed, diverged: bool) -> tuple[bool, float]:
+    """A sort key. What diverged comes last: the seeds that survived are no fair sample."""
+    return diverged, -fmean(finished.values() or [0])
+
+
 def sample_std(values: Sequence[float]) -> float | None:
     return stdev(values) if len(values) > 1 else None
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import pandas as pd
 
+from oqc.records import leaderboard
 from oqc.records.code import changed_parts
 from oqc.records.search import as_point
 from oqc.records.study import Study
@@ -182,6 +183,11 @@ class StudyView:
     @property
     def loose(self) -> bool:
         return self.output_dir is None
+
+    @property
+    def is_leaderboard(self) -> bool:
+        """The test runs of that study, under its own protocol."""
+        return self.key == leaderboard.STUDY and self.split == "test"
 
     @property
     def command(self) -> str | None:

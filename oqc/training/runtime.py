@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -98,11 +99,12 @@ def prepare_device(device: torch.device) -> None:
 @contextmanager
 def denormals_as_zero() -> Iterator[None]:
     """On this thread. A saturated softmax is full of numbers below 1e-38, for which Intel's cores take a slow path."""
+    was_on = sys.float_info.min / 2 == 0  # torch has no getter
     torch.set_flush_denormal(True)
     try:
         yield
     finally:
-        torch.set_flush_denormal(False)
+        torch.set_flush_denormal(was_on)
 
 
 def describe_hardware(device: torch.device, world_size: int = 1) -> Hardware:

@@ -10,7 +10,7 @@ from oqc.config.compose import compose_settings
 from oqc.models.build import build_model, seeded
 from oqc.training.randomness import drop_path_factors
 from oqc.training.ranks import Ranks
-from oqc.training.runtime import Runtime
+from oqc.training.runtime import Runtime, denormals_as_zero
 from oqc.training.step import TrainStep, count_passes
 
 SMALL = ["dataset=digits", "model=tiny", "model.depth=2", "model.width=32", "model.match_tolerance=0.05"]
@@ -60,6 +60,9 @@ def test_denormal_numbers_are_zero_inside_a_step_and_only_there():
     step.model.head.weight.register_hook(lambda _: seen.append((denormal * 2).item()))
     step(*batch(), lr=0.01)
     assert seen == [0] and (denormal * 2).item() > 0
+    with denormals_as_zero():
+        step(*batch(), lr=0.01)
+        assert (denormal * 2).item() == 0
 
 
 def test_passes_are_equal_where_they_can_be():
