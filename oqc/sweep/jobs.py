@@ -21,7 +21,7 @@ from oqc.sweep.studies import load_study
 
 @dataclass(frozen=True)
 class Job:
-    row: str  # the study's name for it, else the variant
+    row: str  # the study's name for it, else the variant and what the grid sweeps
     settings: Settings
     command: str = ""  # a digest of the runs that were asked for
     is_trial: bool = False  # of a search, where diverging is an answer like any other
@@ -78,9 +78,11 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
     sweep = Sweep([compose_settings(chosen).seed for chosen in expand(seeds)] if seeds else [], rows)
 
     compared: dict[object, list[Row]] = defaultdict(list)
-    for name, changes in ((grid.study, point) for grid in grids for point in grid.points):
+    points = [(grid.study, point) for grid in grids for point in grid.points]
+    for name, changes in points:
         if name is None:
-            sweep.grid += (new := [compose_row(changes)])
+            swept = [each for each in changes if any(each not in other for _, other in points)]
+            sweep.grid += (new := [_named_after(compose_row(changes), swept)])
         else:
             sweep.studies.append(study := load_study(name, changes, sweep.seeds))
             new, known = study.rows, {row.trial_of or row.name for row in study.rows}
@@ -91,3 +93,9 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
         refuse_twins(group)
     sweep.launcher = read_launcher(hydras, experiments, multirun=multirun)
     return sweep.named()
+
+
+def _named_after(row: Row, swept: Sequence[str]) -> Row:
+    """Its variant and its dataset are shown anyway."""
+    rest = [each for each in swept if each.partition("=")[2] not in (row.variant, row.dataset)]
+    return row.model_copy(update={"name": " ".join([row.name, *rest])})

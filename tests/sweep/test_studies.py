@@ -114,6 +114,12 @@ def test_a_faulty_file_is_refused_with_its_cause(write, study, cause):
         load_study("mine")
 
 
+def test_the_rows_of_a_grid_are_named_after_what_it_sweeps():
+    sweep = read_sweep(["ffn=afbo,mlp", "epochs=1,2", "seed=0,1", "model=tiny"], multirun=True)
+    named = {(job.row, job.settings.variant, job.settings.epochs) for job in sweep.jobs()}
+    assert named == {(f"{ffn} epochs={n}", ffn, n) for ffn in ("afbo", "mlp") for n in (1, 2)}
+
+
 def test_data_is_known_by_its_content(tmp_path, images, write):
     def runs(*paths):
         grid = [*FOLDER, f"dataset.path={','.join(f'{path}/images' for path in paths)}"]
