@@ -29,8 +29,8 @@ def mixed_across(rows: Sequence[RowView]) -> dict[str, dict[str, list[str]]]:
     """
     found = {}
     for name, column in _CONDITIONS.items():
-        whole = ((row.name, row.first(column)) for row in rows if len(set(row.column(column).values())) == 1)
-        found[name] = _by_value(whole)
+        whole = ((_called(row), row.first(column)) for row in rows if len(set(row.column(column).values())) == 1)
+        found[name] = _by_value(dict.fromkeys(whole))
     return {name: groups for name, groups in found.items() if name != "code" and len(groups) > 1}
 
 
@@ -51,7 +51,7 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
 
 def gap_notes(view: StudyView) -> Iterator[str]:
     idle = (row for row in view.rows if row.runs.empty)
-    names = (f"trials of {row.trial_of}" if row.trial_of else f"{row.name} ({seed_list(row.planned)})" for row in idle)
+    names = (_called(row) if row.trial_of else f"{row.name} ({seed_list(row.planned)})" for row in idle)
     if not_run := ", ".join(dict.fromkeys(names)):
         yield f"Not run: {not_run}."
     yield from _by_row((row.name, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
@@ -89,6 +89,11 @@ def _remarks(row: RowView) -> Iterator[str]:
     for name, groups in mixed(row).items():
         sides = " against ".join(f"{seed_list(seeds)}: {value}" for value, seeds in groups.items())
         yield f"the seeds differ in {name} ({sides})"
+
+
+def _called(row: RowView) -> str:
+    """A search has too many trials to list, so those of one row share a name."""
+    return f"trials of {row.trial_of}" if row.trial_of else row.name
 
 
 def _by_value(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:

@@ -1,5 +1,6 @@
 """What a table says of tuning, and of its absence."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -56,6 +57,16 @@ def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
     table = accuracy_table(collect(tmp_path).views[1])
     assert list(cells(table)["Top-1 %"]) == ["40.00", "42.00", "41.00"]
     assert " ".join(table.notes).count("mlp") == 1
+
+
+def test_trials_on_another_machine_are_named_by_their_row(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
+    for path in tmp_path.glob("cifar100-mlp-*/result.json"):
+        result = json.loads(path.read_text())
+        result["hardware"]["name"] = "Elsewhere"
+        path.write_text(json.dumps(result))
+    (note,) = (note for note in accuracy_table(collect(tmp_path).views[1]).notes if "afbo" in note)
+    assert (note.count("afbo"), note.count("mlp"), note.count("Elsewhere")) == (1, 1, 1)
 
 
 def test_a_rate_that_each_row_chose_for_itself_is_not_called_the_protocols(tmp_path):
