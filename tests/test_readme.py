@@ -102,8 +102,8 @@ def test_the_leaderboard_is_described_as_it_was_run():
     assert stated == list(map(str, expected))
 
 
-def interval(values):
-    low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / 3)
+def interval(values, comparisons=3):
+    low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / comparisons)
     return f"{values.mean():+.2f} [{low:+.2f}, {high:+.2f}]".replace("-", "−")
 
 
@@ -120,6 +120,16 @@ def test_the_verdicts_are_those_of_the_claims_table_and_the_intervals_the_record
         if claim.number == "2a":
             assert interval(a - b - KEPT * (runs.top1["oqc_full"] - b)) in section("Does OQC work?")
     assert table("Does OQC work?") == expected
+
+
+def test_the_leaderboards_gains_are_its_records_and_have_its_verdicts():
+    (paragraph,) = (each for each in section("Does OQC work?").split("\n\n") if "leaderboard" in each)
+    top1 = study(STUDY).top1
+    gains = [interval(top1[row] - top1["afbo"], comparisons=1) for row in ("oqc_full", "oqc_lr")]
+    assert re.findall(r"[+−][\d.]+ \[.*?\]", paragraph) == gains
+    evidence = [each for claim in judge(views()) if claim.number in ("1", "2a") for each in claim.evidence]
+    verdicts = {each.verdict for each in evidence if each.source.view.key == STUDY}
+    assert set(re.findall(r"\*\*(.*?)\*\*", paragraph)) == verdicts
 
 
 def test_the_papers_table_has_its_figures_beside_ours():
