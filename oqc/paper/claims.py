@@ -183,11 +183,13 @@ def small_start_gains_more(arm: Arm) -> Iterator[Evidence]:
     """On the same seed, its lead over AFBO is larger under ffn.init=stock than under fan_in. The complement then makes
     up for a poor start, at least in part.
     """
+    full, afbo = map(arm.plain, ("oqc_full", "afbo"))
     for twin in arm.default_twins:
-        rows = [row for each in (arm, twin) for row in map(each.plain, ("oqc_full", "afbo")) if row]
-        if len(rows) < 4:
+        twin_full, twin_afbo = map(twin.plain, ("oqc_full", "afbo"))
+        if not (full and afbo and twin_full and twin_afbo):
             continue
-        stock, default = differences(*rows[:2]), differences(*rows[2:])
+        rows = [full, afbo, twin_full, twin_afbo]
+        stock, default = differences(full, afbo), differences(twin_full, twin_afbo)
         values = {} if changed_code(rows) else minus(stock, default)
         family = max(arm.view.study.family, twin.view.study.family)
         behind = arm if len(stock) <= len(default) else twin  # its command gives what is missing
