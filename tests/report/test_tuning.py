@@ -59,6 +59,15 @@ def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
     assert " ".join(table.notes).count("mlp") == 1
 
 
+def test_a_trial_beyond_the_grid_stands_with_the_others_of_its_row(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
+    study = collect(tmp_path).views[0].study
+    rows = sorted(study.rows, key=lambda row: row.name == "afbo 0.004")
+    study.model_copy(update={"rows": rows}).write(tmp_path)
+    table = accuracy_table(collect(tmp_path).views[1])
+    assert list(cells(table)["Top-1 %"]) == ["40.00", "42.00", "41.00", "30.00", "33.00", "31.00"]
+
+
 def test_trials_on_another_machine_are_named_by_their_row(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
     for path in tmp_path.glob("cifar100-mlp-*/result.json"):
