@@ -79,8 +79,6 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
     method = "Last epoch, mean ± sample standard deviation over the seeds."
     first = Column("Row", label, [*protocol_notes(view), method, *tuning_notes(view)])
     rows = [row for row in view.rows if len(row.runs) or not row.trial_of]  # trials to come are many, and get one note
-    searched = [row.trial_of for row in rows]
-    rows.sort(key=lambda row: searched.index(row.trial_of))  # trials beyond the grid are stored after all others
     table = chosen_table(title, first, columns | more, view.columns, rows)
     caption = view.study.description and f"{view.study.description} {view.split.capitalize()} accuracy."
     return replace(table, notes=[*table.notes, *gap_notes(view)], caption=caption)

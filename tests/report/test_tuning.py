@@ -64,8 +64,7 @@ def test_a_trial_beyond_the_grid_stands_with_the_others_of_its_row(tmp_path):
     study = collect(tmp_path).views[0].study
     rows = sorted(study.rows, key=lambda row: row.name == "afbo 0.004")
     study.model_copy(update={"rows": rows}).write(tmp_path)
-    table = accuracy_table(collect(tmp_path).views[1])
-    assert list(cells(table)["Top-1 %"]) == ["40.00", "42.00", "41.00", "30.00", "33.00", "31.00"]
+    assert [row.top1[0] for row in collect(tmp_path).views[1].rows] == [40, 42, 41, 30, 33, 31]
 
 
 def test_trials_on_another_machine_are_named_by_their_row(tmp_path):
