@@ -98,8 +98,9 @@ def test_the_leaderboard_is_described_as_it_was_run():
     (seeds,) = {len(entry.top1) for entry in entries}
     depth, width, epochs = size(runs)
     stated = re.findall(r"(?<= )\(?(\d[\d.]*)", section("The leaderboard"))
-    expected = [depth, width, f"{runs.params.mean() / 1e6:.2f}", epochs, seeds, len(entries), len(choices("ffn"))]
+    expected = [len(entries), depth, width, f"{runs.params.mean() / 1e6:.2f}", epochs, seeds]
     assert stated == list(map(str, expected))
+    assert len(entries) == len(choices("ffn"))
 
 
 def interval(values, comparisons=3):
