@@ -1,10 +1,10 @@
 """What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from oqc.report.formats import seed_list
+from oqc.report.formats import counted, seed_list
 from oqc.report.protocol import as_overrides, as_used, differing, protocol_of
 from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
 
@@ -43,16 +43,18 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
     if any(row.leaked for row in view.rows):
         yield LEAK_NOTE
 
-    used = {row.name: protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
+    used = {_called(row): protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
     keys = [key for key in differing(list(used.values())) if key not in view.searched]
     remarks = ((name, as_overrides(own, (key for key in keys if key in own))) for name, own in used.items())
     yield from _by_row((name, remark) for name, remark in remarks if f" {remark} " not in f"{name} ")
 
 
 def gap_notes(view: StudyView) -> Iterator[str]:
-    idle = (row for row in view.rows if row.runs.empty)
-    names = (_called(row) if row.trial_of else f"{row.name} ({seed_list(row.planned)})" for row in idle)
-    if not_run := ", ".join(dict.fromkeys(names)):
+    idle = [row for row in view.rows if row.runs.empty]
+    names = [f"{row.name} ({seed_list(row.planned)})" for row in idle if not row.trial_of]
+    trials = Counter(row.trial_of for row in idle if row.trial_of)
+    names += [f"{counted(count, 'trial')} of {name}" for name, count in trials.items()]
+    if not_run := ", ".join(names):
         yield f"Not run: {not_run}."
     yield from _by_row((row.name, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
     for name, groups in mixed_across(view.rows).items():

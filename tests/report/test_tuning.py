@@ -1,7 +1,9 @@
 """What a table says of tuning, and of its absence."""
 
 import json
+import re
 import shutil
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -17,15 +19,16 @@ from tests.report.simulated import collect, config, write_runs
 RATES = (0.001, 0.002, 0.004)
 
 
-def write_search(root, scores):
-    """As format 1 stored it. `scores` gives each variant's holdout accuracy at RATES."""
+def write_search(root, scores, **settings):
+    """As format 1 stored it. `scores` gives each variant's holdout accuracy at RATES, and `settings` its overrides."""
     rows, facts = {}, {}
     for variant, top1s in scores.items():
         chosen = RATES[top1s.index(max(filter(None, top1s)))]
-        rows[variant], facts[variant] = config(variant, optimizer__lr=chosen), {"setting": f"optimizer.lr={chosen}"}
+        at = partial(config, variant, **settings.get(variant, {}))
+        rows[variant], facts[variant] = at(optimizer__lr=chosen), {"setting": f"optimizer.lr={chosen}"}
         write_runs(root, rows[variant], [60.0, 61.0 + len(variant), 62.0])
         for rate, top1 in zip(RATES, top1s, strict=True):
-            rows[name := f"{variant} {rate}"] = config(variant, optimizer__lr=rate, holdout=0.1)
+            rows[name := f"{variant} {rate}"] = at(optimizer__lr=rate, holdout=0.1)
             facts[name] = {"setting": f"optimizer.lr={rate}", "trial_of": variant, "seeds": [0]}
             write_runs(root, rows[name], [top1])
     study = sim.study("study", rows, format_version=1)
@@ -57,6 +60,21 @@ def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
     table = accuracy_table(collect(tmp_path).views[1])
     assert list(cells(table)["Top-1 %"]) == ["40.00", "42.00", "41.00"]
     assert " ".join(table.notes).count("mlp") == 1
+
+
+def test_a_search_under_way_counts_the_trials_that_each_row_lacks(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
+    afbo, *_, mlp, last = collect(tmp_path).views[1].rows
+    for row in (afbo, mlp, last):
+        shutil.rmtree(next(tmp_path.glob(f"*-{row.hash}-*")))
+    (note,) = (note for note in accuracy_table(collect(tmp_path).views[1]).notes if "mlp" in note)
+    assert re.findall(r"\d+|afbo|mlp", note) == ["1", "afbo", "2", "mlp"]
+
+
+def test_a_setting_that_all_trials_of_a_row_have_names_the_row_once(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]}, mlp={"ffn__init": "stock"})
+    (note,) = (note for note in accuracy_table(collect(tmp_path).views[1]).notes if "stock" in note)
+    assert (note.count("mlp"), note.count("afbo")) == (1, 0)
 
 
 def test_a_trial_beyond_the_grid_stands_with_the_others_of_its_row(tmp_path):
