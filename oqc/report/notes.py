@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from oqc.report.formats import counted, seed_list
+from oqc.report.formats import seed_list
 from oqc.report.protocol import as_overrides, as_used, differing, protocol_of
 from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
 
@@ -29,8 +29,8 @@ def mixed_across(rows: Sequence[RowView]) -> dict[str, dict[str, list[str]]]:
     """
     found = {}
     for name, column in _CONDITIONS.items():
-        whole = ((_called(row), row.first(column)) for row in rows if len(set(row.column(column).values())) == 1)
-        found[name] = _by_value(dict.fromkeys(whole))
+        whole = ((row, row.first(column)) for row in rows if len(set(row.column(column).values())) == 1)
+        found[name] = {value: _names(group) for value, group in _by_value(whole).items()}
     return {name: groups for name, groups in found.items() if name != "code" and len(groups) > 1}
 
 
@@ -43,20 +43,18 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
     if any(row.leaked for row in view.rows):
         yield LEAK_NOTE
 
-    used = {_called(row): protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
+    used = {row: protocol_of(as_used(row.identity, row.first("data.train"))) for row in view.rows}
     keys = [key for key in differing(list(used.values())) if key not in view.searched]
-    remarks = ((name, as_overrides(own, (key for key in keys if key in own))) for name, own in used.items())
-    yield from _by_row((name, remark) for name, remark in remarks if f" {remark} " not in f"{name} ")
+    remarks = ((row, as_overrides(own, (key for key in keys if key in own))) for row, own in used.items())
+    yield from _by_row((row, remark) for row, remark in remarks if f" {remark} " not in f"{row.name} ")
 
 
 def gap_notes(view: StudyView) -> Iterator[str]:
     idle = [row for row in view.rows if row.runs.empty]
     names = [f"{row.name} ({seed_list(row.planned)})" for row in idle if not row.trial_of]
-    trials = Counter(row.trial_of for row in idle if row.trial_of)
-    names += [f"{counted(count, 'trial')} of {name}" for name, count in trials.items()]
-    if not_run := ", ".join(names):
+    if not_run := ", ".join(names + _names([row for row in idle if row.trial_of])):
         yield f"Not run: {not_run}."
-    yield from _by_row((row.name, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
+    yield from _by_row((row, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
     for name, groups in mixed_across(view.rows).items():
         sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
         yield f"The rows differ in {name}: {sides}."
@@ -93,9 +91,11 @@ def _remarks(row: RowView) -> Iterator[str]:
         yield f"the seeds differ in {name} ({sides})"
 
 
-def _called(row: RowView) -> str:
-    """A search has too many trials to list, so those of one row share a name."""
-    return f"trials of {row.trial_of}" if row.trial_of else row.name
+def _names(rows: Sequence[RowView]) -> list[str]:
+    """A search has too many trials to list, so several of one row are counted."""
+    trials = Counter(row.trial_of for row in rows if row.trial_of)
+    names = (f"{n} trials of {row.trial_of}" if (n := trials[row.trial_of or ""]) > 1 else row.name for row in rows)
+    return list(dict.fromkeys(names))
 
 
 def _by_value(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
@@ -105,6 +105,6 @@ def _by_value(pairs: Iterable[tuple[T, str]]) -> dict[str, list[T]]:
     return groups
 
 
-def _by_row(remarks: Iterable[tuple[str, str]]) -> Iterator[str]:
+def _by_row(remarks: Iterable[tuple[RowView, str]]) -> Iterator[str]:
     """Rows with the same remark share a note."""
-    return (f"{', '.join(names)}: {remark}." for remark, names in _by_value(remarks).items() if remark)
+    return (f"{', '.join(_names(rows))}: {remark}." for remark, rows in _by_value(remarks).items() if remark)

@@ -62,13 +62,13 @@ def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
     assert " ".join(table.notes).count("mlp") == 1
 
 
-def test_a_search_under_way_counts_the_trials_that_each_row_lacks(tmp_path):
+def test_a_search_under_way_names_one_missing_trial_and_counts_several(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
     afbo, *_, mlp, last = collect(tmp_path).views[1].rows
     for row in (afbo, mlp, last):
         shutil.rmtree(next(tmp_path.glob(f"*-{row.hash}-*")))
     (note,) = (note for note in accuracy_table(collect(tmp_path).views[1]).notes if "mlp" in note)
-    assert re.findall(r"\d+|afbo|mlp", note) == ["1", "afbo", "2", "mlp"]
+    assert re.findall(r"\d(?:\.\d+)?|afbo|mlp", note) == ["afbo", "0.001", "2", "mlp"]
 
 
 def test_a_setting_that_all_trials_of_a_row_have_names_the_row_once(tmp_path):
