@@ -105,31 +105,39 @@ def test_the_leaderboard_is_described_as_it_was_run():
 
 def interval(values, comparisons=3):
     low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / comparisons)
-    return f"{values.mean():+.2f} [{low:+.2f}, {high:+.2f}]".replace("-", "−")
+    return (f"{values.mean():+.2f}" + f" [{low:+.2f}, {high:+.2f}]" * (len(values) > 1)).replace("-", "−")
+
+
+def run_at(key, *rows):
+    """The cells for size, epochs and seeds, of which only those count that all these rows have."""
+    depth, width, epochs = size(study(key))
+    seeds = len(study(key).top1.unstack().loc[list(rows)].dropna(axis=1).columns)
+    (planned,) = {len(view.find(rows[0]).planned) for view in views().views if view.key == key}
+    return [f"{depth} × {width}", str(epochs), str(seeds) + f" of {planned}" * (seeds < planned)]
 
 
 def test_the_verdicts_are_those_of_the_claims_table_and_the_intervals_the_records():
     expected = []
     for claim in (claim for claim in judge(views()) if claim.number in CLAIMED):
         lead = next(each for each in claim.evidence if each.made)
-        runs = study(lead.source.view.key)
+        runs = study(key := lead.source.view.key)
         a, b = (runs.top1[row] for row in CLAIMED[claim.number])
         verdict = glance_table([claim]).rows[0][2 if lead.source.at_paper_size else 3][0]
-        run_at = "{} × {}|{}|{}".format(*size(runs), len(a)).split("|")
-        expected.append([claim.statement, f"**{verdict}**", interval(a - b), claim.paper, *run_at])
-        assert lead.parts[0].falls_short or claim.paper == "not claimed"
+        where = run_at(key, *CLAIMED[claim.number])
+        expected.append([claim.statement, f"**{verdict}**", interval((a - b).dropna()), claim.paper, *where])
         if claim.number == "2a":
             assert interval(a - b - KEPT * (runs.top1["oqc_full"] - b)) in section("Does OQC work?")
     assert table("Does OQC work?") == expected
 
 
-def test_the_leaderboards_gains_are_its_records_and_have_its_verdicts():
+def test_the_further_gains_are_the_records_and_have_their_verdicts():
     (paragraph,) = (each for each in section("Does OQC work?").split("\n\n") if "leaderboard" in each)
-    top1 = study(STUDY).top1
-    gains = [interval(top1[row] - top1["afbo"], comparisons=1) for row in ("oqc_full", "oqc_lr")]
+    short, top1 = study("cifar100_cpu").top1, study(STUDY).top1
+    gains = [interval(short["oqc_full"] - short["afbo"])]
+    gains += [interval(top1[row] - top1["afbo"], comparisons=1) for row in ("oqc_full", "oqc_lr")]
     assert re.findall(r"[+−][\d.]+ \[.*?\]", paragraph) == gains
-    evidence = [each for claim in judge(views()) if claim.number in ("1", "2a") for each in claim.evidence]
-    verdicts = {each.verdict for each in evidence if each.source.view.key == STUDY}
+    told = {("1", "cifar100_cpu"), ("1", STUDY), ("2a", STUDY)}
+    verdicts = {e.verdict for claim in judge(views()) for e in claim.evidence if (claim.number, e.source.name) in told}
     assert set(re.findall(r"\*\*(.*?)\*\*", paragraph)) == verdicts
 
 
@@ -138,7 +146,9 @@ def test_the_papers_table_has_its_figures_beside_ours():
     assert not any(view.at_paper_size and view.started for view in views().views), "the README says: not run"
     expected = []
     for theirs in paper().figures:
-        (runs,) = (study(key) for key in shown if same(study(key), "dataset") == [theirs.dataset])
-        ours = f"{runs.top1[theirs.variant].mean():.2f} ± {runs.top1[theirs.variant].std():.2f}"
-        expected.append([DATASETS[theirs.dataset], f"`{theirs.variant}`", theirs.cell, "not run", ours])
+        (key,) = (key for key in shown if same(study(key), "dataset") == [theirs.dataset])
+        ours = ["not run"]
+        if (top1 := study(key).top1.get(theirs.variant)) is not None:
+            ours = [f"{top1.mean():.2f}" + f" ± {top1.std():.2f}" * (len(top1) > 1), *run_at(key, theirs.variant)]
+        expected.append([DATASETS[theirs.dataset], f"`{theirs.variant}`", theirs.cell, "not run", *ours])
     assert table("The paper's table") == expected

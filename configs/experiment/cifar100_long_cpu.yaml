@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep cifar100_long_cpu: 3 trials or more and 5 runs for each of 6 rows, about 27 core-hours in bfloat16.
-# Its table, once it has runs: results/studies/cifar100_long_cpu.md
+# Its table: results/studies/cifar100_long_cpu.md
 defaults:
   - override /model: small
   - override /augment: light
