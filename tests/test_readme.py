@@ -105,7 +105,7 @@ def test_the_leaderboard_is_described_as_it_was_run():
 
 def interval(values, comparisons=3):
     low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / comparisons)
-    return (f"{values.mean():+.2f}" + f" [{low:+.2f}, {high:+.2f}]" * (len(values) > 1)).replace("-", "−")
+    return f"{values.mean():+.2f} [{low:+.2f}, {high:+.2f}]".replace("-", "−")
 
 
 def run_at(key, *rows):
@@ -149,6 +149,6 @@ def test_the_papers_table_has_its_figures_beside_ours():
         (key,) = (key for key in shown if same(study(key), "dataset") == [theirs.dataset])
         ours = ["not run"]
         if (top1 := study(key).top1.get(theirs.variant)) is not None:
-            ours = [f"{top1.mean():.2f}" + f" ± {top1.std():.2f}" * (len(top1) > 1), *run_at(key, theirs.variant)]
+            ours = [f"{top1.mean():.2f} ± {top1.std():.2f}", *run_at(key, theirs.variant)]
         expected.append([DATASETS[theirs.dataset], f"`{theirs.variant}`", theirs.cell, "not run", *ours])
     assert table("The paper's table") == expected
