@@ -18,6 +18,7 @@ from oqc.paper.published import DATASETS, departures, is_of_paper, paper
 from oqc.records.leaderboard import SHIPPED, STUDY, Leaderboard
 from oqc.records.result import read_stored
 from oqc.report.collection import collect
+from oqc.report.formats import fixed, signed
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(page for folder in (".", "docs", "examples") for page in (ROOT / folder).glob("*.md"))
@@ -105,7 +106,7 @@ def test_the_leaderboard_is_described_as_it_was_run():
 
 def interval(values, comparisons=3):
     low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / comparisons)
-    return f"{values.mean():+.2f} [{low:+.2f}, {high:+.2f}]".replace("-", "−")
+    return f"{signed(values.mean())} [{signed(low)}, {signed(high)}]"
 
 
 def run_at(key, *rows):
@@ -149,6 +150,6 @@ def test_the_papers_table_has_its_figures_beside_ours():
         (key,) = (key for key in shown if same(study(key), "dataset") == [theirs.dataset])
         ours = ["not run"]
         if (top1 := study(key).top1.get(theirs.variant)) is not None:
-            ours = [f"{top1.mean():.2f} ± {top1.std():.2f}", *run_at(key, theirs.variant)]
+            ours = [f"{fixed(top1.mean())} ± {fixed(top1.std())}", *run_at(key, theirs.variant)]
         expected.append([DATASETS[theirs.dataset], f"`{theirs.variant}`", theirs.cell, "not run", *ours])
     assert table("The paper's table") == expected
