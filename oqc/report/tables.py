@@ -39,8 +39,9 @@ def chosen_table(
 
 def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R]) -> Callable[[R], str]:
     """Mean ± standard deviation. With one row there is nothing to be best of."""
-    means = [(row, round(fmean(found.values()), 2)) for row in among if (found := values(row))]
-    best = [row for row, mean in means if mean == max(mean for _, mean in means)] if len(means) > 1 else []
+    means = [(row, fmean(found.values())) for row in among if (found := values(row))]
+    highest = fixed(max(mean for _, mean in means)) if len(means) > 1 else None
+    best = [row for row, mean in means if fixed(mean) == highest]
     return lambda row: (Strong if row in best else str)(with_leaks(mean_and_std(values(row)), row.leaked))
 
 

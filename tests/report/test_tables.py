@@ -401,6 +401,14 @@ def test_latex_has_a_label_for_each_table_and_the_best_in_bold(tmp_path, tables)
     assert re.findall(r"\\textbf{([\d.]+)", text) == ["61.20"]
 
 
+def test_rows_that_show_the_same_best_mean_are_both_bold(tmp_path, tables):
+    sim.study("study", {"afbo": AFBO, "lr": LR}, seeds=2).write(tmp_path)
+    write_runs(tmp_path, AFBO, [61.28, 61.51])  # their mean falls a last bit short of the tie at 61.395
+    write_runs(tmp_path, LR, [61.3, 61.5])
+    tables()
+    assert re.findall(r"\\textbf{([\d.]+)", (tmp_path / "tables/study.tex").read_text()) == ["61.40", "61.40"]
+
+
 def test_a_table_shows_each_override_of_its_study_once(tmp_path, tables):
     row = config("afbo", label_smoothing=0.3, epochs=17)
     sim.study("study", {"afbo": row}, seeds=1, overrides=["label_smoothing=0.3", "epochs=17"]).write(tmp_path)
