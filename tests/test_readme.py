@@ -142,14 +142,29 @@ def test_the_further_gains_are_the_records_and_have_their_verdicts():
     assert set(re.findall(r"\*\*(.*?)\*\*", paragraph)) == verdicts
 
 
+def accuracy(key, row):
+    top1 = study(key).top1[row]
+    return f"{fixed(top1.mean())} ± {fixed(top1.std())}"
+
+
 def test_the_papers_table_has_its_figures_beside_ours():
     shown = [each.keys[0] for each in headlines(views().views)]
     assert not any(view.at_paper_size and view.started for view in views().views), "the README says: not run"
     expected = []
     for theirs in paper().figures:
         (key,) = (key for key in shown if same(study(key), "dataset") == [theirs.dataset])
-        ours = ["not run"]
-        if (top1 := study(key).top1.get(theirs.variant)) is not None:
-            ours = [f"{fixed(top1.mean())} ± {fixed(top1.std())}", *run_at(key, theirs.variant)]
+        beside = ""
+        if theirs.variant not in study(key).top1:  # from a shorter study, so with its own baseline
+            key = "cifar100_cpu"
+            beside = f", where `afbo` has {accuracy(key, 'afbo')}"
+        ours = [accuracy(key, theirs.variant) + beside, *run_at(key, theirs.variant)]
         expected.append([DATASETS[theirs.dataset], f"`{theirs.variant}`", theirs.cell, "not run", *ours])
     assert table("The paper's table") == expected
+
+
+def test_the_papers_table_says_where_seeds_differ_in_precision():
+    keys = [*(each.keys[0] for each in headlines(views().views)), "cifar100_cpu"]
+    unlike = [study(key) for key in keys if study(key).precision.nunique() > 1]
+    told = re.findall(r"(\d+) × (\d+) differ in precision", section("The paper's table"))
+    assert [[int(depth), int(width)] for depth, width in told] == [size(runs)[:2] for runs in unlike]
+    assert all(runs.groupby("seed")[["precision", "machine"]].nunique().eq(1).all(axis=None) for runs in unlike)

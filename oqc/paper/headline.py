@@ -8,7 +8,7 @@ from oqc.paper.arms import DEFAULT_START, Arm, arms_of
 from oqc.paper.published import AXES, DATASETS, FAMILY, PAPER_COLUMN, paper, paper_cell, paper_note
 from oqc.report.formats import mean_and_std, scaled, with_leaks
 from oqc.report.markup import Table
-from oqc.report.notes import code_notes
+from oqc.report.notes import mixed, unlike_notes
 from oqc.report.protocol import describe
 from oqc.report.tables import seed_count, speed_column
 from oqc.report.tuning import tuning_notes, untuned_notes
@@ -75,6 +75,11 @@ def _top1(row: RowView) -> str:
     return with_leaks(mean_and_std(row.top1), row.leaked) or "not run" * row.ended.empty
 
 
+def _seeds(row: RowView) -> str:
+    """The flag is in this cell, since a variant has a row of seeds under each start."""
+    return seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row))
+
+
 def _headline(arms: Sequence[Arm], views: Sequence[StudyView]) -> Headline:
     """One arm for each start, side by side."""
     sides = [_rows(arm) for arm in arms]
@@ -90,12 +95,12 @@ def _headline(arms: Sequence[Arm], views: Sequence[StudyView]) -> Headline:
         speed, speed_notes = speed_column(list(side.values()))
         cells = {
             f"Top-1 %, {start}".rstrip(", "): _top1,
-            "Seeds": seed_count,
+            "Seeds": _seeds,
             "Images/s": speed,
         }
         columns += [(head, [cell(side[n]) if n in side else "" for n in names]) for head, cell in cells.items()]
         untuned = untuned_notes(each for each in arm.view.differences if {each.a, each.b} <= set(side.values()))
-        remarks = (*speed_notes, *code_notes(list(side.values())), *untuned)
+        remarks = (*speed_notes, *unlike_notes(list(side.values())), *untuned)
         notes += [f"{start}: " * bool(start) + note for note in remarks]
     columns.append((PAPER_COLUMN, [paper_cell(rows[0]) for rows in alike]))
 

@@ -55,14 +55,15 @@ def gap_notes(view: StudyView) -> Iterator[str]:
     if not_run := ", ".join(names + _names([row for row in idle if row.trial_of])):
         yield f"Not run: {not_run}."
     yield from _by_row((row, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
-    for name, groups in mixed_across(view.rows).items():
-        sides = " against ".join(f"{', '.join(rows)} ({value})" for value, rows in groups.items())
-        yield f"The rows differ in {name}: {sides}."
-    yield from code_notes(view.rows)
+    yield from unlike_notes(view.rows)
     yield from to_do_notes(view)
 
 
-def code_notes(rows: Sequence[RowView]) -> Iterator[str]:
+def unlike_notes(rows: Sequence[RowView]) -> Iterator[str]:
+    """What sets rows apart besides their settings."""
+    for name, groups in mixed_across(rows).items():
+        sides = " against ".join(f"{', '.join(names)} ({value})" for value, names in groups.items())
+        yield f"The rows differ in {name}: {sides}."
     if changed := changed_code(rows):
         yield f"The code changed between rows ({', '.join(changed)}). Rows of unlike code are not compared."
 

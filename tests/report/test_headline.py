@@ -66,6 +66,19 @@ def test_the_reduced_table_goes_once_the_papers_cells_are_filled(ours):
     assert [cell for cell in found.table.rows[0] if "±" in cell] == ["64.50 ± 0.71", "62.50 ± 0.71", "64.25 ± 0.22"]
 
 
+def test_unlike_precisions_are_flagged_where_they_occur(ours):
+    write_runs(ours, config("afbo"), [64.0, 65.0], precision="bfloat16")
+    write_runs(ours, config("oqc_lr"), [64.0, 65.0], precision="float32")
+    write_runs(
+        ours, config("afbo", ffn__init="stock"), [62.0, 63.0], precision=lambda seed: ("bfloat16", "float32")[seed]
+    )
+    table = headlines(collect(ours).views)[0].table
+    default, stock = (cell for head, cell in zip(table.header, table.rows[0], strict=True) if head == "Seeds")
+    assert default == "2 of 3" and stock.startswith("2 of 3") and "precision" in stock
+    (note,) = (note for note in table.notes if "precision" in note)
+    assert "afbo (bfloat16)" in note and "oqc_lr (float32)" in note
+
+
 def overview(ours, yours, capsys):
     assert command("tables", ours, "--yours", yours) == 0
     return capsys.readouterr().out
