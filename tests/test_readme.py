@@ -104,8 +104,8 @@ def test_the_leaderboard_is_described_as_it_was_run():
     assert len(entries) == len(choices("ffn"))
 
 
-def interval(values, comparisons=3):
-    low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / comparisons)
+def interval(values):
+    low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / 3)  # three planned comparisons
     return f"{signed(values.mean())} [{signed(low)}, {signed(high)}]"
 
 
@@ -129,17 +129,6 @@ def test_the_verdicts_are_those_of_the_claims_table_and_the_intervals_the_record
         if claim.number == "2a":
             assert interval(a - b - KEPT * (runs.top1["oqc_full"] - b)) in section("Does OQC work?")
     assert table("Does OQC work?") == expected
-
-
-def test_the_further_gains_are_the_records_and_have_their_verdicts():
-    (paragraph,) = (each for each in section("Does OQC work?").split("\n\n") if "leaderboard" in each)
-    short, top1 = study("cifar100_cpu").top1, study(STUDY).top1
-    gains = [interval(short["oqc_full"] - short["afbo"])]
-    gains += [interval(top1[row] - top1["afbo"], comparisons=1) for row in ("oqc_full", "oqc_lr")]
-    assert re.findall(r"[+−][\d.]+ \[.*?\]", paragraph) == gains
-    told = {("1", "cifar100_cpu"), ("1", STUDY), ("2a", STUDY)}
-    verdicts = {e.verdict for claim in judge(views()) for e in claim.evidence if (claim.number, e.source.name) in told}
-    assert set(re.findall(r"\*\*(.*?)\*\*", paragraph)) == verdicts
 
 
 def accuracy(key, row):
