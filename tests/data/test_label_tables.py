@@ -177,6 +177,23 @@ def test_a_table_that_disagrees_with_the_folders_is_refused_with_both_keys(split
     assert read({}, train="CLASS").classes == ["part_0", "part_1"]
 
 
+@pytest.mark.parametrize("folder", ["batch_", "Batch ", "HAM10000_images_part_", "images_00"])
+@pytest.mark.parametrize("labels", ["labels.xlsx", "labels.txt", "labels.json", "labels.csv"])
+def test_batches_are_no_classes_beside_labels_that_cannot_be_read(splits, read, folder, labels):
+    files = {f"{folder}{n % 2}/{n}.png": content for n, (_, content) in enumerate(splits[0])}
+    with pytest.raises(OQCError, match=rf"(?s)dataset\.train=CLASS.*{labels}"):
+        read(files | {labels: b"no table"})
+    assert read({}, train="CLASS").classes == [f"{folder}0", f"{folder}1"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "beside"), [("class_", {"README.txt": b"x"}), ("rampart", {"a.xlsx": b"x"}), ("part_", {})]
+)
+def test_other_numbered_folders_are_classes(splits, read, folder, beside):
+    files = {f"{folder}{n % 2}/{n}.png": content for n, (_, content) in enumerate(splits[0])}
+    assert read(files | beside).classes == [f"{folder}0", f"{folder}1"]
+
+
 def test_a_column_of_folds_can_give_the_test_split(make, splits, read):
     rows = table(splits[0], "id,label,k", "a{n},{label},1") + table(splits[1], "", "b{n},{label},0")
     files = flat(splits[0], "a{n}.png") | flat(splits[1], "b{n}.png") | {"a.csv": rows}

@@ -41,6 +41,11 @@ def says_fold(name: str) -> bool:
     return words(name) in (["fold"], ["split"])
 
 
+def says_batch(name: str) -> bool:
+    """`batch_2` and `HAM10000_images_part_1` do, and `body_part` does not."""
+    return bool(re.search(r"(?<![a-z])(batch|part|chunk|shard|images?|imgs?)[-_ .]*\d+$", name, re.IGNORECASE))
+
+
 def is_plain(name: str) -> bool:
     """`test_set` is, and `test_tube` is not."""
     return all(_FILLER.sub("", word) in ("", *_TRAIN, *_TEST) for word in words(name))

@@ -10,11 +10,13 @@ from oqc.data.listing import Listing, Origins, first_few, printable
 from oqc.data.own.by_folder import ByFolder
 from oqc.data.own.by_table import TABLE_SUFFIXES, ByTable
 from oqc.data.own.folders import Folder, outermost_apart
-from oqc.data.own.names import CLASS, key
+from oqc.data.own.names import CLASS, key, says_batch
 from oqc.data.own.splits import Splits, check
 from oqc.data.own.structure import NoClassFolders
 from oqc.data.trees import Tree
 from oqc.errors import OQCError
+
+_MAY_HOLD_LABELS = (*TABLE_SUFFIXES, ".txt", ".xlsx", ".xls", ".ods", ".json", ".jsonl", ".parquet")
 
 
 def read_own(tree: Tree, keys: DatasetSettings) -> Listing:
@@ -81,20 +83,30 @@ def _folders_or_tables(folders: ByFolder, tables: ByTable, keys: DatasetSettings
             raise OQCError(
                 f"{error}\nTo take the labels from a table instead, pass {key('labels', usable[0])}."
             ) from error
-        unread = [name for name in tables.names if name.lower().endswith((*TABLE_SUFFIXES, ".xlsx", ".jsonl"))]
-        if unread and isinstance(error, NoClassFolders):
-            raise OQCError(
-                f"{error}\nNo labels were found in {first_few(unread)}. A table is CSV in UTF-8, with a column that "
-                "names the images and one of classes."
-            ) from error
+        if isinstance(error, NoClassFolders) and (unread := _unread_labels(tables)):
+            raise OQCError(f"{error}\n{unread}") from error
         raise
+    classes = sorted({sample.label for sample in splits.train.values()})
+    by_folders = key("train", f"{splits.train_from}/{CLASS}".removeprefix("./"))
+    if all(map(says_batch, classes)) and (unread := _unread_labels(tables)):
+        raise OQCError(f"{first_few(classes)} may be batches. If they are the classes, pass {by_folders}.\n{unread}")
     rival = tables.rival_of(splits.train)
     if rival is None:
         return "class folders", splits if splits.test else tables.divided(splits)
     table, column = rival
-    classes = sorted({sample.label for sample in splits.train.values()})
     raise OQCError(
         f"{table.where} sorts the images otherwise than their folders ({first_few(classes)}) do. Take the classes from "
         f"the table with {key('label_column', column) if column else key('labels', table.name)}, or from the folders "
-        f"with {key('train', f'{splits.train_from}/{CLASS}'.removeprefix('./'))}."
+        f"with {by_folders}."
+    )
+
+
+def _unread_labels(tables: ByTable) -> str:
+    """What to say of files that may hold the labels, where no table does."""
+    unread = [name for name in tables.names if name.lower().endswith(_MAY_HOLD_LABELS)]
+    if not unread or any(table.columns for table in tables.tables):
+        return ""
+    return (
+        f"No labels were found in {first_few(unread)}. A table is CSV in UTF-8, with a column that names the images "
+        "and one of classes."
     )
