@@ -74,6 +74,23 @@ def test_attention_without_the_usual_names(mixer):
     assert description.also_trained == ["2.weight", "2.bias"]
 
 
+def test_a_helper_that_is_named_after_the_feed_forward_layer_is_not_taken_for_it():
+    """As the stream mixers of Hy-v4 and the short convolutions of Inkling are."""
+
+    class Helped(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.attention, self.mlp = Layer().children()
+            self.mlp_mix = nn.ParameterDict({"matrix": torch.eye(32)})
+
+        def forward(self, x):
+            x = x + self.attention(x)
+            return x @ self.mlp_mix["matrix"] + self.mlp(x)
+
+    description = oqc.describe_adapters(oqc.add_adapters(network(Helped)))
+    assert [row["module"] for row in description.adapters] == ["1.0.mlp", "1.1.mlp"]
+
+
 def test_sublayers_in_one_row_with_the_head():
     row = nn.Sequential(*Layer().children(), *Layer().children(), nn.Linear(32, 3))
     description = oqc.describe_adapters(oqc.add_adapters(row))

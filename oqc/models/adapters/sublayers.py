@@ -86,6 +86,8 @@ def as_blocks(path: str, module: nn.Module) -> list[Block]:
 
     wholes = {name: child for name, child in others if _could_be_ffn(name, child, width)}
     wholes = {name: child for name, child in wholes.items() if _FFN.search(f"{name}.{type(child).__name__}")} or wholes
+    # Helpers such as `mlp_sconv` or `ffn_hc` share the layer's name, but have neither linear layers nor experts.
+    wholes = {name: child for name, child in wholes.items() if _linears(child) or _has_experts(child)} or wholes
     if len(own) == len(wholes) > 1:
         pairs = {ffn: nn.ModuleList([own[name], _core(wholes[ffn])]) for name, ffn in zip(own, wholes, strict=True)}
         return [
@@ -166,6 +168,10 @@ def _owns_matrices(module: nn.Module) -> bool:
     return any(weight.ndim > 1 for weight in module.parameters(recurse=False))
 
 
+def _has_experts(module: nn.Module) -> bool:
+    return any("expert" in name for name, _ in module.named_modules())
+
+
 def _is_projection(path: str, point: str) -> bool:
     name = re.sub(r"(\.\d+)+$", "", path).rpartition(".")[2]
     return bool(_PROJECTIONS[point].fullmatch(name))
@@ -231,7 +237,7 @@ def _could_be_ffn(name: str, module: nn.Module, width: int) -> bool:
 def _last_linear(parts: list[nn.Module], width: int) -> nn.Module | None:
     """The linear layer that gives a sublayer's output. Experts have no such one."""
     linears = [each for part in parts for each in _linears(part)]
-    if any("expert" in name for part in parts for name, _ in part.named_modules()):
+    if any(map(_has_experts, parts)):
         return None
     fitting = [(name, layer) for name, layer in linears if features(layer)[1] == width]
     named = [layer for name, layer in fitting if _is_projection(name, "output")]
