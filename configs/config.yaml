@@ -2,7 +2,8 @@
 defaults:
   - _self_
   - model: deep_vit
-  - optional model/ffn: oqc_lr  # no files of its own: it is another name for the next group
+  # Another name for `ffn`. With this nested group alone, the +ffn=afbo that Hydra suggests would train the default.
+  - optional model/ffn: oqc_lr
   - ffn: ${model/ffn}
   - dataset: cifar100
   - optimizer: adamw
@@ -11,7 +12,7 @@ defaults:
   - logger: none
   - experiment: null
 
-seed: 0
+seed: 0  # no group, or Hydra would read seed=1 as the choice of a file
 epochs: 50
 batch_size: 512  # global: over all devices and micro-batches
 label_smoothing: 0.1

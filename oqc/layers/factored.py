@@ -1,4 +1,20 @@
-"""W·(b + g·Δ) without ever forming Δ at the hidden width. docs/method.md derives it."""
+"""W·(b + g·Δ) without ever forming Δ at the hidden width, in the symbols of docs/method.md.
+
+Each step computes G = OᵀO and WO. One product of b with a stacked matrix gives all else that depends on H.
+
+Rank space, where [W; P]·b gives Wb and Pb:
+
+    p = reject(q, rms(Pb))        s = 1 / sqrt(pᵀGp/H + ε)
+    y = Wb + WO·(g·s·p) + bias
+
+Hidden space, where [W; Oᵀ]·b gives Wb and Oᵀb:
+
+    a = ⟨q, Oᵀb⟩                  c = a / (‖b‖² + ε)
+    n = qᵀGq − 2ca + c²‖b‖²       k = g / sqrt(n/H + ε)
+    y = (1 − kc)·Wb + WO·(k·q) + bias
+
+A channel gate folds into WO as W·diag(g)·O.
+"""
 
 from contextlib import nullcontext
 

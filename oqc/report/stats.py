@@ -69,7 +69,7 @@ class Estimate:
     """The mean of one value a seed, usually a paired difference, with its two-sided t interval. False with no seed."""
 
     values: BySeed
-    family: int = 1  # how many intervals share ALPHA (Bonferroni)
+    family: int = 1  # how many intervals share ALPHA: Bonferroni, since Holm's verdicts match no interval
     pooled: Pooled | None = None  # in place of the values' own spread
 
     def __len__(self) -> int:

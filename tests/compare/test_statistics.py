@@ -58,6 +58,6 @@ def test_the_intervals_hold_together_at_95_percent(layers, expected):
 
 
 @pytest.mark.slow
-def test_a_layer_that_scatters_three_times_as_much_is_not_covered_and_is_mostly_named():
+def test_a_layer_that_scatters_three_times_as_much_is_not_covered_and_often_goes_unnamed():
     covered, warned = simulate(16, own_spread=3.0)
     assert (covered, warned) == pytest.approx((0.76, 0.45), abs=0.02)
