@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--yours",
         type=Path,
         metavar="DIR",
-        help="print an overview: the paper's tables, those of your runs in DIR, and a line for each study of RUNS_DIR",
+        help="print an overview: the paper's tables, those of your runs in DIR (also written to DIR/tables), "
+        "and a line for each study of RUNS_DIR",
     )
 
 
