@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep leaderboard: 4 trials or more and 3 runs for each of 15 layers. `oqc compare` trains under this protocol.
+# oqc sweep leaderboard: 3 trials or more and 3 runs for each of 15 layers. `oqc compare` trains under this protocol.
 # A run takes about 10 minutes on one core in bfloat16, and a trial half of that. The table: results/README.md.
 defaults:
   - override /model: tiny
@@ -15,7 +15,7 @@ study:
   seeds: [0, 1, 2]
   baseline: mlp
   search:
-    grid: {optimizer.lr: [2.0e-3, 4.0e-3, 8.0e-3, 1.6e-2]}
+    grid: {optimizer.lr: [2.0e-3, 4.0e-3, 8.0e-3]}
     extend: 3
     length: 0.5
   rows:

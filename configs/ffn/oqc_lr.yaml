@@ -5,8 +5,9 @@ _target_: oqc.FeedForward
 match: true  # choose the hidden width that matches the MLP's parameters; macs matches its multiply-adds
 hidden: null  # a fixed hidden width instead
 
-# ffn.init=stock starts the weights as a stock ViT would. The default, fan_in, is not set here, as users' own layers
-# may extend this file.
+# Two more keys are not set here, because users' own layers may extend this file:
+#   init: fan_in           or stock, the initialization of a stock ViT
+#   gccm_order: by_linear  or by_chunk; see docs/method.md
 
 host: afbo  # or mlp, relu2, starrelu, swiglu, geglu, bilinear, grn, mixffn, convglu
 activation: null  # the host's own

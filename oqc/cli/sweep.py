@@ -5,6 +5,8 @@ import math
 from time import time
 from typing import TYPE_CHECKING
 
+from oqc.errors import OQCError
+
 if TYPE_CHECKING:
     from oqc.sweep.survey import Survey
 
@@ -58,6 +60,8 @@ def train_and_tell(survey: "Survey", deadline: float, *, list_runs: bool = True)
         print(survey.describe(sweep.jobs(survey.studies())))
     if left := [f"  {job}" for job, outcome in ended if outcome == "left"]:
         print("Left for lack of time; the same command takes them up:", *left, sep="\n")
+    if outcomes <= {"done", "diverged"} and "diverged" in outcomes and (untuned := survey.untuned()):
+        raise OQCError(f"Every trial for {', '.join(untuned)} diverged, so there is no setting to train it with.")
     went_wrong = any(outcome == "failed" or (outcome == "diverged" and not job.is_trial) for job, outcome in ended)
     # A sweep may be shared with another process on purpose. A single run that is busy did not do what was asked.
     return outcomes, int(went_wrong or [outcome for _, outcome in ended] == ["running"])

@@ -31,7 +31,7 @@ from oqc.training.probe import probe_run
 log = logging.getLogger(__name__)
 
 # Keys of `ffn` that would make the comparison unfair if they held for one layer alone.
-_FOR_ALL_LAYERS = ("ffn.match=macs", "ffn.init=stock")
+_FOR_ALL_LAYERS = ("ffn.match=macs", "ffn.init=stock", "ffn.gccm_order=by_chunk")
 
 
 @dataclass(frozen=True)

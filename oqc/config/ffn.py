@@ -9,14 +9,14 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from oqc.config.settings import Match, Name, Section
+from oqc.config.settings import GCCMOrder, Match, Name, Section
 from oqc.errors import OQCError
 
 TARGET = "oqc.FeedForward"
 
 # Each host's activation, and the keys that only some hosts have.
 _CONVOLUTION_KEYS = {"spatial", "kernel_size"}
-_HOST_KEYS = {*_CONVOLUTION_KEYS, "occm_groups", "gccm_groups"}
+_HOST_KEYS = {*_CONVOLUTION_KEYS, "occm_groups", "gccm_groups", "gccm_order"}
 HOSTS: dict[str, tuple[str, set[str]]] = {
     "mlp": ("gelu", set()),
     "relu2": ("relu2", set()),
@@ -43,6 +43,7 @@ class OwnFFN(Section):
     kernel_size: PositiveInt
     occm_groups: PositiveInt
     gccm_groups: PositiveInt
+    gccm_order: GCCMOrder = "by_linear"
     space: Literal["hidden", "rank"] | None
     rank: int | None
     reduction_factor: PositiveInt | None

@@ -16,7 +16,7 @@ RUN_GROUPS = ("model", "ffn", "dataset", "optimizer", "augment", "adapter", "log
 # --config-name as an override, so that it goes wherever they do: into each row, and into a study's stored command.
 CONFIG_NAME = "config_name"
 # These can be set whether or not the layer's file lists them.
-_ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init")
+_ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init", "ffn.gccm_order")
 
 
 def listed(overrides: Sequence[str]) -> list[str]:

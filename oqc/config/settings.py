@@ -26,6 +26,7 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(min_length=1)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+GCCMOrder = Literal["by_linear", "by_chunk"]
 # `params` and `true` are one value, and so one hash.
 Match = Annotated[Literal["params", "macs"] | bool, AfterValidator(lambda value: True if value == "params" else value)]
 
@@ -76,6 +77,7 @@ class FFNSettings(TargetSettings):
     match: Match = True
     hidden: PositiveInt | None = None
     multiple: PositiveInt | None = None
+    gccm_order: GCCMOrder | None = None  # for every AFBO in the layer, also inside a user's own
 
 
 class AdapterSettings(Section):

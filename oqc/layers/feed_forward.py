@@ -31,7 +31,8 @@ class FeedForward(nn.Module):
     mlp host only, since timm always sends GELU; `activation` applies to any host.
     """
 
-    cpu_kernel = False  # only our own compiled runs set it, so that no model of yours comes to depend on our C++
+    # The fused kernels that it may use. Only our own compiled runs add "cpp", so that no model of yours depends on it.
+    kernels: tuple[str, ...] = ("triton",)
 
     def __init__(
         self,
@@ -45,6 +46,7 @@ class FeedForward(nn.Module):
         kernel_size: int = 3,
         occm_groups: int = 4,
         gccm_groups: int = 2,
+        gccm_order: str = "by_linear",
         grid: tuple[int, int] | None = None,
         prefix_tokens: int | None = None,
         space: str | None = "rank",
@@ -79,8 +81,9 @@ class FeedForward(nn.Module):
         kind = mixing if spatial else pointwise
         self.convolves = spatial and kind in CONVOLUTIONAL
         self.mixes_tokens = self.convolves or kind is GRN
-        shape = {"kernel_size": kernel_size} if self.convolves else {}
-        shape |= {"occm_groups": occm_groups, "gccm_groups": gccm_groups} if kind is AFBO else {}
+        shape: dict[str, int | str] = {"kernel_size": kernel_size} if self.convolves else {}
+        if kind is AFBO:
+            shape |= {"occm_groups": occm_groups, "gccm_groups": gccm_groups, "gccm_order": gccm_order}
         make_activation = act_layer if host == "mlp" and not activation else ACTIVATIONS[activation or usual_activation]
 
         with nullcontext() if device is None else torch.device(device):
@@ -145,7 +148,7 @@ class FeedForward(nn.Module):
 
     def _fast_main(self, x: Tensor) -> Tensor:
         """b, perhaps followed by channels of zeros."""
-        return fast_host(self.host, x, self._fit_grid(x), self.cpu_kernel) if self.convolves else self.main(x)
+        return fast_host(self.host, x, self._fit_grid(x), self.kernels) if self.convolves else self.main(x)
 
     def _can_skip_h(self) -> bool:
         """Only if h meets nothing but W, and no part that the factored form skips has to be called."""

@@ -98,10 +98,11 @@ class AFBO(nn.Module):
         *,
         occm_groups: int,
         gccm_groups: int,
+        gccm_order: str,
     ) -> None:
         super().__init__()
         self.occm = OCCM(width, hidden, occm_groups, bias)
-        self.gccm = GCCM(width, hidden, gccm_groups, bias)
+        self.gccm = GCCM(width, hidden, gccm_groups, bias, gccm_order)
         if kernel_size is not None:
             self.occm_conv = grid_conv(hidden, kernel_size, bias)
             self.gccm_conv = grid_conv(hidden, kernel_size, bias)

@@ -13,6 +13,7 @@ from torch import nn
 from oqc.config.settings import FFNSettings, ModelSettings
 from oqc.config.targets import bind_target
 from oqc.errors import OQCError
+from oqc.layers.channel_maps import GCCM
 from oqc.layers.feed_forward import FeedForward
 from oqc.models.counting import count_macs_at, count_parameters
 from oqc.models.deep_vit import DeepViT
@@ -62,6 +63,8 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable
         for part in built.modules():  # ours may be a part of the user's, which is also tried outside its model
             if isinstance(part, FeedForward) and part.grid is None:
                 part.grid = grid
+            if isinstance(part, GCCM) and ffn.gccm_order:
+                part.set_order(ffn.gccm_order)
         return built
 
     return make

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.files import visible_folders, write_atomically
+from oqc.records import migrate
 from oqc.records.result import Result, read_stored
 
 ARCHIVE = ".archive"
@@ -67,14 +68,19 @@ class RunFolder:
     def read_result(self) -> Result:
         if not self.result.exists():
             raise OQCError(f"{self.path} is not a finished run: it has no {self.result.name}.")
-        return read_stored(self.result, Result)
+        return read_stored(self.result, Result, lambda content: migrate.result(content, self._last_epoch))
+
+    def _last_epoch(self) -> dict[str, Any]:
+        with suppress(OQCError, IndexError, TypeError, ValueError):  # the result stands without its history
+            return dict(self.read_metrics()[-1])
+        return {}
 
     def write_result(self, result: Result) -> None:
         write_atomically(self.result, result.model_dump_json(indent=1) + "\n")
 
     def read_config(self) -> dict[str, Any]:
         try:
-            return dict(yaml.safe_load(self.config.read_bytes()))
+            return migrate.config(dict(yaml.safe_load(self.config.read_bytes())))
         except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
             raise OQCError(f"{self.config} is missing or damaged.") from error
 

@@ -1,6 +1,7 @@
 """`result.json`: the outcome of one run."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from oqc.errors import OQCError
 from oqc.files import visible_folders
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Percent = Annotated[float, Field(ge=0, le=100)]
 
@@ -51,6 +52,7 @@ class Result(Stored):
     split: Literal["test", "holdout"]
     top1: Percent | None  # after the last epoch; None when diverged
     top5: Percent | None
+    loss: float | None = None  # on the same images, without label smoothing
     params: int
     trainable_params: int
     macs: int  # multiply-adds an image, as the layers are defined
@@ -95,17 +97,19 @@ def find_stored(root: Path, folder_name: str) -> list[Path]:
     return sorted(path for path in found if path.suffix == ".json")
 
 
-def read_stored(path: Path, kind: type[S]) -> S:
+def read_stored(path: Path, kind: type[S], migrate: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> S:
     """Read a versioned JSON file, or say in one line why it cannot be read."""
     try:
         content = json.loads(path.read_bytes())
         check_format(content.get("format_version") if isinstance(content, dict) else None, path)
-        return kind.model_validate(content)
+        return kind.model_validate(migrate(content))
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "its content"
         raise OQCError(f"{path} is damaged: {where}: {first['msg']}.") from error
     except ValueError as error:
         raise OQCError(f"{path} is damaged: it is not JSON.") from error
+    except (AttributeError, KeyError, TypeError) as error:
+        raise OQCError(f"{path} is damaged: it lacks the fields of its format.") from error
     except OSError as error:
         raise OQCError(f"Cannot read {path}: {error.strerror}.") from error

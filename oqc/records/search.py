@@ -1,9 +1,11 @@
 """A search for each row's best settings: what it tries, and when it has found them."""
 
 import json
+import math
 import re
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
 
@@ -12,7 +14,8 @@ from oqc.config.settings import Section
 Seeds = Annotated[list[NonNegativeInt], Field(min_length=1)]
 Value = bool | int | float | str
 Point = dict[str, Value]
-Scores = Mapping[str, float]  # mean holdout top-1 by setting, in the order of the trials; a diverged run counts as 0
+Criterion = Literal["loss", "top1"]
+Scores = Mapping[str, float]  # by setting, in the order of the trials. The lowest is the best
 
 
 class Search(Section):
@@ -45,9 +48,16 @@ def as_point(setting: str) -> Point:
     }
 
 
+def score(values: Sequence[float | None], criterion: Criterion) -> float:
+    """Of one trial, from the criterion's value on each of its seeds. None stands for a run that diverged."""
+    if criterion == "top1":
+        return -fmean(value or 0 for value in values)
+    return fmean(math.inf if value is None else value for value in values)
+
+
 def best(scores: Scores) -> str:
     """Of equals, the first."""
-    return max(scores, key=scores.__getitem__)
+    return min(scores, key=scores.__getitem__)
 
 
 def line(scores: Scores, key: str) -> dict[Any, float]:
@@ -58,9 +68,9 @@ def line(scores: Scores, key: str) -> dict[Any, float]:
 
 def open_sides(scores: Scores) -> Iterator[tuple[str, int]]:
     """Each numeric key with the direction, −1 or +1, in which the best setting has no worse neighbour."""
-    top, points = max(scores.values()), list(map(as_point, scores))
+    lowest, points = min(scores.values()), list(map(as_point, scores))
     for key, centre in as_point(best(scores)).items():
         values = {point[key] for point in points}
         if len(values) > 1 and not any(isinstance(value, str) for value in values):
-            worse = [value for value, score in line(scores, key).items() if score < top]
+            worse = [value for value, found in line(scores, key).items() if found > lowest]
             yield from ((key, side) for side in (-1, 1) if not any((value - centre) * side > 0 for value in worse))

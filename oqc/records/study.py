@@ -10,8 +10,9 @@ from pydantic import Field
 
 from oqc.config.settings import Settings
 from oqc.files import write_atomically
-from oqc.records.result import FORMAT_VERSION, Stored, find_stored
-from oqc.records.search import Search, Seeds
+from oqc.records import migrate
+from oqc.records.result import FORMAT_VERSION, Stored, find_stored, read_stored
+from oqc.records.search import Criterion, Search, Seeds
 
 STUDIES = "studies"
 
@@ -27,6 +28,8 @@ class Row(Stored):
     identity: dict[str, Any] = Field(default_factory=dict)
     setting: str | None = None  # in a search: the overrides that it tries, or that were chosen for it
     trial_of: str | None = None  # the row that it is a holdout trial for
+    tuned_as: str | None = None  # the row whose search chooses its setting, if not its own
+    picked_by: Criterion = "loss"  # how its search chose that setting
     # Never stored, as they may hold absolute paths.
     overrides: list[str] = Field(default_factory=list, exclude=True)
     settings: Settings | None = Field(default=None, exclude=True)
@@ -49,7 +52,9 @@ class Study(Stored):
     contrasts: list[tuple[str, str]] = Field(default_factory=list)  # by name: (a, b) is a − b
     # By hash, the contrasts that stood in the file before both rows had a result. In format 1, all did.
     named_before: list[tuple[str, str]] | None = None
-    tuners: list[Any] = Field(default_factory=list, exclude=True)  # of a sweep: one for each row of a search
+    # Only during a sweep: a tuner for each row of a search, and the rows of the plan that was stored before.
+    tuners: list[Any] = Field(default_factory=list, exclude=True)
+    earlier_rows: list[Row] = Field(default_factory=list, exclude=True)
 
     @property
     def command(self) -> str:
@@ -79,5 +84,9 @@ class Study(Stored):
 
 
 def find_studies(root: Path) -> list[Path]:
-    """The stored studies at or below `root`. Read each with `read_stored(path, Study)`."""
+    """The stored studies at or below `root`."""
     return find_stored(root, STUDIES)
+
+
+def read_plan(path: Path) -> Study:
+    return read_stored(path, Study, migrate.study)

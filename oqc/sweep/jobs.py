@@ -52,7 +52,9 @@ class Sweep:
     def jobs(self, studies: Sequence[Study] | None = None) -> list[Job]:
         """Seed by seed, so that a sweep cut short is still paired. A run that two rows share is trained once."""
         rows = [*self.grid, *(row for study in studies or self.studies for row in study.rows)]
-        chosen = (row for row in rows if not self.only or (row.trial_of or row.name) in self.only)
+        tuners = (tuner for study in self.studies for tuner in study.tuners)
+        searches = {tuner.tuned_as or tuner.name for tuner in tuners if tuner.name in self.only}
+        chosen = (row for row in rows if not self.only or row.name in self.only or row.trial_of in searches)
         jobs: dict[Path, Job] = {}
         for _, job in sorted((each for row in chosen for each in enumerate(self.jobs_of(row))), key=lambda x: x[0]):
             jobs.setdefault(job.folder.path, job)
@@ -85,7 +87,7 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
             sweep.grid += (new := [_named_after(compose_row(changes), swept)])
         else:
             sweep.studies.append(study := load_study(name, changes, sweep.seeds))
-            new, known = study.rows, {row.trial_of or row.name for row in study.rows}
+            new, known = study.rows, {row.name for row in study.tuners or study.rows}
             for unknown in set(rows) - known:
                 raise OQCError(f"{name} has no row {unknown}. {suggest(unknown, known)}")
         compared[name, sweep.jobs_of(new[0])[0].settings.output_dir] += new

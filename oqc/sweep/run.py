@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from time import time
 
@@ -12,7 +13,7 @@ from oqc.files import is_writable
 from oqc.records.folder import RunBusy
 from oqc.records.study import Study
 from oqc.sweep.execute import Outcome, report, run_job
-from oqc.sweep.jobs import Job, Sweep
+from oqc.sweep.jobs import Job
 from oqc.sweep.launcher import Launcher
 from oqc.sweep.pool import default_launcher, run_side_by_side
 from oqc.sweep.prerequisites import startable
@@ -75,7 +76,8 @@ def _next_jobs(survey: Survey, ended: dict[Path, tuple[Job, Outcome]], launcher:
 
 def _archive_old_choices(survey: Survey, study: Study) -> None:
     """A search that starts over on new code may choose other values, and would leave the old code's runs standing."""
-    for job in Sweep([], survey.sweep.only, list(dropped_rows(study))).jobs():
+    dropped = study.model_copy(update={"rows": list(dropped_rows(study))})
+    for job in replace(survey.sweep, seeds=[]).jobs([dropped]):
         if survey.need(Job(job.row, job.settings.model_copy(update={"rerun": False}))).state == "stale":
             with suppress(RunBusy), job.folder.lock():
                 log.warning("The search starts over, so the earlier run of %s is now in %s.", job, job.folder.archive())

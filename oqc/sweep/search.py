@@ -1,14 +1,14 @@
-"""A study's search: each row tries the grid on holdout, goes on outward, and is tested with its best."""
+"""A study's search: each row tries the grid on the validation split, steps outward, and is tested with its best."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
-from statistics import fmean
 from typing import Any
 
 from oqc.errors import OQCError
 from oqc.records.result import Result
-from oqc.records.search import Point, Search, as_point, as_setting, best, open_sides
+from oqc.records.search import Criterion, Point, Search, as_point, as_setting, best, open_sides, score
 from oqc.records.study import Row, Study
 from oqc.sweep.rows import compose_row
 
@@ -18,28 +18,53 @@ ResultsOf = Callable[[Row], list[Result | None]]
 class Tuner:
     """The search of one row. What it has composed it keeps, as it is asked again after each round of runs."""
 
-    def __init__(self, name: str, overrides: Sequence[str], seeds: Sequence[int], search: Search) -> None:
-        self.name, self.overrides, self.seeds, self.search = name, overrides, seeds, search
+    def __init__(self, row: Row, overrides: Sequence[str], search: Search) -> None:
+        self.name, self.seeds, self.tuned_as = row.name, row.seeds, row.tuned_as
+        self.overrides, self.search = overrides, search
         points = [dict(zip(search.grid, values, strict=True)) for values in product(*search.grid.values())]
         self._first, self._rows = points[0], dict[tuple[str, bool], Row | None]()
         self.untuned = self._tested(self._first)  # the row at the grid's first point
-        self.grid = list({as_setting(point): self._trial(point) for point in points}.values())
+        trials = {} if self.tuned_as else {as_setting(point): self._trial(point) for point in points}
+        self.grid = list(trials.values())
+        self._rows |= {(setting, False): trial for setting, trial in trials.items()}
 
-    def further_rows(self, results_of: ResultsOf, extend: int) -> list[Row]:
+    def further_rows(self, results_of: ResultsOf, extend: int, earlier_rows: Sequence[Row]) -> list[Row]:
         """The trials beyond the grid that are called for by now and, once none is open, the row that is tested."""
-        trials, due = list(self.grid), self.grid
+        made, criterion = self._resume(earlier_rows, results_of)
+        trials = due = list({trial.setting: trial for trial in [*made, *self.grid]}.values())
         scores: dict[str, float] = {}
         while due:
-            for trial in due:
-                if not all(results := results_of(trial)):
-                    return trials[len(self.grid) :]
-                scores[str(trial.setting)] = fmean(result.top1 or 0 for result in results if result)
+            results = {str(trial.setting): results_of(trial) for trial in due}
+            if not all(map(all, results.values())):
+                break
+            scores |= {
+                key: score([getattr(run, criterion) for run in runs], criterion) for key, runs in results.items()
+            }
             tried = {trial.hash for trial in trials}
             steps = (self._steps(as_point(best(scores)), key, side, extend) for key, side in open_sides(scores))
             due = list(filter(None, (next((row for row in rows if row.hash not in tried), None) for rows in steps)))
-            trials += due
-        chosen = self.row_at(as_point(best(scores)), tested=True)
-        return [*trials[len(self.grid) :], *filter(None, [chosen])]
+            trials = [*trials, *due]
+        further = [trial for trial in trials if trial not in self.grid]
+        if due or min(scores.values()) == math.inf:
+            return further
+        return [*further, self.tested_at(best(scores), criterion)]
+
+    def _resume(self, earlier_rows: Sequence[Row], results_of: ResultsOf) -> tuple[list[Row], Criterion]:
+        """The stored trials that still stand, and how they were judged. So a choice holds until a new trial beats it."""
+        stored = [row for row in earlier_rows if row.trial_of == self.name]
+        made = []
+        for row in stored:
+            point = as_point(str(row.setting))
+            trial = self.row_at(point, tested=False) if point.keys() == self._first.keys() else None
+            if trial and trial.hash == row.hash and all(results_of(trial)):
+                made.append(trial)
+        chosen = next((row for row in earlier_rows if row.name == self.name), None)
+        return made, chosen.picked_by if chosen and len(made) == len(stored) else "loss"
+
+    def tested_at(self, setting: str, criterion: Criterion) -> Row:
+        row = self.row_at(as_point(setting), tested=True)
+        assert row
+        return row.model_copy(update={"picked_by": criterion})
 
     def _steps(self, centre: Point, key: str, side: int, extend: int) -> Iterator[Row]:
         """The trials on one side of `centre`, nearest first, as far as the config allows the values."""
@@ -62,7 +87,7 @@ class Tuner:
         return self._rows[key]
 
     def _tested(self, point: Point) -> Row:
-        return compose_row(self._with(point), self.seeds, self.name, setting=as_setting(point))
+        return compose_row(self._with(point), self.seeds, self.name, setting=as_setting(point), tuned_as=self.tuned_as)
 
     def _trial(self, point: Point) -> Row:
         search, setting = self.search, as_setting(point)
@@ -85,5 +110,16 @@ def _beyond(inner: Any, outer: Any) -> Any:
 def decided(study: Study, results_of: ResultsOf) -> Study:
     """The study with the rows that the results so far call for."""
     extend = study.search.extend if study.search else 0
-    further = [row for tuner in study.tuners for row in tuner.further_rows(results_of, extend)]
-    return study.model_copy(update={"rows": [*study.rows, *further]})
+    searched = {
+        tuner.name: tuner.further_rows(results_of, extend, study.earlier_rows)
+        for tuner in study.tuners
+        if not tuner.tuned_as
+    }
+    rows = list(study.rows)
+    for tuner in study.tuners:
+        if tuner.tuned_as:
+            chosen = (row for row in searched[tuner.tuned_as] if not row.trial_of)
+            rows += [tuner.tested_at(row.setting, row.picked_by) for row in chosen]
+        else:
+            rows += searched[tuner.name]
+    return study.model_copy(update={"rows": rows})

@@ -12,12 +12,11 @@ from oqc.config.checking import unknown_key, validated
 from oqc.config.compose import compose_values
 from oqc.config.overrides import key_of, parse
 from oqc.config.paths import user_config_dir
-from oqc.errors import OQCError
+from oqc.errors import OQCError, suggest
 from oqc.records.folder import RunFolder
 from oqc.records.identity import is_hashed, runs_with_hash
-from oqc.records.result import read_stored
 from oqc.records.search import Search, as_point
-from oqc.records.study import STUDIES, Row, Study
+from oqc.records.study import STUDIES, Row, Study, read_plan
 from oqc.sweep.rows import compose_row, refuse_twins
 from oqc.sweep.search import Tuner
 
@@ -34,8 +33,9 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
     """Each row's overrides, applied to the protocol of the file `experiment`."""
     own = [(row, [f"experiment={experiment}", *overrides, *row.overrides]) for row in study.rows]
     if study.search:
-        tuners = [Tuner(row.name, words, row.seeds, study.search) for row, words in own]
+        tuners = [Tuner(row, words, study.search) for row, words in own]
         rows = [trial for tuner in tuners for trial in tuner.grid]
+        refuse_twins(tuner.untuned for tuner in tuners)
     else:
         tuners, rows = [], [compose_row(words, row.seeds, row.name) for row, words in own]
     refuse_twins(rows)
@@ -65,7 +65,7 @@ def read_study(name: str, overrides: Sequence[str]) -> Study:
     rows = []
     for row_name, given in values["rows"].items():
         row, section = given if isinstance(given, dict) else {"overrides": given}, f"study.rows.{row_name}."
-        _check_keys(row, section, ("overrides", "seeds"), needed=("overrides",))
+        _check_keys(row, section, ("overrides", "seeds", "tuned_as"), needed=("overrides",))
         rows.append(
             validated(Row, row | {"name": str(row_name), "seeds": row.get("seeds") or values["seeds"]}, section)
         )
@@ -74,6 +74,10 @@ def read_study(name: str, overrides: Sequence[str]) -> Study:
     names = [row.name for row in rows]
     for unknown in {study.baseline, *(each for pair in study.contrasts for each in pair)} - set(names):
         raise OQCError(f"The study names {unknown}, which is not among its rows: {', '.join(names)}.")
+    searching = [row.name for row in rows if study.search and not row.tuned_as]
+    for row in (row for row in rows if row.tuned_as not in (None, *searching)):
+        choices = suggest(str(row.tuned_as), searching) if searching else "Add study.search."
+        raise OQCError(f"study.rows.{row.name}.tuned_as must name a row that has a search of its own. {choices}")
     if len(study.contrasts) > _MOST_CONTRASTS:
         raise OQCError(f"study.contrasts has {len(study.contrasts)} entries. Name at most {_MOST_CONTRASTS}.")
     varied, given = {key_of(each) for row in rows for each in row.overrides}, set(map(key_of, overrides))
@@ -118,8 +122,14 @@ def with_history(study: Study) -> Study:
         row if row.trial_of else row.model_copy(update={"seeds": list(dict.fromkeys([*row.seeds, *added]))})
         for row in study.rows
     ]
-    facts = {"key": key, "added_seeds": added, "rows": rows, "named_before": _named_before(study, earlier)}
-    return study.model_copy(update=facts | {"search": _with_earlier_limit(study.search, earlier)})
+    facts: dict[str, Any] = {
+        "key": key,
+        "added_seeds": added,
+        "rows": rows,
+        "named_before": _named_before(study, earlier),
+    }
+    facts |= {"search": _with_earlier_limit(study.search, earlier), "earlier_rows": earlier.rows if earlier else []}
+    return study.model_copy(update=facts)
 
 
 def dropped_rows(study: Study) -> Iterator[Row]:
@@ -143,7 +153,7 @@ def _with_earlier_limit(search: Search | None, earlier: Study | None) -> Search 
 def _stored(name: str, output_dir: Path) -> Iterator[Study]:
     for path in sorted((output_dir / STUDIES).glob("*.json")):
         with suppress(OQCError):  # `oqc tables` names a damaged one
-            if (study := read_stored(path, Study)).name == name:
+            if (study := read_plan(path)).name == name:
                 yield study
 
 

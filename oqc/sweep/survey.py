@@ -33,6 +33,15 @@ class Survey:
             for study in self.sweep.studies
         ]
 
+    def untuned(self) -> list[str]:
+        """The rows that were asked for, and for which no search has chosen a setting."""
+        return [
+            tuner.name
+            for study in self.studies()
+            for tuner in study.tuners
+            if tuner.name in (self.sweep.only or [tuner.name]) and all(row.name != tuner.name for row in study.rows)
+        ]
+
     def describe(self, jobs: Sequence[Job]) -> str:
         """A line for each row with the state of each seed, the cause of each fault, and the totals."""
         rows: dict[tuple[str, str], list[str]] = {}

@@ -8,8 +8,6 @@ from warnings import catch_warnings
 import torch
 import torch._functorch.config
 
-from oqc.layers.feed_forward import FeedForward
-from oqc.layers.fused import gated_conv_cpu
 from oqc.models.classifier import Classifier
 
 log = logging.getLogger(__name__)
@@ -48,10 +46,3 @@ def compile_blocks(model: Classifier) -> None:
     limits.fail_on_recompile_limit_hit = True
     for block in model.blocks.children():
         block.compile(dynamic=False)
-
-
-def use_cpu_kernel(model: torch.nn.Module, dtype: torch.dtype) -> None:
-    """For a model that computes in `dtype`. Each layer then takes the kernel where that covers its host."""
-    for layer in model.modules():
-        if isinstance(layer, FeedForward) and layer.convolves and layer.factored:
-            layer.cpu_kernel = gated_conv_cpu.is_available(dtype)

@@ -35,6 +35,7 @@ from oqc.training import provenance
 from oqc.training.busy_cores import share_busy_cores
 from oqc.training.checkpoints import Checkpoints
 from oqc.training.divergence import first_nonfinite
+from oqc.training.kernels import avoid_kernels
 from oqc.training.loggers import EpochLogger, check_logger, epoch_logger
 from oqc.training.optimizers import learning_rate
 from oqc.training.probe import probe_run
@@ -120,6 +121,7 @@ class Run:
             if self.settings.analyze and not result.analyses and self.folder.weights.exists():
                 # From the saved weights: a model that was never compiled, and proof that they load.
                 model = load_model(self.folder.path).to(self.runtime.device)
+                avoid_kernels(model)
                 analyses = analyze(model, self.evaluated, self.runtime.eval_batch)
                 result = result.model_copy(update={"analyses": analyses})
                 self.folder.write_result(result)
@@ -284,6 +286,7 @@ class Run:
             split="holdout" if settings.holdout else "test",
             top1=last.get("top1"),
             top5=last.get("top5"),
+            loss=last.get("loss"),
             params=count_parameters(self.model),
             trainable_params=count_parameters(self.model, trainable=True),
             macs=self.macs,

@@ -13,8 +13,9 @@ from torch.nn.parallel import DistributedDataParallel
 from oqc.config.settings import Settings
 from oqc.models.aux_loss import aux_layers, aux_loss
 from oqc.models.classifier import Classifier
-from oqc.training.compiling import compile_blocks, use_cpu_kernel
+from oqc.training.compiling import compile_blocks
 from oqc.training.graphs import Graphed
+from oqc.training.kernels import choose_kernels
 from oqc.training.optimizers import build_optimizers
 from oqc.training.ranks import Ranks
 from oqc.training.runtime import Runtime, denormals_as_zero
@@ -34,10 +35,9 @@ class TrainStep:
             # On a CPU, and at so few tokens, two batched products beat the fused kernel.
             if hasattr(module, "fused_attn") and runtime.device.type == "cpu":
                 module.fused_attn = False  # type: ignore[assignment]
+        choose_kernels(model, getattr(torch, runtime.precision), compiled=runtime.compiled)
         if runtime.compiled:
             compile_blocks(model)
-            if runtime.device.type == "cpu":
-                use_cpu_kernel(model, getattr(torch, runtime.precision))
         self.optimizers = build_optimizers(model, settings.optimizer)
         self.scaler = torch.GradScaler(runtime.device.type, enabled=runtime.precision == "float16")
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -35,7 +35,8 @@ def test_every_key_is_hashed_or_not():
 
 
 def test_the_default_runs_name_never_changes():
-    assert run_name(compose_settings()) == "cifar100-oqc_lr-22bf64e26c-s0"
+    assert run_name(compose_settings(["ffn.gccm_order=by_chunk"])) == "cifar100-oqc_lr-22bf64e26c-s0"
+    assert run_name(compose_settings()) == "cifar100-oqc_lr-04b88d4be2-s0"
 
 
 @pytest.mark.parametrize(
@@ -50,6 +51,9 @@ def test_the_default_runs_name_never_changes():
         ("optimizer.lr=1", "optimizer.lr=1.0"),
         ("model.patch_size=4", ""),
         ("ffn.init=fan_in", ""),
+        ("ffn.gccm_order=by_linear", ""),
+        ("ffn=mlp ffn.gccm_order=by_linear", "ffn=mlp"),
+        ("ffn=moe ffn.gccm_order=by_chunk", "ffn=moe"),
     ],
 )
 def test_two_ways_to_say_the_same_share_a_hash(one, other):

@@ -10,7 +10,7 @@ from torch import nn
 from oqc.layers.feed_forward import FeedForward
 from oqc.layers.fused import gated_conv_cpu as kernel
 from oqc.layers.fused.gated_conv_cpu import gated_conv_cpu
-from oqc.training.compiling import use_cpu_kernel
+from oqc.training.kernels import choose_kernels
 from tests.layers.test_fused_cpu import assert_compiled_matches_definition, make
 
 
@@ -97,13 +97,15 @@ def test_operator_is_registered_correctly():
         ({"space": "hidden"}, "inductor", None, 1e-4),
         ({"space": None, "bias": False, "occm_groups": 2, "gccm_groups": 1}, "aot_eager", None, 1e-5),
         ({"space": None}, "aot_eager", torch.bfloat16, 2e-2),
+        ({"space": None, "occm_groups": 2}, "aot_eager", None, 1e-5),
+        ({"space": None, "gccm_order": "by_chunk"}, "aot_eager", None, 1e-5),
         ({"host": "convglu"}, "aot_eager", None, 1e-5),
         ({"host": "mixffn", "space": None}, "aot_eager", torch.bfloat16, 2e-2),
     ],
 )
 def test_the_compiled_layer_matches_the_definition(options, backend, dtype, tolerance):
     layer, x = make(**options)
-    use_cpu_kernel(layer, dtype or torch.float32)
+    choose_kernels(layer, dtype or torch.float32, compiled=True)
     assert reaches_the_kernel(layer, x)
     assert_compiled_matches_definition(layer, x, backend, dtype, tolerance)
 
@@ -112,7 +114,7 @@ def test_the_compiled_layer_matches_the_definition(options, backend, dtype, tole
 def test_only_compiled_calls_reach_the_kernel():
     layer, x = make()
     plain = copy.deepcopy(layer)
-    use_cpu_kernel(layer, torch.float32)
+    choose_kernels(layer, torch.float32, compiled=True)
     assert torch.equal(layer(x), plain(x))
     assert reaches_the_kernel(layer, x) and not reaches_the_kernel(plain, x)
 
@@ -134,7 +136,7 @@ def test_operands_that_do_not_fit_are_refused():
 @pytest.mark.parametrize("options", [{"kernel_size": 5}, {"activation": "relu"}, {"factored": False}])
 def test_other_layers_are_left_alone(options):
     layer, x = make(space=None, **options)
-    use_cpu_kernel(layer, torch.float32)
+    choose_kernels(layer, torch.float32, compiled=True)
     assert not reaches_the_kernel(layer, x)
 
 
@@ -145,8 +147,25 @@ def test_a_failed_build_is_one_line_and_no_change(monkeypatch, caplog, request):
     monkeypatch.setattr(kernel, "_library", fail)
     kernel.is_available.cache_clear()
     request.addfinalizer(kernel.is_available.cache_clear)
-    model = nn.Sequential(FeedForward(8, 20, rank=3), FeedForward(8, 20, rank=3))
-    use_cpu_kernel(model, torch.float32)
-    assert not any(layer.cpu_kernel for layer in model)
+    model = nn.Sequential(make()[0], make()[0])
+    choose_kernels(model, torch.float32, compiled=True)
+    assert not any(layer.kernels for layer in model)
     [message] = caplog.messages
     assert "error: no such header" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"in_features": 256, "hidden_features": 1740, "grid": (8, 8)},
+        {"in_features": 12, "hidden_features": 612, "grid": (2, 3), "gccm_groups": 3},
+        {"in_features": 4, "hidden_features": 4, "grid": (1, 1)},
+    ],
+    ids=["the paper's", "groups that do not line up", "the smallest"],
+)
+def test_the_kernel_passes_a_runs_check(shape, dtype, caplog):
+    layer = FeedForward(**shape)
+    choose_kernels(layer, dtype, compiled=True)
+    assert layer.kernels == ("cpp",) and not caplog.messages

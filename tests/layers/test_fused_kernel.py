@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 from oqc.layers.feed_forward import FeedForward
 from oqc.layers.fused import gated_conv
+from oqc.training.kernels import choose_kernels
 
 pytest.importorskip("triton")
 
@@ -55,6 +56,7 @@ def test_kernels_match_conv2d(batch, rows, columns, hidden):
         {"space": None, "bias": False, "occm_groups": 1},
         {"space": "rank", "gate": "token", "occm_groups": 2},
         {"space": "hidden"},
+        {"space": None, "gccm_order": "by_chunk"},
         {"space": "hidden", "gate": "channel"},
         {"space": None, "host": "convglu"},
         {"space": "rank", "host": "mixffn"},
@@ -112,3 +114,27 @@ def test_other_layers_fall_back_to_the_definition(options, tokens, monkeypatch):
     layer = FeedForward(8, 20, space=None, **{"grid": (2, 2)} | options)
     x = torch.randn(2, tokens, 8, dtype=options.get("dtype"))
     torch.testing.assert_close(layer(x), layer.output(layer.main(x)))
+
+
+def wrong_output(z, filters, *kind, real=gated_conv.gated_conv):
+    return real(z, filters * (torch.arange(11) < 10)[:, None], *kind)  # forgets a bias, which starts at zero
+
+
+def wrong_gradient(z, filters, *kind, real=gated_conv.gated_conv):
+    return real(z, 0.9 * filters + 0.1 * filters.detach(), *kind)
+
+
+def no_launch(*operands):
+    raise RuntimeError("CUDA error:\ntoo many resources requested for launch")
+
+
+@pytest.mark.parametrize("fault", [None, wrong_output, wrong_gradient, no_launch])
+def test_a_run_takes_the_kernel_only_if_it_gives_the_plain_forms_results(fault, monkeypatch, caplog):
+    if fault:
+        monkeypatch.setattr(gated_conv, "gated_conv", fault)
+    model, x = torch.nn.Sequential(*(FeedForward(8, 8, grid=(1, 2)) for _ in range(2))), torch.randn(1, 2, 8)
+    choose_kernels(model, torch.float32, compiled=False)
+    assert [layer.kernels for layer in model] == [() if fault else ("triton",)] * 2
+    assert len(caplog.messages) == bool(fault) and not any("\n" in line for line in caplog.messages)
+    model[0].host.occm.bias.data += 1
+    torch.testing.assert_close(model[0]._fast_main(x)[..., :8], model[0].main(x))

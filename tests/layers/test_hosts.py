@@ -1,6 +1,7 @@
 """The hosts against explicit loops."""
 
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
@@ -26,15 +27,37 @@ def test_occm_linear_i_reads_chunks_i_and_next(groups):
     assert layer.weight.numel() == 2 * 12 * 24 // groups
 
 
+@pytest.mark.parametrize("order", ["by_linear", "by_chunk"])
 @pytest.mark.parametrize("groups", [2, 3])
-def test_gccm_applies_every_linear_to_every_chunk(groups):
-    layer, x = GCCM(12, 36, groups, bias=True), torch.randn(2, 5, 12)
-    outputs = []
-    for chunk in x.chunk(groups, -1):
-        for weight, bias in zip(layer.weight.chunk(groups), layer.bias.chunk(groups), strict=True):
-            outputs.append(chunk @ weight.T + bias)
-    assert_close(layer(x), torch.cat(outputs, -1))
+def test_gccm_applies_every_linear_to_every_chunk(groups, order):
+    layer, x = GCCM(12, 36, groups, bias=True, order=order), torch.randn(2, 5, 12)
+    chunks, weights, biases = x.chunk(groups, -1), layer.weight.chunk(groups), layer.bias.chunk(groups)
+    pairs = [(i, j) if order == "by_linear" else (j, i) for i in range(groups) for j in range(groups)]
+    expected = torch.cat([chunks[chunk] @ weights[linear].T + biases[linear] for linear, chunk in pairs], -1)
+    assert_close(layer(x), expected)
+    assert_close(F.linear(x, layer.dense_weight(), layer.dense_bias()), expected)
     assert layer.weight.numel() == 12 * 36 // groups**2
+
+
+@pytest.mark.parametrize(("options", "apart"), [({}, []), ({"gccm_order": "by_chunk"}, [[1, 3], [3, 1]])])
+def test_by_default_all_quarters_of_the_input_meet_in_a_product(options, apart):
+    layer = FeedForward(8, 32, space=None, spatial=False, **options)
+    hessian = torch.autograd.functional.hessian(lambda x: layer(x).sum(), torch.randn(8))
+    assert (hessian.view(4, 2, 4, 2).abs().sum((1, 3)) == 0).nonzero().tolist() == apart
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(("saved", "other"), [("by_chunk", "by_linear"), ("by_linear", "by_chunk")])
+def test_weights_load_into_their_own_order_alone(saved, other, strict):
+    def model(order):
+        return torch.nn.Sequential(FeedForward(8, 16, spatial=False, gccm_order=order))
+
+    trained, x = model(saved), torch.randn(3, 8)
+    state = safetensors.torch.load(safetensors.torch.save(trained.state_dict()))
+    with pytest.raises(RuntimeError, match=f"gccm_order='{saved}'"):
+        model(other).load_state_dict(state, strict=strict)
+    (again := model(saved)).load_state_dict(state, strict=strict)
+    assert torch.equal(again(x), trained(x))
 
 
 def test_grid_convolution_sums_neighbours_and_leaves_prefix_tokens_alone():
@@ -99,6 +122,7 @@ def test_tokens_that_fit_no_grid_are_refused():
         ({"rank": 4, "reduction_factor": 2}, "reduction_factor"),
         ({"occm_groups": 3}, "multiple of 3"),
         ({"kernel_size": 2}, "odd"),
+        ({"gccm_order": "by_row"}, "gccm_order"),
     ],
 )
 def test_impossible_options_are_refused(options, message):

@@ -121,5 +121,5 @@ def test_this_machine_and_release_give_the_numbers_that_records_hold():
         "schedule @ b0f10686": "0.963447 2.415852 0.719629",
     }
     stored = {key: list(map(float, text.split())) for key, text in pinned.items()}
-    now = probes("optimizer=muon")
+    now = probes("optimizer=muon", "ffn.gccm_order=by_chunk")
     assert stored.keys() <= now.keys() and not changed_parts(stored, now)

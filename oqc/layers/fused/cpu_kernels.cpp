@@ -3,6 +3,7 @@
 #include <ATen/cpu/vec/vec.h>
 
 #include <algorithm>
+#include <numeric>
 #include <vector>
 
 namespace {
@@ -17,12 +18,17 @@ constexpr int64_t CHANNELS_A_THREAD = 128;  // at a time, so that a small batch 
 
 // In the order that `_launch` gives.
 struct Shape {
-  int64_t groups, batch, rows, columns, hidden, convolutions, gelu, images_a_task, threads;
+  int64_t groups, chunks, batch, rows, columns, hidden, convolutions, gelu, images_a_task, threads;
 };
 
 // Where one vector of channels of one image lies in a tensor.
 struct Slice {
   int64_t start, stride, lanes;
+};
+
+// The same channels in the gate, in the value and in b. Their gradients lie as they do.
+struct Slices {
+  Slice gate, value, b;
 };
 
 // A vector for each pixel, inside a border of zeros.
@@ -131,26 +137,33 @@ template <typename Finish>
 void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values, const float* filters, Finish finish) {
   const int64_t hidden = shape.hidden, size = hidden / shape.groups, pixels = shape.rows * shape.columns;
   const int64_t tasks = (shape.batch + shape.images_a_task - 1) / shape.images_a_task;
+  // A block is a run of channels that lie side by side in both the gate and the value.
+  const int64_t chunks = shape.chunks, piece = hidden / (chunks * chunks), block = std::gcd(size, piece);
 #pragma omp parallel num_threads(shape.threads)
   {
     Branch gate(shape), value(shape);
 #pragma omp for collapse(3)
     for (int64_t task = 0; task < tasks; task++)
-      for (int64_t group = 0; group < shape.groups; group++)
-        for (int64_t begin = 0; begin < size; begin += CHANNELS_A_THREAD) {
+      for (int64_t start = 0; start < hidden; start += block)
+        for (int64_t begin = 0; begin < block; begin += CHANNELS_A_THREAD) {
           const int64_t first = task * shape.images_a_task, last = std::min(first + shape.images_a_task, shape.batch);
-          const int64_t end = std::min(begin + CHANNELS_A_THREAD, size);
+          const int64_t end = std::min(begin + CHANNELS_A_THREAD, block);
+          const int64_t linear = start / piece / chunks, chunk = start / piece % chunks;
+          const int64_t group = start / size, in_gate = start % size;
+          const int64_t in_value = (chunk * chunks + linear) * piece + start % piece;
           for (int64_t image = first; image < last; image++)
             for (int64_t offset = begin; offset < end; offset += Vec::size()) {
-              const int64_t channel = group * size + offset, lanes = std::min<int64_t>(Vec::size(), end - offset);
-              const Slice grouped{(group * shape.batch + image) * pixels * size + offset, size, lanes};
-              const Slice plain{image * pixels * hidden + channel, hidden, lanes};
-              gate.forward(gates, grouped, filters + channel, hidden);
-              if (shape.convolutions == 2) value.forward(values, plain, filters + ENTRIES * hidden + channel, hidden);
+              const int64_t channel = start + offset, lanes = std::min<int64_t>(Vec::size(), end - offset);
+              const Slices slices{{(group * shape.batch + image) * pixels * size + in_gate + offset, size, lanes},
+                                  {image * pixels * hidden + in_value + offset, hidden, lanes},
+                                  {image * pixels * hidden + channel, hidden, lanes}};
+              gate.forward(gates, slices.gate, filters + channel, hidden);
+              if (shape.convolutions == 2)
+                value.forward(values, slices.value, filters + ENTRIES * hidden + channel, hidden);
               if (shape.gelu)
-                finish(GELU(), gate, value, grouped, plain, task, channel);
+                finish(GELU(), gate, value, slices, task, channel);
               else
-                finish(SiLU(), gate, value, grouped, plain, task, channel);
+                finish(SiLU(), gate, value, slices, task, channel);
             }
         }
   }
@@ -162,11 +175,11 @@ void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values,
 extern "C" void forward(const Shape* shape, const scalar_t* gates, const scalar_t* values, const float* filters,
                         scalar_t* b) {
   const bool both = shape->convolutions == 2;
-  auto finish = [&](auto activation, Branch& gate, Branch& value, Slice, Slice plain, int64_t, int64_t) {
+  auto finish = [&](auto activation, Branch& gate, Branch& value, Slices slices, int64_t, int64_t) {
     const Vec *g = &gate.output[0], *v = &value.output[0];
     gate.output.each([&](int64_t at, int64_t pixel) {
-      const Vec factor = both ? v[at] : values ? load(values, plain, pixel) : Vec(1.f);
-      store(b, plain, pixel, activation(g[at]).value * factor);
+      const Vec factor = both ? v[at] : values ? load(values, slices.value, pixel) : Vec(1.f);
+      store(b, slices.b, pixel, activation(g[at]).value * factor);
     });
   };
   convolve(*shape, gates, values, filters, finish);
@@ -176,21 +189,21 @@ extern "C" void backward(const Shape* shape, const scalar_t* gates, const scalar
                          const scalar_t* db, scalar_t* d_gates, scalar_t* d_values, float* partial_sums) {
   const int64_t hidden = shape->hidden, second = ENTRIES * hidden;
   const bool both = shape->convolutions == 2;
-  auto finish = [&](auto activation, Branch& gate, Branch& value, Slice grouped, Slice plain, int64_t task,
-                    int64_t channel) {
+  auto finish = [&](auto activation, Branch& gate, Branch& value, Slices slices, int64_t task, int64_t channel) {
     Vec *g = &gate.output[0], *v = &value.output[0];
     gate.output.each([&](int64_t at, int64_t pixel) {
-      const Vec factor = both ? v[at] : values ? load(values, plain, pixel) : Vec(1.f), grad = load(db, plain, pixel);
+      const Vec factor = both ? v[at] : values ? load(values, slices.value, pixel) : Vec(1.f);
+      const Vec grad = load(db, slices.b, pixel);
       const Activated a = activation(g[at]);
       g[at] = grad * factor * a.slope;
       if (both)
         v[at] = grad * a.value;
       else if (values)
-        store(d_values, plain, pixel, grad * a.value);
+        store(d_values, slices.value, pixel, grad * a.value);
     });
     float* sums = partial_sums + task * shape->convolutions * second + channel;
-    gate.backward(d_gates, grouped, filters + channel, sums, hidden);
-    if (both) value.backward(d_values, plain, filters + second + channel, sums + second, hidden);
+    gate.backward(d_gates, slices.gate, filters + channel, sums, hidden);
+    if (both) value.backward(d_values, slices.value, filters + second + channel, sums + second, hidden);
   };
   convolve(*shape, gates, values, filters, finish);
 }

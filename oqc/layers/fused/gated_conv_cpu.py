@@ -4,6 +4,9 @@ gate     [G, batch, rows, columns, H/G]   by OCCM's groups, as its batched produ
 value    [batch, rows, columns, H]        None for a host with one branch
 filters  [1 or 2, 11, H], float32         for the gate and perhaps the value: nine taps, the bias after, the bias before
 b        [batch, rows, columns, H]
+
+With `chunks` above 1, the channels of `value` are [chunk, linear, H/chunks²], as GCCM's one product leaves them, and the
+kernel reads them as [linear, chunk, H/chunks²]. That saves a copy in each direction.
 """
 
 import ctypes
@@ -46,10 +49,14 @@ def is_available(dtype: torch.dtype) -> bool:
     return True
 
 
-def _launch(kernel: str, gelu: bool, gate: Tensor, value: Tensor | None, filters: Tensor, *others: Tensor) -> None:
+def _launch(
+    kernel: str, gelu: bool, chunks: int, gate: Tensor, value: Tensor | None, filters: Tensor, *others: Tensor
+) -> None:
     """`others` are the rest of the kernel's arguments. All tensors must be contiguous."""
-    size = _output_size(gate)
-    shape = (ctypes.c_int64 * 9)(len(gate), *size, len(filters), gelu, _IMAGES_A_TASK, torch.get_num_threads())
+    size, threads = _output_size(gate), torch.get_num_threads()
+    if chunks < 1 or size[-1] % chunks**2:
+        raise ValueError(f"These operands do not fit the kernel: {size[-1]} channels in {chunks} chunks.")
+    shape = (ctypes.c_int64 * 10)(len(gate), chunks, *size, len(filters), gelu, _IMAGES_A_TASK, threads)
     tensors = (gate, value, filters, *others)
     pointers = (ctypes.c_void_p(None if tensor is None else tensor.data_ptr()) for tensor in tensors)
     getattr(_library(gate.dtype), kernel)(shape, *pointers)
@@ -79,31 +86,31 @@ def _empty_gradients(gate: Tensor, value: Tensor | None, filters: Tensor, *_: An
 
 
 @torch.library.custom_op("oqc::gated_conv_cpu", mutates_args=(), device_types="cpu")
-def gated_conv_cpu(gate: Tensor, value: Tensor | None, filters: Tensor, gelu: bool) -> Tensor:
+def gated_conv_cpu(gate: Tensor, value: Tensor | None, filters: Tensor, gelu: bool, chunks: int = 1) -> Tensor:
     b = gate.new_empty(_output_size(gate))
-    _launch("forward", gelu, *_checked(gate, value, filters)[:3], b)
+    _launch("forward", gelu, chunks, *_checked(gate, value, filters)[:3], b)
     return b
 
 
 @torch.library.custom_op("oqc::gated_conv_cpu_backward", mutates_args=(), device_types="cpu")
 def gated_conv_cpu_backward(
-    gate: Tensor, value: Tensor | None, filters: Tensor, db: Tensor, gelu: bool
+    gate: Tensor, value: Tensor | None, filters: Tensor, db: Tensor, gelu: bool, chunks: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
     d_gate, d_value, _ = _empty_gradients(gate, value, filters)
     partial_sums = filters.new_zeros(-(-len(db) // _IMAGES_A_TASK), *filters.shape)
-    _launch("backward", gelu, *_checked(gate, value, filters, db), d_gate, d_value, partial_sums)
+    _launch("backward", gelu, chunks, *_checked(gate, value, filters, db), d_gate, d_value, partial_sums)
     return d_gate, d_value, partial_sums.sum(0)
 
 
 def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:3])
-    ctx.gelu = inputs[3]
+    ctx.kind = inputs[3:]
 
 
-def _backward(ctx: Any, db: Tensor) -> tuple[Tensor, Tensor | None, Tensor, None]:
+def _backward(ctx: Any, db: Tensor) -> tuple[Tensor | None, ...]:
     gate, value, filters = ctx.saved_tensors
-    d_gate, d_value, d_filters = gated_conv_cpu_backward(gate, value, filters, db, ctx.gelu)
-    return d_gate, None if value is None else d_value, d_filters, None
+    d_gate, d_value, d_filters = gated_conv_cpu_backward(gate, value, filters, db, *ctx.kind)
+    return d_gate, None if value is None else d_value, d_filters, None, None
 
 
 gated_conv_cpu.register_fake(lambda gate, *_: gate.new_empty(_output_size(gate)))

@@ -17,31 +17,36 @@ Host = AFBO | ConvGLU | MixFFN
 ALIGNMENT = 32  # channels; one warp's share of a row
 
 
-def fast_host(host: Any, x: Tensor, grid: TokenGrid, cpu_kernel: bool) -> Tensor:
+def fast_host(host: Any, x: Tensor, grid: TokenGrid, kernels: tuple[str, ...]) -> Tensor:
     """b, perhaps followed by channels of zeros."""
     exporting = torch.compiler._is_exporting_flag  # in torch 2.11, is_exporting() is also true under torch.compile
     if grid.prefix or x.dtype == torch.float64 or exporting or not untouched(host):
         return host(x, grid)
     images = x.unflatten(1, (grid.height, grid.width))
-    if _fits_kernels(host) and grid.width <= gated_conv.MAX_COLUMNS and gated_conv.runs_on(x.device):
-        return _with_triton(host, images).flatten(1, 2)
+    kernel = kernel_for(host, grid, x.device)
+    if kernel == "triton" and kernel in kernels:
+        return with_triton(host, images).flatten(1, 2)
     # Evaluation is eager, and must give what the saved weights give.
     if x.device.type == "cpu" and torch.compiler.is_compiling():
-        return (_with_cpp if cpu_kernel and _fits_kernels(host) else _with_onednn)(host, images).flatten(1, 2)
+        return (with_cpp if kernel in kernels else _with_onednn)(host, images).flatten(1, 2)
     return host(x, grid)
 
 
-def _fits_kernels(host: Host) -> bool:
-    """They know 3×3 convolutions, with SiLU or GELU."""
+def kernel_for(host: Any, grid: TokenGrid, device: torch.device) -> str | None:
+    """The fused kernel that covers this host, if any. They know 3×3 convolutions, with SiLU or GELU."""
     sizes = [part.kernel_size for part in host.children() if isinstance(part, nn.Conv2d)]
-    return isinstance(host.activation, nn.SiLU | nn.GELU) and all(size == (3, 3) for size in sizes)
+    if grid.prefix or not isinstance(host.activation, nn.SiLU | nn.GELU) or any(size != (3, 3) for size in sizes):
+        return None
+    if grid.width <= gated_conv.MAX_COLUMNS and gated_conv.runs_on(device):
+        return "triton"
+    return "cpp" if device.type == "cpu" else None
 
 
-def _with_triton(host: Host, x: Tensor) -> Tensor:
+def with_triton(host: Host, x: Tensor) -> Tensor:
     """On CUDA the cost is memory traffic, not arithmetic: one dense, aligned product and one kernel."""
     if isinstance(host, AFBO):
         weights = [host.occm.dense_weight(), host.gccm.dense_weight()]
-        filters = [_filters(host.occm_conv, host.occm.bias), _filters(host.gccm_conv, host.gccm.bias)]
+        filters = [_filters(host.occm_conv, host.occm.bias), _filters(host.gccm_conv, host.gccm.dense_bias())]
     elif isinstance(host, ConvGLU):
         weights, gate = [host.gate.weight, host.value.weight], _filters(host.conv, host.gate.bias)
         centre_tap = F.pad(gate.new_ones(len(gate), 1), (4, 6))
@@ -57,7 +62,7 @@ def _with_triton(host: Host, x: Tensor) -> Tensor:
     return gated_conv.gated_conv(z, interleave(filters).T.contiguous().float(), gelu, len(weights) == 2)
 
 
-def _with_cpp(host: Host, x: Tensor) -> Tensor:
+def with_cpp(host: Host, x: Tensor) -> Tensor:
     """On a CPU arithmetic is the cost, so AFBO's maps stay grouped. The kernel reads their outputs without a copy."""
     value: Tensor | None
     if isinstance(host, AFBO):
@@ -66,12 +71,13 @@ def _with_cpp(host: Host, x: Tensor) -> Tensor:
         pairs = torch.stack([torch.cat([chunks[i], chunks[(i + 1) % occm.groups]], -1) for i in range(occm.groups)])
         gate = torch.bmm(pairs, occm.weight.unflatten(0, (occm.groups, -1)).mT).unflatten(1, pixels)
         value = F.linear(x.unflatten(-1, (gccm.groups, -1)), gccm.weight).flatten(-2)
-        filters = [_filters(host.occm_conv, occm.bias), _filters(host.gccm_conv, gccm.bias)]
+        filters = [_filters(host.occm_conv, occm.bias), _filters(host.gccm_conv, gccm.dense_bias())]
+        chunks_of_value = gccm.groups if gccm.order == "by_linear" else 1
     else:
         first, value = (host.gate, host.value(x)) if isinstance(host, ConvGLU) else (host.up, None)
-        gate, filters = F.linear(x, first.weight)[None], [_filters(host.conv, first.bias)]
+        gate, filters, chunks_of_value = F.linear(x, first.weight)[None], [_filters(host.conv, first.bias)], 1
     stacked = torch.stack([branch.T for branch in filters]).float()
-    return gated_conv_cpu.gated_conv_cpu(gate, value, stacked, isinstance(host.activation, nn.GELU))
+    return gated_conv_cpu.gated_conv_cpu(gate, value, stacked, isinstance(host.activation, nn.GELU), chunks_of_value)
 
 
 def _with_onednn(host: Host, x: Tensor) -> Tensor:
@@ -88,8 +94,5 @@ def _with_onednn(host: Host, x: Tensor) -> Tensor:
 def _filters(conv: nn.Conv2d, bias_before: Tensor | None) -> Tensor:
     """[H, 11]. The map's bias goes to the kernel too, which saves a pass over z for its gradient."""
     taps = conv.weight.flatten(1)
-    biases = [
-        taps.new_zeros(len(taps)) if bias is None else bias.repeat(len(taps) // len(bias))
-        for bias in (conv.bias, bias_before)
-    ]
+    biases = [taps.new_zeros(len(taps)) if bias is None else bias for bias in (conv.bias, bias_before)]
     return torch.cat([taps, torch.stack(biases, dim=1)], dim=1)

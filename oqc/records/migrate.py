@@ -1,0 +1,46 @@
+"""What earlier releases stored, as today's code reads it. The files themselves stay as they are.
+
+Format 1 has no probes, and its plans do not describe their search.
+Up to format 2, GCCM's outputs were ordered by chunk, and a search picked the highest accuracy.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from oqc.config.ffn import TARGET
+
+BY_CHUNK = "ffn.gccm_order=by_chunk"
+
+Content = dict[str, Any]
+
+
+def is_by_chunk(identity: Mapping[str, Any]) -> bool:
+    """Whether the run has AFBO in the old order. Its identity leaves that value out, so that it keeps its name."""
+    has_afbo = identity.get("ffn._target_") == TARGET and identity.get("ffn.host") == "afbo"
+    return has_afbo and identity.get("ffn.gccm_order", "by_chunk") == "by_chunk"
+
+
+def config(content: Content) -> Content:
+    """It has no format version, but every later one has the key `gccm_order`."""
+    if isinstance(ffn := content.get("ffn"), dict):
+        return content | {"ffn": {"gccm_order": "by_chunk"} | ffn}
+    return content
+
+
+def result(content: Content, last_epoch: Callable[[], Mapping[str, Any]]) -> Content:
+    if content["format_version"] < 3 and content.get("status") == "finished":
+        return {"loss": last_epoch().get("loss")} | content
+    return content
+
+
+def study(content: Content) -> Content:
+    if content["format_version"] >= 3:
+        return content
+    rows = [
+        row | {"picked_by": "top1"} if row.get("setting") and not row.get("trial_of") else row
+        for row in content["rows"]
+    ]
+    content = content | {"rows": rows}
+    if any(is_by_chunk(row.get("identity", {})) for row in rows):  # so that its command still completes it
+        content = content | {"overrides": [*content.get("overrides", []), BY_CHUNK], "paper_protocol": False}
+    return content
