@@ -5,7 +5,7 @@ OQC := $(BIN)/oqc
 INSTALLED := $(VENV)/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-slow lint format tables figures report bench reproduce
+.PHONY: help install demo test test-slow lint format tables figures report bench paper reproduce
 
 help:  ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -52,6 +52,11 @@ report: install  ## Rewrite results/README.md, with its tables and figures, from
 
 bench: install  ## Measure speed and memory beside timm; ARGS="model=small" changes what is measured
 	$(OQC) bench $(ARGS)
+
+paper: install  ## Train the five cells of the paper's table at its own size, 15 runs, and print it; needs a GPU
+	$(OQC) sweep cifar100 --rows afbo,oqc_full,oqc_lr seed=0,1,2 $(ARGS)
+	$(OQC) sweep tinyimagenet --rows afbo,oqc_dynamic seed=0,1,2 $(ARGS)
+	$(MAKE) tables
 
 reproduce: install  ## Run the six studies at the paper's size; needs a GPU
 	$(OQC) sweep cifar100_stock,tinyimagenet_stock,cifar100,tinyimagenet,ablations,rank_sweep $(ARGS)

@@ -13,7 +13,7 @@ from oqc.records.folder import find_runs
 from oqc.records.identity import run_name
 from oqc.records.leaderboard import SHIPPED, STUDY, Leaderboard
 from oqc.records.result import read_stored
-from oqc.records.study import Study
+from oqc.records.study import read_plan
 from oqc.report.collection import collect
 from oqc.report.leaderboard import entries
 from oqc.sweep.jobs import read_sweep
@@ -37,8 +37,9 @@ def test_every_committed_run_opens_keeps_its_name_and_had_the_official_data():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in choices("experiment") if name != "demo"])
 def test_the_committed_plan_is_the_experiment_file(name):
-    stored = read_stored(RUNS / "studies" / f"{name}.json", Study)
-    (now,) = Survey(read_sweep([f"experiment={name}", f"output_dir='{RUNS}'"], multirun=True)).studies()
+    stored = read_plan(RUNS / "studies" / f"{name}.json")
+    words = [f"experiment={name}", *stored.overrides, f"output_dir='{RUNS}'"]
+    (now,) = Survey(read_sweep(words, multirun=True)).studies()
     since_format_1 = {"format_version", "seeds", "named_before"}
     assert stored.model_dump(exclude=since_format_1) == now.model_dump(exclude=since_format_1)
     assert all(now.is_primary(a, b) for a, b in now.contrasts if now.hashes(a, b))  # once a search has decided both
@@ -50,6 +51,7 @@ def test_the_committed_plan_is_the_experiment_file(name):
 def test_the_shipped_leaderboard_is_the_records_and_stands_for_todays_code():
     shipped = read_stored(SHIPPED, Leaderboard).entries
     assert shipped == [entry for view in collect(RUNS).views if view.key == STUDY for entry in entries(view)]
+    assert not any(entry.old_order for entry in shipped)
     for entry in shipped:
         row = compose_row([f"experiment={STUDY}", f"ffn={entry.name}", entry.setting])
         with seeded(0):

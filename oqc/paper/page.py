@@ -5,15 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from oqc.files import bundled
-from oqc.paper.claim_tables import glance_table
-from oqc.paper.claims import judge
-from oqc.paper.headline import headlines
+from oqc.paper.claim_tables import claim_tables
+from oqc.paper.main_table import main_table
 from oqc.paper.published import paper
 from oqc.paper.tables import main_tables, table_files
 from oqc.report.collection import Collection
 from oqc.report.figures.catalog import KINDS, Picture, figure_files, pictures
-from oqc.report.formats import counted, fixed
-from oqc.report.markup import Table, code, markdown, paragraph
+from oqc.report.formats import counted
+from oqc.report.markup import code, markdown, paragraph
 from oqc.report.output import Content
 from oqc.report.tables import accuracy_table, analysis_tables
 from oqc.report.views import StudyView
@@ -60,21 +59,19 @@ def report_files(
 
 
 def _is_the_users(view: StudyView) -> bool:
-    return not view.of_paper and not bundled(f"configs/experiment/{view.study.name}.yaml").exists()
+    return not view.of_paper and not _is_bundled(view)
+
+
+def _is_bundled(view: StudyView) -> bool:
+    return bundled(f"configs/experiment/{view.study.name}.yaml").exists()
 
 
 def _claims(collection: Collection) -> Iterator[str]:
-    yield from ("## Claims", f"What the paper ({paper().source}) claims, beside our evidence.")
-    yield glance_table(judge(collection)).markdown()
-    yield "[The evidence for each claim](tables/claims.md), and the rules behind the verdicts."
-    if found := headlines(collection.views):
-        yield "## The paper's tables"
-        yield from (f"### {markdown(each.table.title)}\n\n{each.table.markdown()}" for each in found)
-        yield "These tables in [LaTeX](tables/paper.tex)."
-    rows = [[f.dataset, f.variant, f.cell, fixed(f.images_per_second, 0)] for f in paper().figures]
-    note = f"From {paper().source}, not measured here: {paper().protocol}, on hardware that is not known."
-    yield "## The paper's figures"
-    yield Table("", ["Dataset", "Variant", "Paper's top-1 %", "Paper's images/s"], rows, [note], 2).markdown()
+    if table := main_table(collection.views):
+        yield from ("## The paper's table", table.markdown(), "This table in [LaTeX](tables/paper.tex).")
+    if tables := claim_tables(collection):
+        yield from ("## Claims", f"What the paper ({paper().source}) claims, beside our evidence.")
+        yield from (tables[0].markdown(), "[Every comparison behind these verdicts](tables/claims.md).")
 
 
 def _leaderboard(views: Iterable[StudyView]) -> Iterator[str]:
@@ -91,7 +88,7 @@ def _index(views: Sequence[StudyView]) -> Iterator[str]:
 
 
 def _gist(view: StudyView) -> str:
-    runs = counted(sum(len(row.ended) for row in view.rows), f"{view.split} run")
+    runs = ", ".join([counted(sum(len(row.ended) for row in view.rows), f"{view.split} run"), *view.flaws])
     return markdown(f"{view.study.description.partition('. ')[0].rstrip('.') or view.protocol} ({runs})")
 
 
@@ -110,6 +107,8 @@ def _study(view: StudyView, selection: str, heading: str, home: str) -> Iterator
     yield f"{heading} {markdown(view.title)}"
     if view.loose:
         yield "Runs of `oqc train` outside any study. Each one's `config.yaml` has its settings."
+    elif view.of_paper and not _is_bundled(view):  # its file has been withdrawn
+        yield paragraph(view.study.description)
     else:
         yield f"{paragraph(view.study.description)} Runs: {code(view.study.command)}."
     tables = [table.markdown() for table in main_tables(view)]

@@ -1,5 +1,6 @@
-"""What the paper gives: its figures, and which of our configurations are its variants."""
+"""`results/paper.yaml`: the paper's figures and claims, and which of our configurations are its variants."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,7 @@ DATASETS = {"cifar100": "CIFAR-100", "tinyimagenet": "TinyImageNet"}
 PAPER_COLUMN = "Paper's top-1 %"
 
 # A variant's name alone is not enough: `ffn=oqc_lr ffn.project=false` keeps the name and is another model.
-_AFBO = {"ffn.host": "afbo", "ffn.spatial": True}
+_AFBO = {"ffn.host": "afbo", "ffn.spatial": True, "ffn.gccm_order": "by_linear"}
 _COMPLEMENT = _AFBO | {"ffn.project": True, "ffn.feature": "quadratic"}
 AXES: dict[str, dict[str, Any]] = {
     "mlp": {"ffn.host": "mlp", "ffn.space": None},
@@ -42,11 +43,29 @@ class PaperFigure(BaseModel):
         return f"{fixed(self.top1)} ± {fixed(self.std)}"
 
 
+Side = str | dict[str, float]  # a row's name, or several with their weights
+
+
+class Claim(BaseModel, extra="forbid"):
+    number: str
+    statement: str
+    explanation: str = ""
+    studies: list[str] = []
+    benchmark: str | None = None  # the model whose benchmarks test it, in place of studies
+    comparisons: list[list[Side]]
+    measure: str = "top1"
+    digits: int = 2
+    above: float = 0.0
+    below: float | None = None
+
+
 class Paper(BaseModel):
     source: str
     protocol: str
     figures: list[PaperFigure]
     studies: list[str]
+    table: dict[str, dict[str, str]]  # size -> dataset -> study
+    claims: list[Claim]
 
     def figure(self, dataset: str, variant: str) -> PaperFigure | None:
         return next((f for f in self.figures if (f.dataset, f.variant) == (dataset, variant)), None)
@@ -66,6 +85,12 @@ def is_of_paper(view: StudyView) -> bool:
     return view.study.paper_protocol or (view.study.name in paper().studies and not own_work)
 
 
+def study_named(views: Iterable[StudyView], name: str) -> StudyView | None:
+    """The test runs of a bundled study as its file defines it: with no overrides, and on the complete data."""
+    whole = (view for view in views if view.split == "test" and not view.study.overrides and not view.partial)
+    return next((view for view in whole if view.study.name == name), None)
+
+
 def departures(variant: str, identity: Identity) -> dict[str, Any]:
     """The settings in which a configuration is not the variant that it is named after, at matched size."""
     if variant not in AXES:
@@ -80,9 +105,9 @@ def departures(variant: str, identity: Identity) -> dict[str, Any]:
     return changed
 
 
-def is_plain(row: RowView, but: str | None = None) -> bool:
-    """Whether this is one of the paper's variants as it is defined, apart from the key `but`."""
-    return row.variant in AXES and departures(row.variant, row.identity).keys() <= {but}
+def is_plain(row: RowView) -> bool:
+    """Whether this is one of the paper's variants as it is defined."""
+    return row.variant in AXES and not departures(row.variant, row.identity)
 
 
 def has_papers_shape(identity: Identity) -> bool:
@@ -101,14 +126,3 @@ def paper_cell(row: RowView) -> str:
 def paper_note(comparable: bool) -> str:
     apart = "" if comparable else ", and are not comparable with this protocol"
     return f"The paper's figures ({paper().source}) are for a {paper().protocol}{apart}."
-
-
-def paper_gain(dataset: str, a: str, b: str = "afbo") -> float | None:
-    first, second = paper().figure(dataset, a), paper().figure(dataset, b)
-    return first.top1 - second.top1 if first and second else None
-
-
-def paper_speedup() -> float:
-    """In percent: OQC-LR over full OQC."""
-    speeds = {f.variant: f.images_per_second for f in paper().figures if f.images_per_second}
-    return 100 * (speeds["oqc_lr"] / speeds["oqc_full"] - 1)

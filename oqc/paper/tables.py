@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from oqc.paper.claim_tables import claim_table, glance_table, protocol_table
-from oqc.paper.claims import judge
-from oqc.paper.headline import headlines
+from oqc.paper.claim_tables import claim_tables
+from oqc.paper.main_table import main_table, table_studies
 from oqc.paper.published import PAPER_COLUMN, has_papers_shape, paper_cell, paper_figure, paper_note
 from oqc.report.collection import Collection
 from oqc.report.formats import counted
@@ -33,9 +32,9 @@ def tables_text(collection: Collection) -> str:
 
 
 def overview_text(ours: Collection, yours: Collection, both: Collection, out: Path) -> str:
-    """The paper's tables, the user's own in full, and a line for each of our studies, whose files are in `out`."""
-    found = headlines(ours.views, both.views)
-    shown = {key for each in found for key in each.keys}
+    """The paper's table, the user's own in full, and a line for each of our studies, whose files are in `out`."""
+    shown = {view.key: view for view in table_studies(ours.views)}
+    tables = [*filter(None, [main_table(both.views)]), *(t for view in shown.values() for t in main_tables(view))]
     lines = []
     for view in sorted(ours.views, key=lambda view: not view.started):
         runs = sum(len(row.ended) for row in view.rows)
@@ -49,14 +48,13 @@ def overview_text(ours: Collection, yours: Collection, both: Collection, out: Pa
     notes += [f"Benchmarks: {out / 'benchmarks.md'}."] * bool(ours.benchmarks)
     index = Table(f"The studies in {ours.root}", ["Study", "Records", "Tables"], lines, notes, text_columns=3)
     own = [f"Your runs in {yours.root}\n\n{text}" for text in [tables_text(yours)] if text]
-    return "\n".join([*(each.table.text() for each in found), *own, index.text()])
+    return "\n".join([*(table.text() for table in tables), *own, index.text()])
 
 
 def table_files(collection: Collection) -> dict[str, Content]:
-    claims = judge(collection) if collection.of_paper else []
     groups = {
-        "paper": [each.table for each in headlines(collection.views)],
-        "claims": [glance_table(claims), *map(claim_table, claims), protocol_table(claims)] if claims else [],
+        "paper": list(filter(None, [main_table(collection.views)])),
+        "claims": claim_tables(collection) if collection.of_paper else [],
         "benchmarks": [table for each in collection.benchmarks for table in benchmark_tables(each)],
         **{view.key: [*main_tables(view), *analysis_tables(view)] for view in collection.views},
     }

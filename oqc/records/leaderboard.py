@@ -16,6 +16,7 @@ class Entry(Stored):
     variant: str
     setting: str  # that the search chose
     at_edge: bool
+    old_order: bool = False  # of GCCM
     top1: dict[int, Percent | None]  # by seed; None where the run diverged
     leaked: int = 0  # test images that are also training images
     params: int

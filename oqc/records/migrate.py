@@ -10,6 +10,7 @@ from typing import Any
 from oqc.config.ffn import TARGET
 
 BY_CHUNK = "ffn.gccm_order=by_chunk"
+OLD_ORDER = "old GCCM order"  # marks such runs wherever they are shown
 
 Content = dict[str, Any]
 
@@ -18,6 +19,11 @@ def is_by_chunk(identity: Mapping[str, Any]) -> bool:
     """Whether the run has AFBO in the old order. Its identity leaves that value out, so that it keeps its name."""
     has_afbo = identity.get("ffn._target_") == TARGET and identity.get("ffn.host") == "afbo"
     return has_afbo and identity.get("ffn.gccm_order", "by_chunk") == "by_chunk"
+
+
+def with_gccm_order(identity: Mapping[str, Any]) -> Content:
+    """An identity as reports show it."""
+    return dict(identity) | ({"ffn.gccm_order": "by_chunk"} if is_by_chunk(identity) else {})
 
 
 def config(content: Content) -> Content:

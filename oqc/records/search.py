@@ -60,17 +60,17 @@ def best(scores: Scores) -> str:
     return min(scores, key=scores.__getitem__)
 
 
-def line(scores: Scores, key: str) -> dict[Any, float]:
-    """By the value of `key`, the scores where all other keys are at their best."""
-    centre, points = as_point(best(scores)), {setting: as_point(setting) for setting in scores}
+def line(scores: Scores, key: str, centre: Point) -> dict[Any, float]:
+    """By the value of `key`, the scores where all other keys are as in `centre`."""
+    points = {setting: as_point(setting) for setting in scores}
     return {point[key]: scores[setting] for setting, point in points.items() if point | {key: centre[key]} == centre}
 
 
 def open_sides(scores: Scores) -> Iterator[tuple[str, int]]:
     """Each numeric key with the direction, −1 or +1, in which the best setting has no worse neighbour."""
     lowest, points = min(scores.values()), list(map(as_point, scores))
-    for key, centre in as_point(best(scores)).items():
+    for key, centre in (chosen := as_point(best(scores))).items():
         values = {point[key] for point in points}
         if len(values) > 1 and not any(isinstance(value, str) for value in values):
-            worse = [value for value, found in line(scores, key).items() if found > lowest]
+            worse = [value for value, found in line(scores, key, chosen).items() if found > lowest]
             yield from ((key, side) for side in (-1, 1) if not any((value - centre) * side > 0 for value in worse))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,8 +14,9 @@ from oqc.errors import OQCError, suggest
 from oqc.records import leaderboard
 from oqc.records.benchmark import Benchmark, find_benchmarks
 from oqc.records.folder import RunFolder
+from oqc.records.migrate import with_gccm_order
 from oqc.records.result import S, read_stored
-from oqc.records.study import Row, Study, find_studies
+from oqc.records.study import Row, Study, find_studies, read_plan
 from oqc.report.formats import file_name
 from oqc.report.loose import loose_views
 from oqc.report.protocol import Identity, as_overrides, shared
@@ -79,9 +81,10 @@ def collect(
         raise OQCError(f"{file} is not a folder. Name the folder that holds the runs.")
     problems: list[str] = []
     runs = read_runs(roots, problems)
-    stored = [(study, path.parents[1]) for path, study in _read_all(roots, find_studies, Study, problems)]
+    stored = [(study, path.parents[1]) for path, study in _read_all(roots, find_studies, read_plan, problems)]
     stored += [(study, root) for study in unstarted]
-    benchmarks = [benchmark for _, benchmark in _read_all(roots, find_benchmarks, Benchmark, problems)]
+    read_benchmark = partial(read_stored, kind=Benchmark)
+    benchmarks = [benchmark for _, benchmark in _read_all(roots, find_benchmarks, read_benchmark, problems)]
 
     by_hash = {hash: lines.set_index(pd.Index(list(lines["seed"]))) for hash, lines in runs.groupby("hash")}
     claimed = {(row.hash, seed) for study, _ in stored for row in study.rows for seed in row.seeds}
@@ -92,17 +95,19 @@ def collect(
         lines = by_hash.get(row.hash, runs[:0])
         if others := [s for s in lines.index if planned and s not in row.seeds and (row.hash, s) in claimed]:
             lines = lines.drop(index=others)
-        identity = dict(row.identity)
+        identity = with_gccm_order(row.identity)
         if fingerprint := identity.pop("dataset.fingerprint", None):
             identity["dataset.path"] = paths.get(fingerprint, f"({fingerprint[:8]})")
         facts = (row.name, row.variant, row.dataset, row.hash, identity, departures(row.variant, identity))
-        return RowView(*facts, row.seeds if planned else [], lines, row.setting, row.trial_of)
+        search = (row.setting, row.trial_of, row.tuned_as, row.picked_by)
+        return RowView(*facts, row.seeds if planned else [], lines, *search)
 
     views: list[StudyView] = []
     for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
         views += _by_split(study, [view_of(row, planned=True) for row in study.rows], output_dir)
     views = _mark_borrowed(views) + loose_views(runs, {hash for hash, _ in claimed}, lambda row: view_of(row, False))
-    views = [replace(view, of_paper=of_paper(view)) for view in views]
+    families = _families(study for study, _ in stored)
+    views = [replace(view, of_paper=of_paper(view), families=families) for view in views]
 
     hidden = runs[~runs["hash"].isin({row.hash for view in views for row in view.rows}) & (runs["state"] != "damaged")]
     problems += [f"{place}: {state}." for place, state in zip(hidden["place"], hidden["state"], strict=True)]
@@ -110,18 +115,28 @@ def collect(
 
 
 def _read_all(
-    roots: Iterable[Path], find: Callable[[Path], list[Path]], kind: type[S], problems: list[str]
+    roots: Iterable[Path], find: Callable[[Path], list[Path]], read: Callable[[Path], S], problems: list[str]
 ) -> list[tuple[Path, S]]:
     """Of equal files, the first."""
     found: dict[Path, S] = {}
     for root in roots:
         for path in find(root):
             try:
-                if (stored := read_stored(path, kind)) not in found.values():
+                if (stored := read(path)) not in found.values():
                     found[path] = stored
             except OQCError as error:
                 problems.append(without_root(error, path, root))
     return list(found.items())
+
+
+def _families(studies: Iterable[Study]) -> dict[frozenset[str], int]:
+    """A contrast that is primary in several studies takes the widest of their corrections."""
+    return {
+        frozenset(hashes): study.family
+        for study in sorted(studies, key=lambda study: study.family)
+        for a, b in study.contrasts
+        if (hashes := study.hashes(a, b)) and study.is_primary(a, b)
+    }
 
 
 def _data_paths(runs: pd.DataFrame) -> dict[str, str]:

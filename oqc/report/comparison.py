@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from oqc.records.leaderboard import Entry
-from oqc.report.formats import counted, fixed, level, scaled, seed_list, signed, with_interval
+from oqc.records.migrate import OLD_ORDER
+from oqc.report.formats import counted, fixed, scaled, seed_list, signed, with_interval
 from oqc.report.markup import Table, latex_figure, paragraph, table_forms
 from oqc.report.notes import LEAK_NOTE
 from oqc.report.output import Content
 from oqc.report.protocol import Identity
-from oqc.report.stats import Estimate, Pooled, best_first, minus, pooled_spread, scatters_more
+from oqc.report.stats import Contrast, best_first, contrast
 from oqc.report.tables import Column, best_in_bold, chosen_table, tuned_cell, tuned_header
 
 _SIZES = {"params": "parameters", "macs": "multiply-adds"}
@@ -35,24 +36,16 @@ class Comparison:
     def _whole(self) -> list[Entry]:
         return [entry for entry in self.ranking if not _diverged(entry)]
 
-    @cached_property
-    def pooled(self) -> Pooled | None:
-        return pooled_spread([entry.finished for entry in self._whole])
-
-    def lead_over(self, rival: Entry) -> Estimate:
-        """Empty where either diverged, and for the subject itself."""
-        fair = rival is not self.subject and not _diverged(rival) and not _diverged(self.subject)
-        return Estimate(minus(self.subject.finished, rival.finished) if fair else {}, len(self.rivals), self.pooled)
+    def lead_over(self, rival: Entry) -> Contrast | None:
+        """None where either diverged, and for the subject itself."""
+        if rival is self.subject or _diverged(rival) or _diverged(self.subject):
+            return None
+        return contrast(self.subject.finished.values(), rival.finished.values())
 
     def verdict(self, rival: Entry) -> str:
         """On the subject."""
-        lead = self.lead_over(rival)
-        low, high = lead.interval or (0, 0)
-        return "" if not lead else "better" if low > 0 else "worse" if high < 0 else "inconclusive"
-
-    @property
-    def level(self) -> str:
-        return level(Estimate({}, len(self.rivals)))
+        words = {"above": "better", "below": "worse", "inconclusive": "inconclusive"}
+        return words[lead.verdict()] if (lead := self.lead_over(rival)) else ""
 
     @property
     def summary(self) -> str:
@@ -69,14 +62,14 @@ class Comparison:
         columns: dict[str, Column[Entry]] = {
             "top1": Column("Top-1 %", best_in_bold(lambda entry: entry.finished, self._whole)),
             "n": Column("n", lambda entry: str(len(entry.finished)), usual=False),
-            "delta": Column(f"{name} − layer [{self.level}]", lambda e: with_interval(self.lead_over(e))),
+            "delta": Column(f"{name} − layer [95%]", lambda e: with_interval(self.lead_over(e))),
             "verdict": Column(f"{name} is", self.verdict),
             "tuned": Column(tuned_header(self.subject.setting), lambda e: tuned_cell(e.setting, e.at_edge)),
             "params": Column("Parameters", lambda entry: scaled(entry.params)),
             "hidden": Column("Hidden", lambda entry: fixed(entry.hidden, 0), usual=False),
             "macs": Column("Multiply-adds", lambda entry: scaled(entry.macs)),
         }
-        layer: Column[Entry] = Column("Layer", lambda e: e.name + " (diverged)" * _diverged(e), list(self._notes()))
+        layer: Column[Entry] = Column("Layer", _label, list(self._notes()))
         table = chosen_table(f"{name} among feed-forward layers: {self.split} accuracy", layer, columns, chosen, rows)
         return replace(table, caption=f"{self.split.capitalize()} accuracy of {name} and {self._others}.")
 
@@ -106,17 +99,7 @@ class Comparison:
             farthest = max(self.rivals, key=lambda rival: abs(self._excess("params", rival)))
             gaps = (f"{signed(100 * self._excess(size, farthest), 0)}% {word}" for size, word in _SIZES.items())
             yield f"Not matched in size: {self.subject.name} has {' and '.join(gaps)} against {farthest.name}."
-        if self.pooled:
-            yield (
-                f"Differences are paired by seed, with the spread pooled over {len(self._whole)} layers "
-                f"({counted(self.pooled.freedom, 'degree')} of freedom). "
-                "The intervals hold together at 95% (Bonferroni)."
-            )
-        else:
-            yield "No intervals: they need two layers that did not diverge, and seeds that scatter."
-        for index, entry in enumerate(self._whole):
-            if scatters_more([each.finished for each in self._whole], index):
-                yield f"The seeds of {entry.name} scatter more than the others', so its intervals are too narrow."
+        yield "Each difference has Welch's 95% interval over the seeds, with no correction for their number."
         for entry in filter(_diverged, self.ranking):
             lost = seed_list(entry.top1.keys() - entry.finished.keys())
             yield f"{entry.name} diverged on {lost}, and is not compared."
@@ -130,8 +113,9 @@ class Comparison:
     def files(self, chosen: Sequence[str] = ()) -> dict[str, Content]:
         caption = (
             f"{self.subject.name} against {self._others}. Left: {self.split} accuracy, with one standard deviation. "
-            f"Right: the paired differences, with intervals that hold together at 95%. Small dots are seeds."
+            f"Right: the differences, each with its 95% interval. Small dots are seeds."
         ) + f" {counted(self.subject.leaked, 'test image')} leaked into training." * bool(self.subject.leaked)
+        caption += f" AFBO has the {OLD_ORDER}." * any(entry.old_order for entry in self.ranking)
         texts = table_forms(self.key, [self.table(chosen)])
         texts[f"{self.key}.md"] += f"\n![The comparison]({self.key}.png)\n\n{paragraph(caption)}\n"
         texts[f"{self.key}.tex"] += "\n" + latex_figure(self.key, caption)
@@ -143,6 +127,10 @@ class Comparison:
         leads = [self.lead_over(entry) for entry in self.ranking]
         draw = partial(plots.comparison, ranking=self.ranking, leads=leads, subject=self.subject, split=self.split)
         return style.render(draw, "", self.key)[suffix]
+
+
+def _label(entry: Entry) -> str:
+    return entry.name + f" ({OLD_ORDER})" * entry.old_order + " (diverged)" * _diverged(entry)
 
 
 def _diverged(entry: Entry) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from oqc.records.result import Hardware
-from oqc.report.stats import BySeed, Estimate, sample_std
+from oqc.report.stats import BySeed, Contrast, sample_std
 
 
 def fixed(value: float | None, digits: int = 2, sign: str = "") -> str:
@@ -40,21 +40,18 @@ def with_leaks(accuracy: str, leaked: int) -> str:
     return f"{accuracy} ({leaked:,} leaked)" if accuracy and leaked else accuracy
 
 
-def with_interval(estimate: Estimate, digits: int = 2, unit: str = "") -> str:
-    if not estimate:
+def with_interval(found: Contrast | None, digits: int = 2) -> str:
+    """Headers and notes say 95%, so an interval at any other level names it."""
+    if found is None:
         return ""
-    mean = signed(estimate.mean, digits) + unit
-    if (interval := estimate.interval) is None:
-        return mean
-    return f"{mean} [{signed(interval[0], digits)}, {signed(interval[1], digits)}]"
+    if found.interval is None:
+        return signed(found.mean, digits)
+    low, high = (signed(bound, digits) for bound in found.interval)
+    return f"{signed(found.mean, digits)} [{low}, {high}]" + f" at {level(found)}" * (level(found) != "95%")
 
 
-def per_seed(values: BySeed, digits: int = 2) -> str:
-    return ", ".join(f"{seed}: {signed(value, digits)}" for seed, value in values.items())
-
-
-def level(estimate: Estimate) -> str:
-    return f"{100 * estimate.level:.4g}%"
+def level(found: Contrast) -> str:
+    return f"{100 * found.level:.3g}%"
 
 
 def counted(count: int, noun: str) -> str:

@@ -13,13 +13,14 @@ from oqc.errors import OQCError
 from oqc.records.code import changed_parts
 from oqc.records.folder import RunFolder, find_runs
 from oqc.records.identity import flatten
+from oqc.records.migrate import with_gccm_order
 from oqc.records.result import Result
 from oqc.report.formats import machine
 
 OUTCOMES = ("finished", "diverged")  # the states that count
 # These columns are there even where no run has a result.
 COLUMNS = (
-    *("dataset", "variant", "seed", "split", "top1", "top5", "params", "trainable_params", "macs", "hidden"),
+    *("dataset", "variant", "seed", "split", "top1", "top5", "loss", "params", "trainable_params", "macs", "hidden"),
     *("images_per_second", "state", "hash", "folder", "machine", "precision", "compiled", "code_fingerprint"),
     *("data.train", "data.evaluated", "data.partial", "data.fingerprint"),
 )
@@ -92,7 +93,7 @@ def _mark_stale(runs: list[_Run]) -> None:
 def _line(run: _Run) -> dict[str, Any]:
     line: dict[str, Any] = {}
     if result := run.result:
-        line = flatten(result.model_dump(exclude={"status", "probes"}))
+        line = flatten(result.model_dump(exclude={"status", "probes"}) | {"identity": with_gccm_order(result.identity)})
         line |= {"identity": result.identity, "probes": result.probes, "machine": machine(result.hardware)}
     line |= {"hash": run.hash, "seed": run.seed, "state": run.state, "changed": run.changed}
     return line | {"folder": run.folder.path, "place": run.place}

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from math import exp, log
 
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
+from oqc.records.migrate import OLD_ORDER, is_by_chunk
 from oqc.report.formats import fixed, machine, scaled
 from oqc.report.markup import Table
 from oqc.report.protocol import with_shape
-from oqc.report.stats import Estimate
+from oqc.report.stats import Contrast, contrast
 
 
 def benchmark_text(benchmark: Benchmark) -> str:
@@ -41,6 +42,7 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
     notes += [f"{entry.name}: {entry.note}" for entry in benchmark.entries if entry.note]
     identity = next((entry.model_identity for entry in benchmark.entries if entry.model_identity), {})
     title = f"Speed of {with_shape(benchmark.model, identity)} for {benchmark.dataset} on {machine(benchmark.hardware)}"
+    title += order_flag(benchmark)
     tables = [Table(title, header, rows, notes, text_columns=3).trimmed()]
 
     ratios = [
@@ -50,17 +52,30 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
     ]
     if ratios:
         method = ["Geometric means of the ratios within each round, with 95% intervals."]
-        tables.append(Table("Ratios of images/s", ["Ratio", "Training", "Inference"], ratios, method).trimmed())
+        tables.append(
+            Table(
+                "Ratios of images/s" + order_flag(benchmark), ["Ratio", "Training", "Inference"], ratios, method
+            ).trimmed()
+        )
     return tables
 
 
-def _ratio(a: Speed | None, b: Speed | None) -> str:
-    """Paired by round, which takes out the machine's drift. As a geometric mean, a / b is 1 / (b / a)."""
-    if not (a and b):
-        return ""
-    logs = Estimate(dict(enumerate(log(x / y) for x, y in zip(a.rounds, b.rounds, strict=False))))
+def order_flag(benchmark: Benchmark) -> str:
+    return f", {OLD_ORDER}" * any(is_by_chunk(entry.model_identity or {}) for entry in benchmark.entries)
+
+
+def log_ratio(a: Speed, b: Speed) -> Contrast:
+    """Taken within each round, which removes the machine's drift. As a geometric mean, a / b is 1 / (b / a)."""
+    return contrast([log(x / y) for x, y in zip(a.rounds, b.rounds, strict=False)])
+
+
+def as_ratio(logs: Contrast) -> str:
     bounds = f" [{', '.join(fixed(exp(bound)) for bound in logs.interval)}]" if logs.interval else ""
     return fixed(exp(logs.mean)) + bounds
+
+
+def _ratio(a: Speed | None, b: Speed | None) -> str:
+    return as_ratio(log_ratio(a, b)) if a and b else ""
 
 
 def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry, BenchmarkEntry]]:
@@ -69,7 +84,7 @@ def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry
     yield from ((a, b) for a in ours if a.variant == "mlp" for b in entries if b.kind == "timm")
     alike = [(a, b) for a in ours for b in ours if a.variant != b.variant and _alike(a, b)]
     yield from ((a, b) for a, b in alike if b.variant == (_ffn(a, "host") if _ffn(a, "space") else "mlp"))
-    spaces = [(a, b) for a, b in alike if (_ffn(a, "space"), _ffn(b, "space")) == ("hidden", "rank")]
+    spaces = [(a, b) for a, b in alike if (_ffn(a, "space"), _ffn(b, "space")) == ("rank", "hidden")]
     yield from ((a, b) for a, b in spaces if _ffn(a, "gate") == _ffn(b, "gate"))
     loops = [entry for entry in entries if entry.kind == "loop"]
     yield from ((a, b) for a in loops for b in ours if a.variant == b.variant and _alike(a, b))

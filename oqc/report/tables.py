@@ -8,15 +8,20 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 
 from oqc.records.leaderboard import Entry
+from oqc.records.migrate import OLD_ORDER
 from oqc.records.search import as_point
-from oqc.report.formats import fixed, level, mean_and_std, per_seed, scaled, signed, with_interval, with_leaks
+from oqc.report.formats import fixed, mean_and_std, scaled, signed, with_interval, with_leaks
 from oqc.report.markup import Strong, Table
 from oqc.report.notes import gap_notes, mixed, protocol_notes
-from oqc.report.stats import BySeed, minus, sample_std
+from oqc.report.stats import BySeed, sample_std
 from oqc.report.tuning import tuning_notes, tunings, untuned_notes
 from oqc.report.views import GAPS, RATE, Difference, RowView, StudyView, speeds
 
 R = TypeVar("R", RowView, Entry)
+
+INTERVAL_NOTE = (
+    "Differences have Welch's interval, at 95% each. A primary contrast has a corrected level, and names it."
+)
 
 
 @dataclass(frozen=True)
@@ -51,10 +56,6 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
         notes = [*protocol_notes(view), *[f"Another study has runs of {lent}."] * bool(lent)]
         return Table(f"{view.title}: not run", [], [], [*notes, f"To run it: {view.command}"])
 
-    def difference(row: RowView) -> str:
-        found = view.to_baseline(row)
-        return _judged(found) + f" (n = {len(found.estimate)})" * (0 < len(found.estimate) < len(row.top1))
-
     def tuned(row: RowView) -> str:
         return tuned_cell(None if row.trial_of else row.setting, row.name in at_edge)
 
@@ -66,8 +67,8 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
         "n": Column("n", seed_count),
         "delta": Column(
             f"Δ to {view.baseline.name if view.baseline else ''} [95%]",
-            difference,
-            ["Δ is paired on common seeds.", *untuned_notes(view.differences)],
+            lambda row: difference_cell(view.to_baseline(row)),
+            [INTERVAL_NOTE, *untuned_notes(view.differences)],
         ),
         "tuned": Column(tuned_header(view.rows[0].setting), tuned),
         "params": Column("Parameters", lambda row: scaled(row.first("params"))),
@@ -93,14 +94,20 @@ def tuned_cell(setting: str | None, at_edge: bool) -> str:
     return ", ".join(map(str, as_point(setting).values())) + " (edge)" * at_edge if setting else ""
 
 
-def _judged(found: Difference) -> str:
-    """An interval reads as a verdict."""
-    withheld = found.untuned and found.estimate
-    return f"{signed(found.estimate.mean)}, no verdict" if withheld else with_interval(found.estimate)
+def difference_cell(found: Difference) -> str:
+    """An interval reads as a verdict, so it is left out where there is no ground for one."""
+    if found.obstacle:
+        return f"not compared: {found.obstacle}"
+    return (
+        f"{signed(found.contrast.mean)}, no verdict"
+        if found.contrast and found.untuned
+        else with_interval(found.contrast)
+    )
 
 
 def label(row: RowView) -> str:
-    flags = ["partial data"] * row.partial + [f"seeds differ in {' and '.join(mixed(row))}"] * bool(mixed(row))
+    flags = [OLD_ORDER] * (row.has_old_order and "gccm_order" not in row.name)
+    flags += ["partial data"] * row.partial + [f"seeds differ in {' and '.join(mixed(row))}"] * bool(mixed(row))
     return f"{row.name} ({', '.join(flags)})" if flags else row.name
 
 
@@ -121,14 +128,14 @@ def speed_column(rows: Sequence[RowView]) -> tuple[Callable[[RowView], str], lis
 
 def contrast_tables(view: StudyView) -> Iterator[Table]:
     kinds = {
-        "primary": "Named before the runs. The intervals hold together at 95%; all other differences are exploratory.",
-        "exploratory": "The study's file came to list these only after their runs, so they are exploratory.",
+        "primary": "These were named before the runs. Their intervals are Welch's, and hold together at 95%.",
+        "exploratory": "The study's file listed these only after their runs. Their intervals are Welch's, at 95% each.",
     }
     for kind, note in kinds.items():
         found = [each for each in view.contrasts if each.primary == (kind == "primary")]
-        if view.started and any(each.estimate for each in found):
-            header = [f"{kind.capitalize()} contrast", f"Δ top-1 [{level(found[0].estimate)}]", "By seed"]
-            rows = [[each.label, _judged(each), per_seed(each.estimate.values)] for each in found]
+        if view.started and any(map(difference_cell, found)):
+            header = [f"{kind.capitalize()} contrast", "Δ top-1", "Seeds"]
+            rows = [[each.label, difference_cell(each), f"{len(each.a.top1)} and {len(each.b.top1)}"] for each in found]
             yield Table(f"{view.title}: {kind} contrasts{_caveats(view)}", header, rows, [note], 3, kind=kind)
 
 
@@ -154,7 +161,9 @@ _ANALYSES: dict[str, Callable[[RowView], str]] = {
     "Delivered, output": lambda row: _against_chance(row, "delivered_overlap.output"),
     "Gate mean": lambda row: _mean(row, "gate.mean"),
     "Redundancy R²": lambda row: _mean(row, "redundancy"),
-    "Δ top-1 at g = 0": lambda row: mean_and_std(minus(row.measure("analyses.knockout.all"), row.top1)),
+    "Δ top-1 at g = 0": lambda row: mean_and_std(
+        {seed: top1 - row.top1[seed] for seed, top1 in row.measure("analyses.knockout.all").items()}
+    ),
 }
 
 
@@ -179,8 +188,8 @@ def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
     timed, _ = speeds(view.rows)
     for row in view.rows:
         top1, top5 = list(row.top1.values()), row.measure("top5").values()
-        difference, untuned = (found := view.to_baseline(row)).estimate, found.untuned
-        low, high = difference.interval or (None, None)
+        difference = (found := view.to_baseline(row)).contrast
+        low, high = (difference and difference.interval) or (None, None)
         yield {
             "study": view.key,
             "row": row.name,
@@ -192,11 +201,12 @@ def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
             "leaked": row.first("data.leaked"),
             "top5_mean": fmean(top5) if top5 else None,
             "baseline": view.baseline and view.baseline.name,
-            "n_paired": len(difference) or None,
+            "n_paired": len(row.top1.keys() & found.b.top1.keys()) if difference else None,
             "delta_mean": difference.mean if difference else None,
             "delta_low": low,
             "delta_high": high,
-            "delta_untuned": untuned if difference else None,
+            "delta_level": difference.level if difference and difference.interval else None,
+            "delta_untuned": found.untuned if difference else None,
             **{name: row.first(name) for name in ("params", "trainable_params", "hidden", "macs")},
             "images_per_second": median(timed[row]) if row in timed else None,
             "speed_source": "runs" if row in timed else None,
@@ -204,6 +214,7 @@ def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
             **{f"{state}_seeds": row.seeds(state) for state in GAPS},
             "duplicate_seeds": [seed for seed, copies in row.runs["copies"].items() if copies],
             "mixed": list(mixed(row)),
+            "gccm_order": row.identity.get("ffn.gccm_order"),
             "hash": row.hash,
         }
 

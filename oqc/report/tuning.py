@@ -5,21 +5,27 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from oqc.records.search import Scores, as_point, as_setting, best, open_sides
+from oqc.records.search import Criterion, Scores, as_point, as_setting, best, open_sides, score
 from oqc.report.views import RATE, Difference, RowView, StudyView, series_along
+
+_CRITERIA = {"loss": "lowest loss", "top1": "highest accuracy"}
 
 
 @dataclass(frozen=True)
 class Tuning:
     name: str
     trials: Mapping[str, RowView]  # by setting
+    picked_by: Criterion = "loss"
 
     @cached_property
     def scores(self) -> Scores:
+        return self.scored_by(self.picked_by)
+
+    def scored_by(self, criterion: Criterion) -> Scores:
         """Of the trials that have ended. Settings that make the same run count once."""
         first: dict[str, str] = {}
         ended = ((s, row) for s, row in self.trials.items() if len(row.ended) and first.setdefault(row.hash, s) == s)
-        return {setting: sum(row.top1.values()) / len(row.ended) for setting, row in ended}
+        return {s: score([row.measure(criterion).get(seed) for seed in row.ended.index], criterion) for s, row in ended}
 
     @property
     def edge(self) -> str:
@@ -37,7 +43,8 @@ def tunings(view: StudyView) -> list[Tuning]:
     if not trials and view.split == "holdout":
         for name, rows in series_along(view.rows, RATE).items():
             trials[name] = {as_setting({RATE: row.identity[RATE]}): row for row in rows}
-    return [Tuning(name, rows) for name, rows in trials.items()]
+    criteria = {row.name: row.picked_by for row in view.study.rows}
+    return [Tuning(name, rows, criteria.get(name, "loss")) for name, rows in trials.items()]
 
 
 def tuning_notes(view: StudyView) -> Iterator[str]:
@@ -46,7 +53,12 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
         epochs = {row.identity["epochs"] for row in view.trials}
         shorter = len(epochs) == 1 and epochs != {row.identity["epochs"] for row in view.rows}
         length = f" {epochs.pop()}-epoch" if shorter else ""
-        yield f"Each row was tuned by{length} trials on held-out training images, and then trained with its best."
+        criteria = " or ".join(sorted({_CRITERIA[row.picked_by] for row in view.rows}))
+        yield f"Settings were chosen by the {criteria} in{length} trials on a validation split."
+        followers = defaultdict(list)
+        for row in (row for row in view.rows if row.tuned_as):
+            followers[row.tuned_as].append(row.name)
+        yield from (f"The values chosen for {name} also serve {', '.join(names)}." for name, names in followers.items())
         if waiting := [each.name for each in found if each.name not in {row.name for row in view.rows}]:
             yield f"Not tuned yet: {', '.join(waiting)}."
     if edges := "; ".join(f"{each.name} ({each.edge})" for each in found if each.edge):
@@ -57,6 +69,6 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
 def untuned_notes(differences: Iterable[Difference]) -> Iterator[str]:
     if untuned := [each.label for each in differences if each.untuned]:
         yield (
-            f"No verdict on {', '.join(untuned)}: different hosts share one untuned rate, which may suit only one. "
-            f"Tune each with the command oqc compare, or with a search over {RATE} in a study's file."
+            f"No verdict on {', '.join(untuned)}: the two layers had the same untuned learning rate, which may suit "
+            f"only one of them. Tune each with the command oqc compare, or with a search over {RATE} in a study's file."
         )

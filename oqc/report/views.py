@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
 from pathlib import Path
 from shlex import quote
 from statistics import fmean
@@ -13,8 +12,9 @@ from typing import Any
 import pandas as pd
 
 from oqc.records import leaderboard
-from oqc.records.code import changed_parts
-from oqc.records.search import as_point
+from oqc.records.code import Probes, changed_parts
+from oqc.records.migrate import OLD_ORDER, is_by_chunk
+from oqc.records.search import Criterion, as_point
 from oqc.records.study import Study
 from oqc.report.formats import counted
 from oqc.report.protocol import (
@@ -28,7 +28,7 @@ from oqc.report.protocol import (
     telling_apart,
 )
 from oqc.report.runs import OUTCOMES
-from oqc.report.stats import BySeed, Estimate, is_number, minus
+from oqc.report.stats import BySeed, Contrast, contrast, is_number
 
 TO_DO = ("stale", "failed", "unfinished", "missing")  # a sweep trains these
 GAPS = ("diverged", "damaged", *TO_DO)  # every way for a seed not to be in the mean
@@ -46,8 +46,10 @@ class RowView:
     departures: Mapping[str, Any]  # the settings in which it is not what its variant's name stands for
     planned: Sequence[int]
     runs: pd.DataFrame  # by seed
-    setting: str | None = None  # these two as in a study's row
+    setting: str | None = None  # these four as in a study's row
     trial_of: str | None = None
+    tuned_as: str | None = None
+    picked_by: Criterion = "loss"
 
     @cached_property
     def ended(self) -> pd.DataFrame:
@@ -83,6 +85,15 @@ class RowView:
         return self.measure("top1")
 
     @cached_property
+    def probes(self) -> Probes:
+        """The runs that count agree in them."""
+        return {key: numbers for probes in self.column("probes").values() for key, numbers in probes.items()}
+
+    @property
+    def has_old_order(self) -> bool:
+        return is_by_chunk(self.identity)
+
+    @cached_property
     def partial(self) -> bool:
         return any(self.column("data.partial").values())
 
@@ -104,13 +115,22 @@ class RowView:
 
 def changed_code(rows: Sequence[RowView]) -> list[str]:
     """The parts of the code that were not the same for all these rows."""
-    probes = [list(filter(None, row.column("probes").values())) for row in rows]
-    return sorted({part for xs, ys in combinations(probes, 2) for x in xs for y in ys for part in changed_parts(x, y)})
+    first: Probes = {}
+    for row in reversed(rows):
+        first |= row.probes
+    return sorted({part for row in rows for part in changed_parts(row.probes, first)})
 
 
-def differences(a: RowView, b: RowView, measure: str = "top1") -> BySeed:
-    """a − b on the seeds that both have. There is none across unlike code."""
-    return {} if changed_code([a, b]) else minus(a.measure(measure), b.measure(measure))
+def why_not_compared(rows: Sequence[RowView]) -> str:
+    """Empty if these rows may be compared."""
+    if any(row.seeds("diverged") for row in rows):  # the seeds that survived are no fair sample
+        return "a run diverged"
+    if changed_code(rows):
+        return "the code changed"
+    copies = {
+        (row.dataset, row.identity.get("dataset.path"), row.first("data.fingerprint")) for row in rows if row.top1
+    }
+    return "the data changed" if len(copies) > len({copy[:2] for copy in copies}) else ""
 
 
 def along(rows: Iterable[RowView], key: str, *free: str) -> list[list[RowView]]:
@@ -149,20 +169,35 @@ def speeds(rows: Sequence[RowView]) -> tuple[dict[RowView, list[float]], str]:
 class Difference:
     a: RowView
     b: RowView
-    estimate: Estimate
-    primary: bool = False
+    family: int | None = None  # of a primary contrast: how many share the error rate
 
     @property
     def label(self) -> str:
         return f"{self.a.name} − {self.b.name}"
 
     @property
+    def primary(self) -> bool:
+        return self.family is not None
+
+    @cached_property
+    def obstacle(self) -> str:
+        return (
+            why_not_compared([self.a, self.b]) if self.a is not self.b and len(self.a.ended) * len(self.b.ended) else ""
+        )
+
+    @cached_property
+    def contrast(self) -> Contrast | None:
+        if self.a is self.b or self.obstacle or not (self.a.top1 and self.b.top1):
+            return None
+        return contrast(self.a.top1.values(), self.b.top1.values(), self.family or 1)
+
+    @property
     def untuned(self) -> bool:
-        """Whether different hosts share a rate that was not tuned for each. That is no ground for a verdict."""
+        """Whether different layers share a learning rate that was not tuned for each. It may suit only one of them."""
         rows = (self.a, self.b)
         hosts = {(row.identity.get("ffn._target_"), row.identity.get("ffn.host")) for row in rows}
-        tuned = all(row.setting and RATE in as_point(row.setting) for row in rows)
-        return len(hosts) > 1 and self.a.identity.get(RATE) == self.b.identity.get(RATE) and not tuned
+        searches = {row.tuned_as or row.name for row in rows if row.setting and RATE in as_point(row.setting)}
+        return len(hosts) > 1 and self.a.identity.get(RATE) == self.b.identity.get(RATE) and len(searches) < 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +214,8 @@ class StudyView:
     of_paper: bool = False  # else it is the user's own work, and nothing in it speaks of the paper
     columns: Sequence[str] = ()  # of its accuracy table, where the user has chosen them
     borrowed: bool = False  # its only runs are those of another study that is further along
+    # The primary contrasts of every study in the folder, by the hashes of their rows: studies share runs.
+    families: Mapping[frozenset[str], int] = field(default_factory=dict)
 
     @property
     def loose(self) -> bool:
@@ -208,9 +245,10 @@ class StudyView:
 
     @property
     def flaws(self) -> list[str]:
-        """Of its data. They go into every title, as a table or figure may travel alone."""
+        """They go into every title, as a table or figure may travel alone."""
         leaked = max(row.leaked for row in self.rows)
-        return ["partial data"] * self.partial + [counted(leaked, f"leaked {self.split} image")] * bool(leaked)
+        flaws = ["partial data"] * self.partial + [counted(leaked, f"leaked {self.split} image")] * bool(leaked)
+        return flaws + [OLD_ORDER] * any(row.has_old_order for row in self.rows)
 
     @property
     def has_frozen_weights(self) -> bool:
@@ -245,27 +283,26 @@ class StudyView:
         trials = "the search's trials on " * all(row.trial_of for row in self.rows)
         return trials + (describe(identity, self.study.overrides) or "see the rows") + images
 
+    def difference(self, a: RowView, b: RowView) -> Difference:
+        """Whoever shows a − b asks here, so that it has one interval everywhere."""
+        return Difference(a, b, self.families.get(frozenset((a.hash, b.hash))))
+
     @cached_property
     def contrasts(self) -> list[Difference]:
-        """Those that the study lists, at its corrected level."""
-        rows, study = {row.name: row for row in self.rows}, self.study
-        pairs = [(rows[a], rows[b]) for a, b in study.contrasts if a in rows and b in rows]
-        return [
-            Difference(a, b, Estimate(differences(a, b), study.family), study.is_primary(a.name, b.name))
-            for a, b in pairs
-        ]
+        """Those that the study lists."""
+        rows = {row.name: row for row in self.rows}
+        return [self.difference(rows[a], rows[b]) for a, b in self.study.contrasts if a in rows and b in rows]
 
     def to_baseline(self, row: RowView) -> Difference:
         """With no value for the baseline itself, or where there is none."""
-        base = self.baseline or row
-        return Difference(row, base, Estimate({} if row is base else differences(row, base)))
+        return self.difference(row, self.baseline or row)
 
     @cached_property
     def differences(self) -> list[Difference]:
         """Those that have values: the contrasts, then each other row against the baseline."""
         listed = [{each.a, each.b} for each in self.contrasts]
         others = [each for each in map(self.to_baseline, self.rows) if {each.a, each.b} not in listed]
-        return [each for each in (*self.contrasts, *others) if each.estimate]
+        return [each for each in (*self.contrasts, *others) if each.contrast]
 
     def find(self, name: str) -> RowView | None:
         """The row of that name, else the plainest row of that variant."""

@@ -37,9 +37,8 @@ class Tuner:
             results = {str(trial.setting): results_of(trial) for trial in due}
             if not all(map(all, results.values())):
                 break
-            scores |= {
-                key: score([getattr(run, criterion) for run in runs], criterion) for key, runs in results.items()
-            }
+            for setting, runs in results.items():
+                scores[setting] = score([getattr(run, criterion) for run in runs], criterion)
             tried = {trial.hash for trial in trials}
             steps = (self._steps(as_point(best(scores)), key, side, extend) for key, side in open_sides(scores))
             due = list(filter(None, (next((row for row in rows if row.hash not in tried), None) for rows in steps)))
@@ -50,7 +49,7 @@ class Tuner:
         return [*further, self.tested_at(best(scores), criterion)]
 
     def _resume(self, earlier_rows: Sequence[Row], results_of: ResultsOf) -> tuple[list[Row], Criterion]:
-        """The stored trials that still stand, and how they were judged. So a choice holds until a new trial beats it."""
+        """The stored trials that still count, and their criterion. So a choice holds until a new trial beats it."""
         stored = [row for row in earlier_rows if row.trial_of == self.name]
         made = []
         for row in stored:

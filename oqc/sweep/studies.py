@@ -75,9 +75,9 @@ def read_study(name: str, overrides: Sequence[str]) -> Study:
     for unknown in {study.baseline, *(each for pair in study.contrasts for each in pair)} - set(names):
         raise OQCError(f"The study names {unknown}, which is not among its rows: {', '.join(names)}.")
     searching = [row.name for row in rows if study.search and not row.tuned_as]
-    for row in (row for row in rows if row.tuned_as not in (None, *searching)):
-        choices = suggest(str(row.tuned_as), searching) if searching else "Add study.search."
-        raise OQCError(f"study.rows.{row.name}.tuned_as must name a row that has a search of its own. {choices}")
+    for wrong in (row for row in rows if row.tuned_as not in (None, *searching)):
+        choices = suggest(str(wrong.tuned_as), searching) if searching else "Add study.search."
+        raise OQCError(f"study.rows.{wrong.name}.tuned_as must name a row that has a search of its own. {choices}")
     if len(study.contrasts) > _MOST_CONTRASTS:
         raise OQCError(f"study.contrasts has {len(study.contrasts)} entries. Name at most {_MOST_CONTRASTS}.")
     varied, given = {key_of(each) for row in rows for each in row.overrides}, set(map(key_of, overrides))
@@ -122,13 +122,14 @@ def with_history(study: Study) -> Study:
         row if row.trial_of else row.model_copy(update={"seeds": list(dict.fromkeys([*row.seeds, *added]))})
         for row in study.rows
     ]
-    facts: dict[str, Any] = {
+    facts = {
         "key": key,
         "added_seeds": added,
         "rows": rows,
+        "earlier_rows": earlier.rows if earlier else [],
         "named_before": _named_before(study, earlier),
+        "search": _with_earlier_limit(study.search, earlier),
     }
-    facts |= {"search": _with_earlier_limit(study.search, earlier), "earlier_rows": earlier.rows if earlier else []}
     return study.model_copy(update=facts)
 
 

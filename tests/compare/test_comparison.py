@@ -12,6 +12,7 @@ from oqc.report.comparison import Comparison
 from oqc.report.figures import plots
 from oqc.report.markup import Strong
 from oqc.report.output import Output
+from tests.report.simulated import welch
 
 TOP1 = {
     "mine": [50.0, 50.5, 49.9],
@@ -43,8 +44,7 @@ def test_each_rival_gets_a_verdict_and_one_that_diverged_gets_none():
         ["fragile (diverged)", ""],
     ]
     assert [row[0] for row in rows if isinstance(row[2], Strong)] == ["above"]
-    assert rows[0][3].startswith("−3.03 [") and not rows[-1][3]
-    assert found.pooled.freedom == 8 and found.lead_over(found.rivals[0]).level == pytest.approx(0.99)
+    assert rows[0][3] == welch(TOP1["mine"], TOP1["above"]) and not rows[-1][3]
     assert "2 of 6" in found.summary
 
 

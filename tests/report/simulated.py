@@ -5,6 +5,8 @@ import hashlib
 import importlib
 import json
 
+from scipy import stats
+
 from oqc.paper.published import departures
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
 from oqc.records.folder import RunFolder
@@ -14,7 +16,7 @@ from oqc.report import collection
 
 CPU = {"device": "cpu", "name": "Test CPU", "threads": 2}
 
-_AFBO = {"ffn.host": "afbo", "ffn.spatial": True}
+_AFBO = {"ffn.host": "afbo", "ffn.spatial": True, "ffn.gccm_order": "by_linear"}
 _OQC = _AFBO | {"ffn.rank": 56, "ffn.project": True, "ffn.feature": "quadratic"}
 _FFN = {
     "mlp": {"ffn.host": "mlp"},
@@ -32,7 +34,8 @@ def config(variant, dataset="cifar100", **changes):
     base |= {"optimizer.name": "adamw", "optimizer.lr": 0.001}
     base |= {"model.name": "deep_vit", "model.depth": 8, "model.width": 256, "ffn.name": variant}
     base["ffn._target_"] = "oqc.FeedForward" if variant in _FFN else "mine.Layer"
-    return base | _FFN.get(variant, {}) | {key.replace("__", "."): value for key, value in changes.items()}
+    identity = base | _FFN.get(variant, {}) | {key.replace("__", "."): value for key, value in changes.items()}
+    return {key: value for key, value in identity.items() if value != "by_chunk"}  # as a record holds it
 
 
 def adapter_config(name, **changes):
@@ -58,6 +61,7 @@ def result(identity, seed, top1, partial=False, fingerprint="d" * 16, **fields):
         "split": "holdout" if identity["holdout"] else "test",
         "top1": top1,
         "top5": top1 and (top1 + 100) / 2,
+        "loss": top1 and (100 - top1) / 10,
         "params": 6_400_000,
         "trainable_params": 6_400_000,
         "macs": 420_000_000,
@@ -88,6 +92,12 @@ def folder(root, identity, seed):
     place = RunFolder(root / f"{identity['dataset.name']}-{label}-{hash_of(identity)}-s{seed}")
     place.path.mkdir(parents=True, exist_ok=True)
     return place
+
+
+def welch(a, b, level=0.95):
+    """A difference with its interval, as tables write it."""
+    low, high = stats.ttest_ind(a, b, equal_var=False).confidence_interval(level)
+    return f"{stats.tmean(a) - stats.tmean(b):+.2f} [{low:+.2f}, {high:+.2f}]".replace("-", "−")
 
 
 def write_runs(root, identity, top1s, first_seed=0, **fields):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from PIL import Image
+from scipy import stats
 
 from oqc.errors import OQCError
 from oqc.paper.page import report_files
@@ -167,8 +168,8 @@ def test_figures_draw_the_records_values(tmp_path):
     assert lines(drawn(tmp_path, "overlap")[0])["oqc_lr"] == [[1, 0.25], [2, 0.5]]
     assert lines(drawn(tmp_path, "frontier")[0])["frontier"] == [[500, 61], [300, 63.5]]
     interval, mean, seeds = (line.get_xdata() for line in drawn(tmp_path, "differences")[0].lines[:3])
-    assert list(interval) == pytest.approx([2.5 - 12.7062 / 2, 2.5 + 12.7062 / 2], abs=1e-4)
-    assert (list(mean), list(seeds)) == ([2.5], [3, 2])
+    expected = stats.ttest_ind([58, 59], [60, 62], equal_var=False).confidence_interval()
+    assert list(interval) == pytest.approx(list(expected)) and (list(mean), list(seeds)) == ([-2.5], [-3, -2])
 
 
 @pytest.mark.parametrize(
@@ -234,7 +235,8 @@ def test_a_report_on_the_users_study_never_speaks_of_the_paper(tmp_path):
         "curves",
     ]
 
-    sim.write_study(tmp_path, "cifar100_cpu", {"full": (FULL, 60)}, np.random.default_rng(0))
+    means = {"afbo": (config("afbo", epochs=9), 60), "oqc_full": (config("oqc_full", epochs=9), 60)}
+    sim.write_study(tmp_path, "cifar100_compact", means, np.random.default_rng(0))
     page = report_files(collection.collect(tmp_path, of_paper=is_of_paper))["README.md"]
     assert page.index("## my_study") < page.index("## Claims") and page.count("my_study-accuracy.png") == 1
     assert "my_study" not in page.partition("## Claims")[2]

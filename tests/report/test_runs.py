@@ -7,8 +7,6 @@ import pytest
 
 import oqc
 from oqc.config.overrides import parse
-from oqc.paper.claim_tables import claim_table
-from oqc.paper.claims import judge
 from oqc.report.figures.catalog import pictures
 from tests.report import simulated as sim
 from tests.report.simulated import code, collect, command, config, write_runs
@@ -97,10 +95,6 @@ def test_nothing_is_compared_across_unlike_code(tmp_path, capsys, planned):
     found = collect(tmp_path)
     (drawn,) = next(each for each in pictures(found.views[0]) if each.kind == "differences").arguments
     assert [each.a.name for each in drawn] == ["oqc_lr"]
-    claims = {claim.number: claim for claim in judge(found)}
-    made = [part.label for claim in claims.values() for each in claim.evidence for part in each.made]
-    assert set(made) == {"oqc_lr − afbo"}
-    assert "optimizer" in claim_table(claims["1"]).text() and remedy in claim_table(claims["1"]).text()
 
 
 @pytest.mark.parametrize("name", ["runs", "my runs", "é, (2) 'a' \"b\""])

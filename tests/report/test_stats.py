@@ -2,34 +2,42 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from oqc.report.formats import fixed, mean_and_std, scaled, signed
-from oqc.report.stats import Estimate
+from oqc.report.stats import contrast
 
 
 def by_seed(*values):
     return dict(enumerate(values))
 
 
-@pytest.mark.parametrize("n", [2, 3, 5, 30])
-@pytest.mark.parametrize("family", [1, 3])
-def test_interval_is_scipys_paired_t_interval(n, family):
-    a, b = np.random.default_rng(n).normal(60, 1, (2, n))
-    expected = stats.ttest_rel(a, b).confidence_interval(1 - 0.05 / family)
-    assert Estimate(by_seed(*(a - b).tolist()), family).interval == pytest.approx(tuple(expected))
+@pytest.mark.parametrize(("family", "t"), [(1, 2.776445), (5, 4.604095)])
+def test_equal_spreads_give_the_textbook_interval(family, t):
+    half = t * math.sqrt(2 / 3)  # a variance of 1 on each side, and four degrees of freedom
+    assert contrast([4, 5, 6], [1, 2, 3], family).interval == pytest.approx((3 - half, 3 + half))
 
 
-@pytest.mark.parametrize("values", [(1.0,), (0.0, 0.0), (97.3 - 97.0, 96.4 - 96.1, 31.4 - 31.1)])
-def test_one_value_or_equal_values_give_no_interval(values):
-    assert Estimate(by_seed(*values)).interval is None
-    assert Estimate(by_seed(*values)).seeds_to_exclude() is None
+@pytest.mark.parametrize("b", [None, [0.0] * 5])
+def test_a_side_without_spread_adds_no_degrees_of_freedom(b):
+    half = 4.302653 / math.sqrt(3)
+    assert contrast([4, 5, 6], b).interval == pytest.approx((5 - half, 5 + half))
 
 
-@pytest.mark.parametrize(("effect", "seeds"), [(0.5, 34), (-0.8, 15), (1.0, 10), (0.05, math.inf)])
-def test_seeds_needed_are_the_textbook_sample_sizes(effect, seeds):
-    # One-sample t test, two-sided at 5%, power 80%. These three values have a sample deviation of 1.
-    assert Estimate(by_seed(effect - 1, effect, effect + 1)).seeds_to_exclude() == seeds
+@pytest.mark.parametrize(("a", "b"), [([1.0], [1, 2, 3]), ([5, 6], [1]), ([97.3 - 97.0, 0.3], [0.0, 0.0])])
+def test_one_value_or_no_spread_gives_no_interval_and_no_verdict(a, b):
+    assert contrast(a, b).interval is None and contrast(a, b).verdict() == "inconclusive"
+
+
+@pytest.mark.parametrize("spread", [1, 3])
+def test_three_seeds_hold_the_truth_95_times_in_100_also_where_one_layer_scatters_more(spread):
+    a, b = np.random.default_rng(0).normal(size=(2, 800, 3))
+    verdicts = [contrast(spread * x, y).verdict() for x, y in zip(a, b, strict=True)]
+    assert verdicts.count("inconclusive") / len(verdicts) == pytest.approx(0.955, abs=0.02)
+
+
+def test_five_seeds_find_the_papers_gain_as_one_of_three_contrasts():
+    a, b = np.random.default_rng(0).normal(60, 0.22, size=(2, 100, 5))
+    assert {contrast(x + 1.34, y, 3).verdict() for x, y in zip(a, b, strict=True)} == {"above"}
 
 
 def test_numbers_as_text():

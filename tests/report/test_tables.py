@@ -16,7 +16,7 @@ from oqc.records.result import read_stored
 from oqc.report.notes import mixed, mixed_across
 from oqc.report.speed import benchmark_tables, benchmark_text
 from tests.report import simulated as sim
-from tests.report.simulated import command, config, write_runs
+from tests.report.simulated import command, config, welch, write_runs
 
 AFBO, LR, FULL = config("afbo"), config("oqc_lr"), config("oqc_full")
 
@@ -42,19 +42,20 @@ def test_a_row_shows_mean_deviation_cost_and_the_papers_figure(tmp_path, tables)
     write_runs(tmp_path, AFBO, b)
     write_runs(tmp_path, LR, a, images_per_second=lambda seed: [900.0, 1200.0, 950.0][seed])
     text, summary = tables()
-    low, high = stats.ttest_rel(a, b).confidence_interval()
-    assert cells(text, "oqc_lr")[1:4] == ["62.17 ± 1.04", "3", f"+1.17 [{low:+.2f}, {high:+.2f}]"]
+    low, high = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
+    assert cells(text, "oqc_lr")[1:4] == ["62.17 ± 1.04", "3", welch(a, b)]
     assert cells(text, "oqc_lr")[4:] == ["6.400 M", "1,024", "420.0 M", "950", "65.52 ± 0.25"]
     found = summary.loc["oqc_lr", ["top1_mean", "top1_std", "delta_low", "delta_high"]]
     assert list(found) == pytest.approx([stats.tmean(a), stats.tstd(a), low, high], abs=1e-6)
 
 
-def test_differences_pair_by_seed_and_not_by_position(tmp_path, tables):
-    write_runs(tmp_path, AFBO, [10.0, 20.0, 30.0])
-    write_runs(tmp_path, LR, [21.0, 32.0, 90.0], first_seed=1)
+def test_differences_take_all_seeds_of_both_rows(tmp_path, tables):
+    a, b = [21.0, 32.0, 90.0, 17.0], [10.0, 20.0, 30.0]
+    write_runs(tmp_path, AFBO, b)
+    write_runs(tmp_path, LR, a, first_seed=1)
     text, summary = tables()
-    assert list(summary.loc["oqc_lr", ["n", "n_paired", "delta_mean"]]) == [3, 2, 1.5]
-    assert "(n = 2)" in text
+    assert list(summary.loc["oqc_lr", ["n", "n_paired", "delta_mean"]]) == [4, 2, 20]
+    assert cells(text, "oqc_lr")[3] == welch(a, b)
 
 
 def test_one_seed_has_no_deviation_and_no_interval(tmp_path, tables):
@@ -166,15 +167,42 @@ def test_a_mixed_row_does_not_hide_that_two_others_differ(tmp_path, tables):
     assert re.search(r"afbo \(bfloat16\).*full \(float32\)", tables()[0])
 
 
-def test_primary_contrasts_are_corrected(tmp_path, tables):
+def test_a_primary_contrast_has_its_corrected_interval_wherever_it_appears(tmp_path, tables):
     rows = {"afbo": AFBO, "lr": LR, "full": FULL}
     sim.study("study", rows, contrasts=[("lr", "afbo"), ("full", "afbo")]).write(tmp_path)
     a, b = [61.0, 62.2, 63.1], [60.0, 61.0, 62.0]
     write_runs(tmp_path, AFBO, b)
     write_runs(tmp_path, LR, a)
-    low, high = stats.ttest_rel(a, b).confidence_interval(0.975)
-    expected = [f"+1.10 [{low:+.2f}, {high:+.2f}]", "0: +1.00, 1: +1.20, 2: +1.10"]
-    assert cells(tables()[0], "lr − afbo")[1:] == expected
+    sim.study("wider", {"base": AFBO, "other": LR, "third": FULL}).write(tmp_path)
+    text, summary = tables()
+    shown = {cells(text, "lr − afbo")[1], cells(text, "lr")[3], cells(text, "other")[3]}
+    assert shown == {f"{welch(a, b, 0.975)} at 97.5%"}
+    low = stats.ttest_ind(a, b, equal_var=False).confidence_interval(0.975).low
+    assert summary.loc["lr", ["delta_low", "delta_level"]].tolist() == pytest.approx([low, 0.975], abs=1e-6)
+    assert cells(tables("--baseline", "lr")[0], "afbo")[3] == f"{welch(b, a, 0.975)} at 97.5%"
+
+
+@pytest.mark.parametrize("unstable", [AFBO, LR])
+def test_a_row_with_a_diverged_seed_has_no_interval_anywhere(tmp_path, tables, unstable):
+    sim.study("study", {"afbo": AFBO, "lr": LR}, seeds=4, contrasts=[("lr", "afbo")]).write(tmp_path)
+    for row, mean in ((AFBO, 60), (LR, 70)):
+        write_runs(tmp_path, row, [mean, mean + 0.2, mean + 0.1, None if row is unstable else mean])
+    text, summary = tables()
+    assert not re.search(r"\[[+−]", text) and "diverged" in cells(text, "lr − afbo")[1]
+    assert summary[["delta_mean", "delta_low"]].isna().all(axis=None)
+    assert not sim.collect(tmp_path).views[0].differences
+
+
+def test_the_old_gccm_order_is_named_in_every_table_and_is_not_the_papers_layer(tmp_path, tables):
+    old = [config(name, ffn__gccm_order="by_chunk") for name in ("afbo", "oqc_lr")]
+    sim.study("study", {"afbo": old[0], "lr": old[1]}, contrasts=[("lr", "afbo")]).write(tmp_path)
+    for row in old:
+        write_runs(tmp_path, row, [60.0, 62.0], analyses={"separation": 1.0})
+    sim.benchmark([sim.entry(row, [100]) for row in old]).write(tmp_path)
+    _, summary = tables()
+    titles = re.findall("## .*", "".join(path.read_text() for path in (tmp_path / "tables").glob("*.md")))
+    assert len(titles) == 5 and all("old GCCM order" in title for title in titles)
+    assert set(summary.gccm_order) == {"by_chunk"} and summary.paper_top1_mean.isna().all()
 
 
 def test_a_contrast_that_was_listed_after_its_runs_is_exploratory(tmp_path, tables):
@@ -184,9 +212,8 @@ def test_a_contrast_that_was_listed_after_its_runs_is_exploratory(tmp_path, tabl
     write_runs(tmp_path, AFBO, b)
     write_runs(tmp_path, LR, a)
     text, _ = tables()
-    low, high = stats.ttest_rel(a, b).confidence_interval(0.975)  # the dropped contrast still counts
-    assert cells(text, "lr − afbo")[1] == f"+1.10 [{low:+.2f}, {high:+.2f}]"
-    assert "exploratory" in text and not re.search("primary|named before", text, re.I)
+    assert cells(text, "lr − afbo")[1] == welch(a, b)
+    assert "Exploratory contrast" in text and "Primary contrast" not in text
 
 
 def test_any_row_or_variant_can_be_the_baseline(tmp_path, tables):
@@ -258,7 +285,7 @@ def test_a_benchmark_is_stored_and_shows_its_ratios(tmp_path):
         "afbo / mlp": "0.80",
         "oqc_full / afbo": f"{171 / 200:.2f}",
         "oqc_lr / afbo": "0.95",
-        "oqc_full / oqc_lr": "0.90",
+        "oqc_lr / oqc_full": "1.11",
         "loop / oqc_lr": "0.80",
     }
     assert "direct: out of memory" in benchmark_text(stored)

@@ -1,6 +1,7 @@
 """What a table says of tuning, and of its absence."""
 
 import json
+import math
 import re
 import shutil
 from functools import partial
@@ -49,8 +50,7 @@ def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
     (picture,) = pictures(trials)
     plots.tuning(figure := Figure(layout="constrained"), *picture.arguments)
     drawn = {line.get_label(): list(line.get_ydata()) for line in figure.axes[0].lines}
-    assert (drawn["afbo"], drawn["mine"]) == ([40, 42, 0], [30, 31, 32])
-    assert 0 < figure.axes[0].get_ylim()[0] < 30, "the trial that diverged does not set the scale"
+    assert (drawn["afbo"], drawn["mine"]) == ([6, 5.8, math.inf], [7, 6.9, 6.8])
 
 
 def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
@@ -131,3 +131,13 @@ def test_hosts_that_share_an_untuned_rate_get_no_verdict(tmp_path, other, verdic
         assert cell.startswith("−9.50") and ("[" in cell) == verdict
     assert any("oqc compare" in note for note in table.notes) != verdict
     assert list(summary_lines(view))[1]["delta_untuned"] != verdict
+
+
+@pytest.mark.parametrize(("lender", "verdict"), [("afbo", False), ("oqc_lr", True)])
+def test_a_learning_rate_from_the_other_layers_search_is_not_tuned(tmp_path, lender, verdict):
+    study = sim.study("study", {"afbo": config("afbo"), "mlp": config("mlp")})
+    facts = [{"setting": "optimizer.lr=0.001", "tuned_as": name} for name in (None, lender)]
+    rows = [row.model_copy(update=own) for row, own in zip(study.rows, facts, strict=True)]
+    study.model_copy(update={"rows": rows}).write(tmp_path)
+    (view,) = collect(tmp_path).views
+    assert view.to_baseline(view.rows[1]).untuned != verdict

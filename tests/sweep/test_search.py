@@ -63,7 +63,12 @@ def searched(tmp_path, search, score):
     """The rows of a search for mlp whose trials score `score(identity)`. Nothing is trained."""
     text = STUDY.replace(", afbo: [ffn=afbo]", "").replace("[[afbo, mlp]]", "[]").partition("search:")[0]
     (tmp_path / "configs/experiment/tune.yaml").write_text(f"{text}search: {search}")
-    return decided(load_study("tune"), lambda row: [SimpleNamespace(top1=score(row.identity))])
+    return decided(load_study("tune"), lambda row: [outcome(score(row.identity))])
+
+
+def outcome(score):
+    """Its accuracy points the other way, so a search that went by it would show. None is a run that diverged."""
+    return SimpleNamespace(loss=None if score is None else 100 - score, top1=None if score is None else 100 - score)
 
 
 def peak_at(value, key="optimizer.lr"):
@@ -105,6 +110,41 @@ def test_several_keys_on_a_shorter_schedule(tmp_path):
     assert {trial.identity["epochs"] for trial in trials} == {1} and row.identity["epochs"] == 2
 
 
+def test_a_trial_that_diverged_on_any_seed_never_wins():
+    losses = {1e-7: [2.3, 2.3], 0.01: [0.1, None], 1e30: [None, None]}
+    study = load_study("tune", ["+study.search.extend=0"])
+    rows = decided(study, lambda row: [SimpleNamespace(loss=x) for x in losses[row.identity["optimizer.lr"]]]).rows
+    assert [row.identity["optimizer.lr"] for row in rows if not row.trial_of] == [1e-7, 1e-7]
+
+
+@pytest.mark.slow
+def test_where_every_trial_diverged_nothing_is_tested_and_the_command_fails(tmp_path, capsys):
+    words = ["study.search.values=[1e30,1e31]", "+study.search.extend=0", "--rows", "mlp", "hydra/launcher=basic"]
+    assert main(["sweep", "tune", *words]) == 1 and "Every trial for mlp diverged" in capsys.readouterr().err
+    assert {run.read_result().split for run in find_runs(tmp_path / "runs")} == {"holdout"}
+
+
+def with_twin(tmp_path, tuned_as):
+    rows = f"afbo: [ffn=afbo], twin: {{overrides: [ffn=oqc_lr], tuned_as: {tuned_as}}}"
+    (tmp_path / "configs/experiment/tune.yaml").write_text(STUDY.replace("afbo: [ffn=afbo]", rows))
+
+
+@pytest.mark.slow
+def test_a_row_takes_the_values_of_another_and_has_no_trials_of_its_own(tmp_path):
+    with_twin(tmp_path, "afbo")
+    assert main(["sweep", "tune", "--rows", "twin", "hydra/launcher=basic"]) == 0
+    results = [run.read_result() for run in find_runs(tmp_path / "runs")]
+    assert [(r.variant, r.split) for r in results] == [("afbo", "holdout")] * 3 + [("oqc_lr", "test")]
+    assert results[-1].identity["optimizer.lr"] == 0.01
+
+
+@pytest.mark.parametrize("name", ["abfo", "twin"])
+def test_values_come_only_from_a_row_that_searches(tmp_path, name):
+    with_twin(tmp_path, name)
+    with pytest.raises(OQCError, match=r"tuned_as.*afbo"):
+        load_study("tune")
+
+
 def test_a_setting_reads_back():
     point = {"optimizer.lr": 1e-07, "ffn.rank": 8, "tag": "a b", "ffn.gate_init": -2.5, "x": "007"}
     assert as_point(as_setting(point)) == point
@@ -127,4 +167,4 @@ def test_trials_of_one_config_never_decide_another(tmp_path):
     study = load_study("tune")
     (tmp_path / "configs/experiment/tune.yaml").write_text(STUDY.replace("epochs: 2", "epochs: 3"))
     with pytest.raises(OQCError, match="changed"):
-        decided(study, lambda row: [SimpleNamespace(top1=peak_at(0.01)(row.identity))])
+        decided(study, lambda row: [outcome(peak_at(0.01)(row.identity))])

@@ -5,8 +5,8 @@ value    [batch, rows, columns, H]        None for a host with one branch
 filters  [1 or 2, 11, H], float32         for the gate and perhaps the value: nine taps, the bias after, the bias before
 b        [batch, rows, columns, H]
 
-With `chunks` above 1, the channels of `value` are [chunk, linear, H/chunks²], as GCCM's one product leaves them, and the
-kernel reads them as [linear, chunk, H/chunks²]. That saves a copy in each direction.
+With `chunks` above 1, the channels of `value` are [chunk, linear, H/chunks²], as GCCM's one product leaves them, and
+the kernel reads them as [linear, chunk, H/chunks²]. That saves a copy in each direction.
 """
 
 import ctypes

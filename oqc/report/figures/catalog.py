@@ -16,9 +16,12 @@ _BARS = "Bars are one standard deviation over seeds."
 # By the name of the function in plots.py that draws it.
 KINDS = {
     "accuracy": ("Accuracy", "Means with one standard deviation, and a dot for each seed."),
-    "differences": ("Paired differences", "Means with their intervals, and a dot for each seed."),
+    "differences": (
+        "Differences",
+        "Bars are Welch's intervals. Dots are the first row's seeds, less the second's mean.",
+    ),
     "curves": ("Learning curves", _BANDS),
-    "tuning": ("Holdout accuracy against the tuned value", "A ring marks each row's best. A diverged run counts as 0."),
+    "tuning": ("Validation loss against the tuned value", "A ring marks the best. Trials that diverged have no point."),
     "ranks": ("Accuracy against rank", _BANDS),
     "trainable": ("Accuracy against trainable parameters", _BARS),
     "frontier": ("Accuracy against speed", "Bars are one standard deviation of top-1, and the range of the speeds."),

@@ -18,7 +18,7 @@ from oqc.records.leaderboard import Entry
 from oqc.records.search import as_point, best, line
 from oqc.report.figures.style import legend, look, variant_look
 from oqc.report.formats import level, mean_and_std, signed, with_interval
-from oqc.report.stats import BySeed, Estimate, is_number, sample_std
+from oqc.report.stats import BySeed, Contrast, is_number, sample_std
 from oqc.report.tuning import Tuning
 from oqc.report.views import Difference, RowView
 
@@ -59,20 +59,23 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
     figure.set_figheight(0.9 + 0.3 * len(found))
     marks = []
     for each in found:
-        mark = _difference(each.label, each.a.variant, each.estimate, each.primary)
+        assert each.contrast
+        mark = _difference(each.label, each.a.variant, each.a.top1, each.contrast, each.primary)
         if each.untuned:
-            kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.estimate.mean))
+            kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.contrast.mean))
         else:
-            kind = ("primary" if each.primary else "exploratory") + f", {level(each.estimate)}" * bool(mark.bar)
+            kind = ("primary" if each.primary else "exploratory") + f", {level(each.contrast)}" * bool(mark.bar)
         marks.append(replace(mark, label=f"{each.label}\n{kind}"))
     _differences(figure.subplots(), marks, "Difference in top-1 (points)")
 
 
-def comparison(figure: Figure, ranking: Sequence[Entry], leads: Sequence[Estimate], subject: Entry, split: str) -> None:
+def comparison(
+    figure: Figure, ranking: Sequence[Entry], leads: Sequence[Contrast | None], subject: Entry, split: str
+) -> None:
     figure.set_figheight(0.6 + 0.26 * len(ranking))
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
     tops = [_accuracy(entry.name, entry.variant, entry.finished, entry is subject) for entry in ranking]
-    marks = [_difference(entry.name, entry.variant, lead) for entry, lead in zip(ranking, leads, strict=True)]
+    marks = [_difference(e.name, e.variant, subject.finished, lead) for e, lead in zip(ranking, leads, strict=True)]
     _accuracies(left, tops, f"{split.capitalize()} top-1 (%)")
     _differences(right, marks, f"{subject.name} − layer (points of top-1)")
     place = ranking.index(subject)
@@ -87,8 +90,12 @@ def _accuracy(label: str, variant: str, top1: BySeed, strong: bool = False) -> M
     return Mark(label, variant, values, bar, mean_and_std(top1), strong)
 
 
-def _difference(label: str, variant: str, estimate: Estimate, strong: bool = False) -> Mark:
-    return Mark(label, variant, list(estimate.values.values()), estimate.interval, with_interval(estimate), strong)
+def _difference(label: str, variant: str, first: BySeed, found: Contrast | None, strong: bool = False) -> Mark:
+    """Its dots are the seeds of the first row, less the mean of the second."""
+    if found is None:
+        return Mark(label, variant, [], None, "")
+    values = [value - fmean(first.values()) + found.mean for value in first.values()]
+    return Mark(label, variant, values, found.interval, with_interval(found), strong)
 
 
 def _accuracies(axes: Axes, marks: Sequence[Mark], title: str) -> None:
@@ -170,18 +177,20 @@ def tuning(figure: Figure, found: Sequence[Tuning]) -> None:
         numbers = sorted(value for value in tried if not isinstance(value, str))
         tried = list(numbers) if len(numbers) == len(tried) else tried
         for each, first in zip(found, firsts, strict=True):
-            curve = sorted((tried.index(value), score) for value, score in line(each.scores, key).items())
+            losses = each.scored_by("loss")
+            chosen = as_point(best(each.scores))
+            curve = sorted((tried.index(value), loss) for value, loss in line(losses, key, chosen).items())
             style = look(first, firsts)
             axes.plot(*zip(*curve, strict=True), label=each.name, **style)
-            top = tried.index(as_point(best(each.scores))[key]), max(each.scores.values())
-            axes.plot(*top, "o", color=style["color"], markerfacecolor="none", markersize=10)
+            ring = tried.index(chosen[key]), losses[best(each.scores)]
+            axes.plot(*ring, "o", color=style["color"], markerfacecolor="none", markersize=10)
         axes.set_xticks(range(len(tried)), map(str, tried), rotation=45 * (len(tried) * len(keys) > 10))
         axes.set_xlabel(key)
-    # A trial that failed to learn would flatten the peaks, so its line leaves the panel.
-    floor, ceiling = min(peaks := [max(each.scores.values()) for each in found]) / 2, max(peaks)
-    if min(score for each in found for score in each.scores.values()) < floor:
-        panels[0].set_ylim(floor, ceiling + 0.06 * (ceiling - floor))
-    panels[0].set_ylabel(_top1(firsts))
+    # A trial that failed to learn would flatten the minima, so its line leaves the panel.
+    minima = [lowest for each in found if math.isfinite(lowest := min(each.scored_by("loss").values()))]
+    if minima and panels[0].dataLim.y1 > (ceiling := 2 * max(minima)):
+        panels[0].set_ylim(min(minima) - 0.06 * (ceiling - min(minima)), ceiling)
+    panels[0].set_ylabel("Validation loss")
     legend(figure, panels)
 
 

@@ -1,0 +1,65 @@
+"""The paper's five figures beside ours, each with its gain over AFBO."""
+
+from collections.abc import Iterator, Sequence
+
+from oqc.paper.published import DATASETS, PaperFigure, paper, study_named
+from oqc.report.formats import mean_and_std, signed
+from oqc.report.markup import Table
+from oqc.report.notes import mixed, unlike_notes
+from oqc.report.tables import INTERVAL_NOTE, difference_cell, seed_count
+from oqc.report.views import RowView, StudyView
+
+BASELINE = "afbo"
+
+
+def table_studies(views: Sequence[StudyView]) -> list[StudyView]:
+    """Those of the table's studies that have a test result."""
+    named = (study_named(views, name) for studies in paper().table.values() for name in studies.values())
+    return [view for view in named if view and any(len(row.ended) for row in view.rows)]
+
+
+def main_table(views: Sequence[StudyView]) -> Table | None:
+    """Each of our sizes gets its columns once it has a result."""
+    started = {view.study.name: view for view in table_studies(views)}
+    if not started:
+        return None
+    figures = paper().figures
+    header = ["Dataset", "Layer", "The paper's top-1 %", "Gain"]
+    rows = [[DATASETS[figure.dataset], figure.variant, figure.cell, _papers_gain(figure)] for figure in figures]
+    for size, studies in paper().table.items():
+        if started.keys() & set(studies.values()):
+            header += [f"Ours, {size}", "Gain", "Seeds"]
+            for row, figure in zip(rows, figures, strict=True):
+                row += _our_cells(started.get(studies[figure.dataset]), figure.variant)
+    notes = [
+        f"The paper's figures ({paper().source}) are for a {paper().protocol}.",
+        *(note for view in started.values() for note in _notes(view)),
+        f"Ours are the mean ± standard deviation over seeds. Gains are over {BASELINE}. {INTERVAL_NOTE}",
+    ]
+    return Table("The paper's table", header, rows, notes, text_columns=2)
+
+
+def _papers_gain(figure: PaperFigure) -> str:
+    baseline = paper().figure(figure.dataset, BASELINE)
+    return signed(figure.top1 - baseline.top1) if baseline and baseline is not figure else ""
+
+
+def _row(view: StudyView, name: str) -> RowView | None:
+    return next((row for row in view.rows if row.name == name and len(row.ended)), None)
+
+
+def _our_cells(view: StudyView | None, name: str) -> list[str]:
+    if not (view and (row := _row(view, name))):
+        return ["not run", "", ""]
+    gain = difference_cell(view.difference(row, _row(view, BASELINE) or row))
+    return [
+        mean_and_std(row.top1),
+        gain,
+        seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row)),
+    ]
+
+
+def _notes(view: StudyView) -> Iterator[str]:
+    yield f"{view.key}: {view.protocol}."
+    shown = (_row(view, figure.variant) for figure in paper().figures if figure.dataset == view.rows[0].dataset)
+    yield from unlike_notes([row for row in shown if row])
