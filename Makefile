@@ -49,6 +49,7 @@ figures: install  ## Figures of the committed records, then of your own under ru
 
 report: install  ## Rewrite results/README.md, with its tables and figures, from the committed records
 	$(OQC) report results/runs --out results
+	$(BIN)/python scripts/readme.py
 
 bench: install  ## Measure speed and memory beside timm; ARGS="model=small" changes what is measured
 	$(OQC) bench $(ARGS)

@@ -67,7 +67,7 @@ def test_a_users_runs_show_in_order_and_stay_out_of_our_files(ours, tmp_path, ca
     write_runs(yours, config("oqc_lr"), [66.66])  # the default command
     write_study(yours, "short", [22.22], epochs=9)
     text = overview(ours, yours, capsys)
-    places = [text.index(word) for word in ("66.66", "40.50", "22.22", "cifar100_cpu.md")]
+    places = [text.index(word) for word in ("65.52", "66.66", "42.50", "22.22", "cifar100_cpu.md")]
     assert places == sorted(places) and "31.00" not in text
     assert command("tables", ours, "--check") == 0
     assert "22.22" in (yours / "tables/short.md").read_text()

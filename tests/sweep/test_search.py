@@ -59,16 +59,17 @@ def test_the_searched_key_cannot_be_set():
         load_study("tune", ["optimizer.lr=1"])
 
 
-def searched(tmp_path, search, score):
+def searched(tmp_path, search, score, by="loss"):
     """The rows of a search for mlp whose trials score `score(identity)`. Nothing is trained."""
     text = STUDY.replace(", afbo: [ffn=afbo]", "").replace("[[afbo, mlp]]", "[]").partition("search:")[0]
     (tmp_path / "configs/experiment/tune.yaml").write_text(f"{text}search: {search}")
-    return decided(load_study("tune"), lambda row: [outcome(score(row.identity))])
+    return decided(load_study("tune"), lambda row: [outcome(score(row.identity), by)])
 
 
-def outcome(score):
-    """Its accuracy points the other way, so a search that went by it would show. None is a run that diverged."""
-    return SimpleNamespace(loss=None if score is None else 100 - score, top1=None if score is None else 100 - score)
+def outcome(score, by="loss"):
+    """The other measure points the other way, so a search that went by it would show. None is a diverged run."""
+    value = score if score is None or by == "top1" else 100 - score
+    return SimpleNamespace(loss=value, top1=value)
 
 
 def peak_at(value, key="optimizer.lr"):
@@ -158,9 +159,9 @@ def test_a_stored_search_of_format_1_keeps_its_rows_until_the_file_asks_for_more
     (tmp_path / "runs/studies").mkdir(parents=True)
     (tmp_path / "runs/studies/tune.json").write_text(json.dumps(stored))
     for _ in range(2):
-        (again := searched(tmp_path, search % "", peak_at(0.4))).write(tmp_path / "runs")
+        (again := searched(tmp_path, search % "", peak_at(0.4), "top1")).write(tmp_path / "runs")
         assert [row.hash for row in again.rows] == [row.hash for row in old.rows]
-    assert searched(tmp_path, search % ", extend: 2", peak_at(0.4)).rows[-1].identity["optimizer.lr"] == 0.4
+    assert searched(tmp_path, search % ", extend: 2", peak_at(0.4), "top1").rows[-1].identity["optimizer.lr"] == 0.4
 
 
 def test_trials_of_one_config_never_decide_another(tmp_path):
