@@ -7,34 +7,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from oqc.adapters.calls import add_adapters, add_complements, load_adapters, merge_lora
+    from oqc.adapters.describe import describe_adapters
+    from oqc.adapters.files import save_adapters
     from oqc.api import create_model, load_dataset
     from oqc.errors import OQCError
     from oqc.layers.feed_forward import FeedForward
     from oqc.layers.mixture import MixtureOfExperts
-    from oqc.models.adapters.calls import add_adapters, add_complements, load_adapters, merge_lora
-    from oqc.models.adapters.describe import describe_adapters
-    from oqc.models.adapters.files import save_adapters
-    from oqc.models.build import load_model
-    from oqc.models.timm_registry import register_timm_models
     from oqc.models.token_grid import follow_grid
     from oqc.report.results import load_results
+    from oqc.tasks.images.build import load_model
+    from oqc.tasks.images.timm_registry import register_timm_models
 
 _HOMES = {
     "FeedForward": "oqc.layers.feed_forward",
     "MixtureOfExperts": "oqc.layers.mixture",
     "OQCError": "oqc.errors",
-    "add_adapters": "oqc.models.adapters.calls",
-    "add_complements": "oqc.models.adapters.calls",
+    "add_adapters": "oqc.adapters.calls",
+    "add_complements": "oqc.adapters.calls",
     "create_model": "oqc.api",
-    "describe_adapters": "oqc.models.adapters.describe",
+    "describe_adapters": "oqc.adapters.describe",
     "follow_grid": "oqc.models.token_grid",
-    "load_adapters": "oqc.models.adapters.calls",
+    "load_adapters": "oqc.adapters.calls",
     "load_dataset": "oqc.api",
-    "load_model": "oqc.models.build",
+    "load_model": "oqc.tasks.images.build",
     "load_results": "oqc.report.results",
-    "merge_lora": "oqc.models.adapters.calls",
-    "register_timm_models": "oqc.models.timm_registry",
-    "save_adapters": "oqc.models.adapters.files",
+    "merge_lora": "oqc.adapters.calls",
+    "register_timm_models": "oqc.tasks.images.timm_registry",
+    "save_adapters": "oqc.adapters.files",
 }
 
 __all__ = [

@@ -5,11 +5,10 @@ from pathlib import Path
 
 from oqc.config.compose import compose_dataset, compose_settings
 from oqc.config.overrides import listed
-from oqc.config.settings import Settings
-from oqc.data.dataset import Dataset
-from oqc.data.load import count_classes, load
-from oqc.models.build import build_model
-from oqc.models.classifier import Classifier
+from oqc.tasks import task_for
+from oqc.tasks.images.classifier import Classifier
+from oqc.tasks.images.data.dataset import Dataset
+from oqc.tasks.images.data.load import load
 
 
 def create_model(
@@ -27,11 +26,7 @@ def create_model(
     # The defaults are the config's own, and naming them beside an adapter would be refused.
     chosen = {"ffn": (ffn, "oqc_lr"), "model": (model, "deep_vit"), "adapter": (adapter, None)}
     groups = [f"{group}={name}" for group, (name, default) in chosen.items() if name != default]
-    return model_for(compose_settings([*groups, f"dataset={dataset}", *listed(overrides)]))
-
-
-def model_for(settings: Settings) -> Classifier:
-    return build_model(settings, count_classes(settings.dataset, settings.data_dir))
+    return task_for(compose_settings([*groups, f"dataset={dataset}", *listed(overrides)])).build()
 
 
 def load_dataset(name: str, data_dir: Path | str | None = None, overrides: Sequence[str] = ()) -> Dataset:

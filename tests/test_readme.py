@@ -58,7 +58,7 @@ def test_the_papers_table_is_what_the_records_give():
 
 def test_the_leaderboard_is_described_as_it_was_run():
     runs, entries = oqc.load_results(ROOT / "results/runs", study=STUDY), read_stored(SHIPPED, Leaderboard).entries
-    (seeds,) = {len(entry.top1) for entry in entries}
+    (seeds,) = {len(entry.by_seed) for entry in entries}
     depth, width, epochs = (runs[f"identity.{key}"].unique().item() for key in ("model.depth", "model.width", "epochs"))
     section = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## The leaderboard\n")[1].split("\n## ")[0]
     stated = re.findall(r"(?<= )\(?(\d[\d.]*)", section)

@@ -6,8 +6,7 @@ import pytest
 
 from oqc.config.compose import stored_settings
 from oqc.config.overrides import choices
-from oqc.data.catalog import OFFICIAL
-from oqc.models.build import build_model, seeded
+from oqc.models.seeding import seeded
 from oqc.records.code import changed_parts
 from oqc.records.folder import find_runs
 from oqc.records.identity import run_name
@@ -19,6 +18,9 @@ from oqc.report.leaderboard import entries
 from oqc.sweep.jobs import read_sweep
 from oqc.sweep.rows import compose_row
 from oqc.sweep.survey import Survey
+from oqc.tasks import task_for
+from oqc.tasks.images.build import build_model
+from oqc.tasks.images.data.catalog import OFFICIAL
 from oqc.training.probe import probe_run
 
 RUNS = Path(__file__).parents[1] / "results" / "runs"
@@ -55,5 +57,5 @@ def test_the_shipped_leaderboard_is_the_records_and_stands_for_todays_code():
     for entry in shipped:
         row = compose_row([f"experiment={STUDY}", f"ffn={entry.name}", entry.setting])
         with seeded(0):
-            probes = probe_run(row.settings, build_model(row.settings, 100))
+            probes = probe_run(task_for(row.settings), build_model(row.settings, 100))
         assert row.hash == entry.hash and not changed_parts(entry.probes, probes)

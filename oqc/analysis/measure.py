@@ -1,4 +1,4 @@
-"""All the analyses of one model, as they go into its record. A measure that fails costs only itself."""
+"""The analyses that any task's model can have, as they go into its record. A measure that fails costs only itself."""
 
 import logging
 import math
@@ -8,23 +8,13 @@ from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from oqc.analysis.cosines import DeliveredOverlap, Overlap
-from oqc.analysis.features import effective_rank, participation_ratio, separation
 from oqc.analysis.gate_use import GateUse
-from oqc.analysis.knockout import knockout
-from oqc.analysis.observe import Step, complement_layers, device_of, evaluating, observe
-from oqc.analysis.redundancy import redundancy
-from oqc.data.dataset import Split
-from oqc.models.classifier import Classifier
+from oqc.analysis.observe import Step, complement_layers, evaluating, observe
 
 log = logging.getLogger(__name__)
-
-SUBSET = 2_000  # images behind the redundancy and the knock-outs of single layers
-MOST_IMAGES = 50_000  # whose features are held at once
-RESIDENT_BYTES = 2**28  # a split up to this size is sent to the device once, not on every pass
 
 
 class Findings:
@@ -47,29 +37,17 @@ class Findings:
                 if (value := measure(*arguments)) is not None:
                     self.values[name] = _rounded(value)
 
-
-def analyze(model: Classifier, split: Split, batch_size: int) -> dict[str, Any]:
-    """Every measure that applies to the model, as plain JSON. Those that failed are named under `errors`."""
-    log.info("Analysing the model on %s images.", f"{len(split):,}")  # on a CPU, minutes with nothing else to show
-    found = Findings()
-    with found.attempt("model"), evaluating(model):
-        if split.images.nbytes <= RESIDENT_BYTES:
-            split = Split(split.images.to(device_of(model)), split.labels.to(device_of(model)))
-        with found.attempt("forward"):
-            _measure_one_pass(model, _first(split, MOST_IMAGES), batch_size, found)
-        if complement_layers(model):
-            subset = _first(split, SUBSET)
-            found.take("redundancy", redundancy, model, subset.images, batch_size)
-            found.take("knockout", knockout, model, split, subset, batch_size)
-    return found.values | ({"errors": found.errors} if found.errors else {})
+    def as_record(self) -> dict[str, Any]:
+        """Plain JSON. The measures that failed are named under `errors`."""
+        return self.values | ({"errors": self.errors} if self.errors else {})
 
 
-def overlap(model: Classifier, images: Tensor) -> dict[str, float]:
+def overlap(model: nn.Module, inputs: Tensor) -> dict[str, float]:
     """The overlap before and after `reject`, as means over layers. Empty where it does not apply or fails."""
     found, meter = Findings(), Overlap()
     if complement_layers(model):
         with found.attempt("overlap"), evaluating(model):
-            observe(model, images, len(images), meter.add)
+            observe(model, inputs, len(inputs), meter.add)
             means = {
                 "overlap_before": fmean(meter.before.means()),
                 "overlap_after": fmean(meter.after.means()),
@@ -78,8 +56,8 @@ def overlap(model: Classifier, images: Tensor) -> dict[str, float]:
     return {}
 
 
-def _measure_one_pass(model: Classifier, split: Split, batch_size: int, found: Findings) -> None:
-    """The measures that can share a pass over the images."""
+def measure_complements(model: nn.Module, inputs: Tensor, batch_size: int, found: Findings) -> None:
+    """Overlaps and gate use, from one pass over `inputs`. The pass is made also where the model has no complement."""
     meters: dict[str, Overlap | DeliveredOverlap | GateUse] = {}
     if complement_layers(model):
         meters = {"overlap": Overlap(), "delivered_overlap": DeliveredOverlap(), "gate": GateUse()}
@@ -90,23 +68,9 @@ def _measure_one_pass(model: Classifier, split: Split, batch_size: int, found: F
                 with found.attempt(name):
                     meter.add(step)
 
-    batches: list[Tensor] = []
-    # A copy, because a class token is a view that would keep all of its batch's tokens alive.
-    with model.head.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0].flatten(1).clone())):
-        observe(model, split.images, batch_size, on_step)
-    found.values["images"] = len(split)
-
-    with found.attempt("features"):
-        features = torch.cat(batches).cpu()
-        found.take("effective_rank", effective_rank, features)
-        found.take("participation_ratio", participation_ratio, features)
-        found.take("separation", separation, features, split.labels.cpu())
+    observe(model, inputs, batch_size, on_step)
     for name, meter in meters.items():
         found.take(name, meter.result)
-
-
-def _first(split: Split, count: int) -> Split:
-    return Split(split.images[:count], split.labels[:count])
 
 
 def _rounded(value: Any) -> Any:

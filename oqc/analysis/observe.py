@@ -55,11 +55,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             yield
 
 
-def observe(model: nn.Module, images: Tensor, batch_size: int, on_step: Callable[[Step], None]) -> None:
+def observe(model: nn.Module, inputs: Tensor, batch_size: int, on_step: Callable[[Step], None]) -> None:
     """Run the model in its direct form, and hand over each complement's steps as they are computed."""
 
-    def hook(depth: int, layer: FeedForward, _: nn.Module, inputs: Sequence[Tensor], trace: Trace) -> None:
-        on_step(Step(depth, layer, inputs[1], trace))
+    def hook(depth: int, layer: FeedForward, _: nn.Module, given: Sequence[Tensor], trace: Trace) -> None:
+        on_step(Step(depth, layer, given[1], trace))
 
     with ExitStack() as stack:
         for depth, layer in enumerate(complement_layers(model)):
@@ -67,5 +67,5 @@ def observe(model: nn.Module, images: Tensor, batch_size: int, on_step: Callable
             stack.enter_context(replaced(layer, "factored", False))
             stack.enter_context(layer.complement.register_forward_hook(partial(hook, depth, layer)))
         device = device_of(model)
-        for batch in images.split(batch_size):
+        for batch in inputs.split(batch_size):
             model(batch.to(device))

@@ -8,13 +8,14 @@ import torch
 from oqc.bench.contender import Contender, warm_up
 from oqc.bench.meters import now, repeated
 from oqc.config.settings import Settings
-from oqc.data.batches import TrainBatches
-from oqc.data.dataset import Split
-from oqc.models.build import build_model, seeded
-from oqc.models.counting import count_macs, count_parameters
+from oqc.models.counting import count_macs, count_parameters, random_input
+from oqc.models.seeding import seeded
 from oqc.records.benchmark import BenchmarkEntry
 from oqc.records.identity import identity
-from oqc.training.randomness import drop_path_factors, seed_step
+from oqc.tasks.images.build import build_model
+from oqc.tasks.images.data.dataset import Split
+from oqc.tasks.images.task import ImageBatches
+from oqc.training.randomness import seed_step
 from oqc.training.ranks import Ranks
 from oqc.training.runtime import choose_runtime
 from oqc.training.step import TrainStep, count_passes
@@ -37,39 +38,33 @@ def our_contenders(
     with seeded(settings.seed):
         model = build_model(settings, classes)
     size, batch_size = settings.dataset.image_size, settings.batch_size
-    macs = count_macs(model, size)
-    runtime = choose_runtime(settings, device, macs=macs, images=10**12)  # as for a long run
+    macs = count_macs(model, random_input(1, 3, size, size))
+    runtime = choose_runtime(settings, device, macs=macs, examples=10**12)  # as for a long run
     step = TrainStep(model, settings, runtime, Ranks())
 
     @cache
-    def batches(steps: int) -> TrainBatches:
-        statistics = {"mean": model.normalize.mean.tolist(), "std": model.normalize.std.tolist()}
-        split = noise(steps * batch_size, size, classes)
-        return TrainBatches(
-            split, settings.augment, classes=classes, batch_size=batch_size, seed=0, device=device, **statistics
-        )
+    def batches(steps: int) -> ImageBatches:
+        return ImageBatches(noise(steps * batch_size, size, classes), settings, model, device)
 
     batch = next(batches(1).epoch(0))
-    path_factors = drop_path_factors(model.drop_path_rates, 0, 0, 1, batch_size)[0].to(device)
 
     def bare_step() -> None:
-        step(batch.images, batch.targets, path_factors, LR)
+        step(*batch, lr=LR)
 
     def infer(steps: int) -> float:
         model.eval()
         with torch.no_grad(), runtime.autocast():
-            parts = batch.images.tensor_split(count_passes(batch_size, runtime.micro_batch))
+            parts = batch[0].tensor_split(count_passes(batch_size, runtime.micro_batch))
             seconds = repeated(lambda: [model(part) for part in parts], device)(steps)
         model.train()
         return seconds
 
     def epoch(steps: int) -> float:
         source, start = batches(steps), now(device)
-        factors = drop_path_factors(model.drop_path_rates, 0, 0, steps, batch_size).to(device)
         figures = torch.zeros(steps, 3, device=device)
-        for index, (images, targets) in enumerate(source.epoch(0)):
+        for index, each in enumerate(source.epoch(0)):
             seed_step(device, 0, index, 0)
-            figures[index] = step(images, targets, factors[index], LR)
+            figures[index] = step(*each, lr=LR)
         return now(device) - start
 
     factored = settings.ffn.options.get("factored")

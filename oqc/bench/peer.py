@@ -14,7 +14,7 @@ from oqc.bench.contender import Contender, warm_up
 from oqc.bench.meters import now, repeated
 from oqc.bench.ours import LR, noise
 from oqc.config.settings import Settings
-from oqc.models.counting import count_macs, count_parameters
+from oqc.models.counting import count_macs, count_parameters, random_input
 from oqc.records.benchmark import BenchmarkEntry
 from oqc.training.runtime import has_bfloat16
 
@@ -88,7 +88,7 @@ def _contender(
         precision=precision,
         compiled=compiled,
         params=count_parameters(model),
-        macs=count_macs(model, size),
+        macs=count_macs(model, random_input(1, 3, size, size)),
     )
     if precision == "bfloat16" and not has_bfloat16(device):
         note = "not measured. This hardware only emulates bfloat16, and a ratio to that would flatter us."

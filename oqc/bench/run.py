@@ -9,8 +9,8 @@ from oqc.bench.names import entry_name
 from oqc.bench.ours import our_contenders
 from oqc.bench.peer import peer_contenders
 from oqc.config.settings import Settings
-from oqc.data.load import count_classes
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
+from oqc.tasks.images.data.load import count_classes
 from oqc.training import provenance
 from oqc.training.runtime import choose_device, describe_hardware, prepare_device
 

@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         if len(runs) > 1:
             raise OQCError(f"--gate-maps draws one run, and {len(runs)} were named.")
 
-    from oqc.analysis.redo import BY_CLASS, redo
+    from oqc.tasks.images.analysis.redo import BY_CLASS, redo
     from oqc.training.runtime import choose_device
 
     device, failed = choose_device(args.device), 0

@@ -14,9 +14,10 @@ from oqc.errors import OQCError
 
 if TYPE_CHECKING:
     from oqc.config.settings import Settings
-    from oqc.models.classifier import Classifier
+    from oqc.models.base import Model
+    from oqc.tasks.base import Batch
 
-_IMAGES = 8
+_EXAMPLES = 8
 _WARMUP_STEPS = 5
 _FITTED_LOSS = 0.1
 
@@ -30,28 +31,30 @@ def run(args: argparse.Namespace) -> int:
     if args.steps < 2:
         raise OQCError(f"--steps must be 2 or more, not {args.steps}.")
 
-    from oqc.api import model_for
     from oqc.config.compose import compose_settings
-    from oqc.models.build import seeded
     from oqc.models.counting import count_macs, count_parameters
+    from oqc.models.seeding import seeded
+    from oqc.tasks import task_for
 
     settings = compose_settings(args.overrides)
     with seeded(settings.seed):
-        model = model_for(settings)
+        task = task_for(settings)
+        model = task.build()
+        batch = task.random_batch(model, _EXAMPLES)
         _show("variant", settings.variant)
         mlp = None
         if settings.model and settings.ffn:
             matched = settings.ffn.match and settings.ffn.hidden is None
             _show("hidden width", f"{model.hidden} ({'matched' if matched else 'not matched'})")
             with seeded(0):
-                mlp = model_for(settings.model_copy(update={"ffn": compose_settings(["ffn=mlp"]).ffn}))
+                mlp = task_for(settings.model_copy(update={"ffn": compose_settings(["ffn=mlp"]).ffn})).build()
         _show("parameters", _against(model, mlp, count_parameters))
         _show("trainable", f"{count_parameters(model, trainable=True):,}")
         try:
-            _show("multiply-adds", _against(model, mlp, lambda each: count_macs(each, settings.dataset.image_size)))
+            _show("multiply-adds", _against(model, mlp, lambda each: count_macs(each, batch[0][:1])))
             _show("logged scalars", _some(list(model.scalars())))
-            aux_is_sound = _check_aux_loss(model, settings.dataset.image_size)
-            losses, idle = _overfit(model, settings, args.steps)
+            aux_is_sound = _check_aux_loss(model, batch)
+            losses, idle = _overfit(model, batch, settings, args.steps)
         except OQCError:
             raise
         except Exception as error:  # the user's code may raise anything
@@ -65,14 +68,14 @@ def run(args: argparse.Namespace) -> int:
     return int(bool(idle) or not fitted or not aux_is_sound)
 
 
-def _against(model: Classifier, mlp: Classifier | None, count: Callable[[Classifier], int]) -> str:
+def _against(model: Model, mlp: Model | None, count: Callable[[Model], int]) -> str:
     if mlp is None:
         return f"{count(model):,}"
     own, budget = count(model), count(mlp)
     return f"{own:,} ({own / budget - 1:+.2%} against the MLP's {budget:,})"
 
 
-def _check_aux_loss(model: Classifier, size: int) -> bool:
+def _check_aux_loss(model: Model, batch: Batch) -> bool:
     """Shows it, if there is one. It must be finite, and reach a weight."""
     import torch
 
@@ -80,19 +83,19 @@ def _check_aux_loss(model: Classifier, size: int) -> bool:
 
     layers = aux_layers(model.train())
 
-    def after(images: torch.Tensor) -> torch.Tensor:
-        model(images, torch.ones(len(images), len(model.drop_path_rates)))
+    def after(inputs: torch.Tensor, targets: torch.Tensor, *arguments: torch.Tensor) -> torch.Tensor:
+        model(inputs, *arguments)
         return torch.as_tensor(aux_loss(layers))
 
-    images = torch.randn(_IMAGES, 3, size, size)
-    whole = after(images)
+    whole = after(*batch)
     if not layers:
         stray = [name for name, module in model.named_modules() if getattr(module, "aux_loss", None) is not None]
         _show(
             "auxiliary loss", f"unused: aux_loss must be a method, and is none in {_some(stray)}" if stray else "none"
         )
         return not stray
-    value, halves = whole.item(), fmean(after(half).item() for half in images.chunk(2))
+    value = whole.item()
+    halves = fmean(after(*half).item() for half in zip(*(tensor.chunk(2) for tensor in batch), strict=True))
     if not (math.isfinite(value) and whole.requires_grad):
         _show("auxiliary loss", f"{value:.4g}, {'without gradient' if math.isfinite(value) else 'not finite'}")
         return False
@@ -101,37 +104,27 @@ def _check_aux_loss(model: Classifier, size: int) -> bool:
     return True
 
 
-def _overfit(model: Classifier, settings: Settings, steps: int) -> tuple[list[float], list[str]]:
-    """Each step's loss on random images, which need no download, and the parameters whose gradient was always zero."""
-    import torch
-    import torch.nn.functional as F
+def _overfit(model: Model, batch: Batch, settings: Settings, steps: int) -> tuple[list[float], list[str]]:
+    """Each step's loss on the batch, and the parameters whose gradient was always zero."""
+    from oqc.training.ranks import Ranks
+    from oqc.training.runtime import Runtime, choose_device
+    from oqc.training.step import TrainStep
 
-    from oqc.models.aux_loss import aux_layers, aux_loss
-    from oqc.training.optimizers import build_optimizers
-    from oqc.training.runtime import choose_device
-
-    device, size = choose_device(settings.device), settings.dataset.image_size
-    images = torch.randn(_IMAGES, 3, size, size).to(device)
-    path_factors = torch.ones(_IMAGES, len(model.drop_path_rates), device=device)
-    optimizers = build_optimizers(model.to(device).train(), settings.optimizer)
+    device = choose_device(settings.device)
+    runtime = Runtime(device, "float32", compiled=False, cuda_graphs=False, micro_batch=_EXAMPLES)
+    step = TrainStep(model.train(), settings.model_copy(update={"label_smoothing": 0.0}), runtime, Ranks())
     idle = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    losses = []
-    for step in range(1, steps + 1):
-        model.zero_grad()
-        logits = model(images, path_factors)
-        loss = F.cross_entropy(logits, torch.arange(_IMAGES, device=device) % logits.shape[1])
-        (loss + aux_loss(aux_layers(model))).backward()
-        losses.append(loss.item())
+    losses: list[float] = []
+    for number in range(1, steps + 1):
+        lr = settings.optimizer.lr * min(number / _WARMUP_STEPS, 1)
+        loss, norm, _ = step(*(tensor.to(device) for tensor in batch), lr=lr).tolist()
+        if not math.isfinite(loss + norm):
+            return [*losses, math.nan], []
+        losses.append(loss)
         # Over all steps, since a layer that starts at zero hides those before it for the first.
         idle = {name: p for name, p in idle.items() if p.grad is None or not p.grad.any()}
-        if losses[-1] < _FITTED_LOSS or not math.isfinite(losses[-1]):
+        if loss < _FITTED_LOSS:
             break
-        if settings.clip_norm is not None:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip_norm)
-        for optimizer in optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = settings.optimizer.lr * min(step / _WARMUP_STEPS, 1)
-            optimizer.step()
     return losses, list(idle)
 
 

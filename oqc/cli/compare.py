@@ -1,4 +1,4 @@
-"""Check a feed-forward layer, tune and train it, and place it among its rivals."""
+"""Check a feed-forward layer, tune and train it, and place it among its baselines."""
 
 import argparse
 import logging
@@ -10,20 +10,25 @@ from oqc.cli import check
 from oqc.cli.sweep import add_sweep_arguments, train_and_tell
 from oqc.cli.tables import add_columns_argument
 from oqc.errors import OQCError
+from oqc.records.metric import METRICS
 
 log = logging.getLogger(__name__)
 
-_RIVALS = "mlp,swiglu,convglu,afbo"
+_BASELINES = "mlp,swiglu,convglu,afbo"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sweep_arguments(parser, with_rows=False)
     parser.add_argument(
-        "--against", default=_RIVALS, metavar="A,B", help=f"trained unless their results ship (default: {_RIVALS})"
+        "--against",
+        default=_BASELINES,
+        metavar="A,B",
+        help=f"trained unless their results ship (default: {_BASELINES})",
     )
     parser.add_argument("--no-check", action="store_true", help="go on although `oqc check` would object")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: compare/ in output_dir")
-    add_columns_argument(parser, ("top1", "n", "delta", "verdict", "tuned", "params", "hidden", "macs"))
+    metrics = (metric.name for metric in METRICS.values())
+    add_columns_argument(parser, (*metrics, "n", "delta", "verdict", "tuned", "params", "hidden", "macs"))
 
 
 def run(args: argparse.Namespace) -> int:

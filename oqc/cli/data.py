@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from oqc.config.compose import compose_dataset
-    from oqc.data.prepare import prepare
-    from oqc.data.summary import describe, warn
+    from oqc.tasks.images.data.prepare import prepare
+    from oqc.tasks.images.data.summary import describe, warn
 
     settings, data_dir = compose_dataset(args.dataset.removeprefix("dataset="), args.overrides)
     data_dir = args.data_dir or data_dir

@@ -34,8 +34,8 @@ def run(args: argparse.Namespace) -> int:
     import torch
 
     from oqc.config.compose import stored_settings
-    from oqc.models.build import load_model
     from oqc.records.folder import RunFolder
+    from oqc.tasks.images.build import load_model
     from oqc.training.runtime import choose_device
 
     files = [file for path in args.images for file in _image_files(path)]
@@ -68,8 +68,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _pixels(file: Path, size: int, given_white: int | None, trained_white: int | None) -> "ndarray":
-    from oqc.data.depth import FULL_RANGE, choose_white
-    from oqc.data.images import decode_image
+    from oqc.tasks.images.data.depth import FULL_RANGE, choose_white
+    from oqc.tasks.images.data.images import decode_image
 
     white = given_white or trained_white or FULL_RANGE
     pixels, traits = decode_image(file.read_bytes(), size, str(file), white)
@@ -86,9 +86,9 @@ def _pixels(file: Path, size: int, given_white: int | None, trained_white: int |
 
 
 def _image_files(path: Path) -> list[Path]:
-    from oqc.data.images import SUFFIXES
-    from oqc.data.listing import first_few
-    from oqc.data.trees import folder_tree
+    from oqc.tasks.images.data.images import SUFFIXES
+    from oqc.tasks.images.data.listing import first_few
+    from oqc.tasks.images.data.trees import folder_tree
 
     if not path.is_dir():
         return [path]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oqc.errors import OQCError
+from oqc.records.metric import FIGURES
 
 if TYPE_CHECKING:
     from oqc.records.study import Study
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = ("top1", "top5", "n", "delta", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
+_COLUMNS = (*FIGURES, "n", "delta", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,16 +5,18 @@ from contextlib import contextmanager
 
 import torch
 
-from oqc.bench.meters import steps_for
-from oqc.bench.ours import our_contenders
-from oqc.config.settings import Settings
-from oqc.data.dataset import Dataset
-from oqc.data.load import load
-from oqc.data.subsets import select
+from oqc.bench.meters import repeated, steps_for
+from oqc.models.counting import count_macs
+from oqc.models.seeding import seeded
+from oqc.records.result import DataFacts
 from oqc.sweep.jobs import Job
 from oqc.sweep.pool import Shares, default_launcher, divide_machine
 from oqc.sweep.survey import Survey
-from oqc.training.runtime import choose_device, prepare_device
+from oqc.tasks import task_for
+from oqc.tasks.base import Task
+from oqc.training.ranks import Ranks
+from oqc.training.runtime import choose_device, choose_runtime, prepare_device
+from oqc.training.step import TrainStep
 
 _SECONDS_TIMED = 0.5
 _SETUP_SECONDS = 1  # of a run: its model, probes and files
@@ -33,35 +35,36 @@ def expected_seconds(survey: Survey) -> float:
     if launcher.kind in ("joblib", "submitit_local"):
         shares = divide_machine(launcher, due, len(sweep.jobs()))
     layer_of = {row.name: row.trial_of or row.name for row in study.rows}
-    data, paces = load(due[0].settings.dataset, due[0].settings.data_dir), dict[str, _Pace]()
+    paces: dict[str, tuple[float, float]] = {}
+    sizes: dict[object, DataFacts] = {}
 
     def seconds(job: Job) -> float:
+        settings, task = job.settings, task_for(job.settings)
         if (layer := layer_of.get(job.row, job.row)) not in paces:
-            paces[layer] = _Pace(job.settings, data)
-        return paces[layer].seconds(job.settings)
+            paces[layer] = _pace(task)
+        if (split := (settings.holdout, settings.train_subset, settings.test_subset)) not in sizes:
+            sizes[split] = task.facts()
+        (training, evaluation), data = paces[layer], sizes[split]
+        return _SETUP_SECONDS + settings.epochs * (data.train * training + data.evaluated * evaluation)
 
     with _threads(shares.threads):
         rounds = [[seconds(job) for job in due if job.is_trial == trials] for trials in (True, False)]
     return sum(_side_by_side(each, shares.workers) for each in rounds)
 
 
-class _Pace:
-    """A layer's seconds for an image, in training and in evaluation."""
-
-    def __init__(self, settings: Settings, data: Dataset) -> None:
-        self.data = data
-        prepare_device(device := choose_device(settings.device))
-        batch = min(settings.batch_size, len(self.data.train))
-        eager = settings.model_copy(update={"compile": False, "batch_size": batch})
-        bare, fed = our_contenders("", eager, len(self.data.classes), device, with_loop=True)
-        assert fed.train and bare.inference
-        steps = steps_for(fed.train, _SECONDS_TIMED)
-        self.training, self.evaluation = (timed(steps) / steps / batch for timed in (fed.train, bare.inference))
-
-    def seconds(self, settings: Settings) -> float:
-        subsets = {name: getattr(settings, name) for name in ("train_subset", "test_subset", "holdout")}
-        trained, evaluated = select(self.data, **subsets)
-        return _SETUP_SECONDS + settings.epochs * (len(trained) * self.training + len(evaluated) * self.evaluation)
+def _pace(task: Task) -> tuple[float, float]:
+    """A layer's seconds for one example, in training and in evaluation."""
+    settings = task.settings.model_copy(update={"compile": False})
+    prepare_device(device := choose_device(settings.device))
+    with seeded(0):
+        model = task.build_for_training()
+    macs = count_macs(model, task.random_batch(model, 1)[0])
+    runtime = choose_runtime(settings, device, macs=macs, examples=0)
+    step, batch = TrainStep(model, settings, runtime, Ranks()), next(task.batches(model, device).epoch(0))
+    training = repeated(lambda: step(*batch, lr=0.0), device)
+    steps = steps_for(training, _SECONDS_TIMED)
+    seconds = training(steps) / steps / len(batch[0])
+    return seconds, seconds / 3  # the backward pass costs twice the forward
 
 
 def _side_by_side(seconds: Sequence[float], workers: int) -> float:

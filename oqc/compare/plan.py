@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import check, expand, key_of
 from oqc.config.settings import Settings
-from oqc.data.prepare import prepare
 from oqc.errors import OQCError
-from oqc.models.build import build_model, seeded
+from oqc.models.seeding import seeded
 from oqc.records import leaderboard
 from oqc.records.code import changed_parts
 from oqc.records.leaderboard import STUDY, Entry, Leaderboard
@@ -26,6 +25,7 @@ from oqc.sweep.jobs import Sweep
 from oqc.sweep.launcher import is_hydras, read_launcher
 from oqc.sweep.rows import compose_row
 from oqc.sweep.studies import compose_study, output_dir_of, read_study
+from oqc.tasks import task_for
 from oqc.training.probe import probe_run
 
 log = logging.getLogger(__name__)
@@ -50,12 +50,12 @@ class Plan:
             raise OQCError(f"Not all runs of {', '.join(lacking)} count. `oqc tables {root}` says why.")
         assert study.baseline
         subject, names = trained.pop(study.baseline), [entry.name for entry in self.shipped]
-        rivals, trials = [*trained.values(), *self.shipped], common([row.identity for row in view.trials])
-        return Comparison(view.key, subject, rivals, names, trials, view.protocol, view.split)
+        baselines, trials = [*trained.values(), *self.shipped], common([row.identity for row in view.trials])
+        return Comparison(view.key, subject, baselines, names, trials, view.protocol, view.split, view.metric)
 
 
 def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
-    """Overrides of `ffn` make the user's layer. All others change the protocol, for the rivals too."""
+    """Overrides of `ffn` make the user's layer. All others change the protocol, for the baselines too."""
     parts = defaultdict(list)
     for override in overrides:
         group = "hydra" if is_hydras(override) else key_of(override).partition(".")[0]
@@ -69,15 +69,17 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
     if not (choices := [check(each).partition("=")[2] for each in layer if key_of(each) == "ffn"]):
         raise OQCError("Name the layer to compare, as in `oqc compare ffn=mine`. docs/compare.md shows how.")
     name = " ".join([choices[-1], *(each for each in layer if key_of(each) != "ffn")])
-    rivals = {rival: [check(f"ffn={rival}")] for rival in against if rival != name}
+    baselines = {baseline: [check(f"ffn={baseline}")] for baseline in against if baseline != name}
 
     study = read_study(STUDY, shared)
     seeds = [compose_settings(chosen).seed for chosen in expand(parts["seed"])] if parts["seed"] else study.seeds
     seeds = list(dict.fromkeys(seeds or []))
     shipped = _shipped(study, shared, seeds, but=name)
-    trained = {name: layer} | {rival: own for rival, own in rivals.items() if rival not in {e.name for e in shipped}}
+    trained = {name: layer} | {
+        baseline: own for baseline, own in baselines.items() if baseline not in {e.name for e in shipped}
+    }
     if len(trained) + len(shipped) < 2:
-        raise OQCError(f"{name} has no rival. Name some with --against.")
+        raise OQCError(f"{name} has no baseline. Name some with --against.")
     facts = {
         "name": f"compare-{file_name(name)}",
         "description": f"{name} against other feed-forward layers, each with its own learning rate.",
@@ -98,13 +100,13 @@ def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str
         chosen = (f"{key}={value}" for key, value in as_point(entry.setting).items())
         row = compose_row([f"experiment={STUDY}", *shared, f"ffn={entry.name}", *chosen])
         assert row.settings
-        same_protocol = row.hash == entry.hash and board.search == study.search and set(seeds) <= entry.top1.keys()
+        same_protocol = row.hash == entry.hash and board.search == study.search and set(seeds) <= entry.by_seed.keys()
         if change := _changes(entry, row.settings) if same_protocol else "protocol":
             changed[change].append(entry.name)
         else:
-            standing.append(entry.model_copy(update={"top1": {seed: entry.top1[seed] for seed in seeds}}))
+            standing.append(entry.model_copy(update={"by_seed": {seed: entry.by_seed[seed] for seed in seeds}}))
     if not board.entries:
-        log.info("This release ships no results of rivals.")
+        log.info("This release ships no results of baselines.")
     for change, names in changed.items():
         log.info("The shipped results of %s do not apply: the %s changed.", ", ".join(names), change)
     if standing:
@@ -113,9 +115,9 @@ def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str
 
 
 def _changes(entry: Entry, settings: Settings) -> str:
-    data = prepare(settings.dataset, settings.data_dir).contents
-    if data.fingerprint != entry.data:
+    task = task_for(settings)
+    if task.prepare() != entry.data:
         return "data"
     with seeded(0):
-        parts = changed_parts(entry.probes, probe_run(settings, build_model(settings, len(data.classes))))
+        parts = changed_parts(entry.probes, probe_run(task, task.build()))
     return f"code ({', '.join(parts)})" if parts else ""

@@ -4,10 +4,12 @@ import hashlib
 import os
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from oqc.config.checking import validated
-from oqc.config.settings import AdapterSettings
+from oqc.config.section import Name, Section, UserPath
 from oqc.errors import OQCError, suggest
 
 _SUBLAYERS = ("attention", "ffn")
@@ -25,6 +27,29 @@ _KEYS = {
 }
 _OPTIONAL = {"image_size", "reduction_factor", "size", "layers", "alpha"}
 _BACKBONE_FILES = ("*.safetensors", "*.bin", "*.pth", "config.json", "preprocessor_config.json")
+
+
+class AdapterSettings(Section):
+    """A pretrained backbone and what trains on it. Keys that do not apply to the kind are None."""
+
+    name: Name
+    kind: Literal["none", "full", "sequential", "parallel", "oqc", "lora"]
+    backbone: Name  # of a local folder, only its last part
+    backbone_path: UserPath | None = None
+    backbone_digest: str | None = None  # of a local folder's files
+    image_size: PositiveInt | None = None
+
+    reduction_factor: PositiveInt | list[PositiveInt] | None = None
+    size: PositiveInt | list[PositiveInt] | None = None
+    layers: Annotated[list[int], Field(min_length=1)] | None = None
+    at: Annotated[list[str], Field(min_length=1)] | None = None
+
+    activation: Literal["gelu", "silu", "relu"] | None = None
+    scale: PositiveFloat | None = None
+    alpha: PositiveFloat | None = None
+    project: bool | None = None
+    gate: Literal["fixed", "scalar", "channel", "token"] | None = None
+    gate_init: float | None = None
 
 
 def effective_adapter(values: Any) -> dict[str, Any]:

@@ -20,10 +20,11 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from oqc.config import overrides as grammar
 from oqc.config.adapter import effective_adapter
 from oqc.config.checking import dotted_keys, unknown_key, validated
+from oqc.config.dataset import DatasetSettings, effective_augment, effective_dataset
 from oqc.config.ffn import TARGET, OwnFFN
 from oqc.config.optimizer import effective_optimizer
 from oqc.config.paths import config_dirs, default_data_dir
-from oqc.config.settings import DatasetSettings, ModelSettings, Settings
+from oqc.config.settings import ModelSettings, Settings
 from oqc.config.source import ConfigFiles
 from oqc.errors import OQCError
 
@@ -110,7 +111,8 @@ def compose_settings(overrides: Sequence[str] = ()) -> Settings:
     values.pop("study", None)
     values["data_dir"] = values.get("data_dir") or default_data_dir()
     values["optimizer"] = effective_optimizer(values.get("optimizer", {}))
-    dataset = values["dataset"] = _dataset(values.get("dataset", {}))
+    dataset = values["dataset"] = effective_dataset(values.get("dataset", {}))
+    values["augment"] = effective_augment(values.get("augment", {}), dataset)
     if values.get("adapter") is not None:
         for key in map(grammar.key_of, overrides):
             if key.partition(".")[0] in ("model", "ffn"):
@@ -125,12 +127,6 @@ def compose_settings(overrides: Sequence[str] = ()) -> Settings:
     if values.get("ffn", {}).get("_target_") == TARGET:
         values["ffn"] = validated(OwnFFN, values["ffn"], "ffn.").effective(width)
     return validated(Settings, values)
-
-
-def _dataset(values: dict[str, Any]) -> dict[str, Any]:
-    if values.get("name") is None and values.get("path") is not None:
-        values = values | {"path": str(values["path"]), "name": Path(str(values["path"])).resolve().name}
-    return validated(DatasetSettings, values, "dataset.").model_dump()
 
 
 def compose_dataset(name: str, overrides: Sequence[str] = ()) -> tuple[DatasetSettings, Path]:

@@ -9,26 +9,14 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from oqc.config.settings import GCCMOrder, Match, Name, Section
+from oqc.config.section import Name, Section
+from oqc.config.settings import GCCMOrder, Match
 from oqc.errors import OQCError
+from oqc.layers.catalog import HOSTS, Activation, default_rank
 
 TARGET = "oqc.FeedForward"
 
-# Each host's activation, and the keys that only some hosts have.
-_CONVOLUTION_KEYS = {"spatial", "kernel_size"}
-_HOST_KEYS = {*_CONVOLUTION_KEYS, "occm_groups", "gccm_groups", "gccm_order"}
-HOSTS: dict[str, tuple[str, set[str]]] = {
-    "mlp": ("gelu", set()),
-    "relu2": ("relu2", set()),
-    "starrelu": ("starrelu", set()),
-    "swiglu": ("silu", set()),
-    "geglu": ("gelu", set()),
-    "bilinear": ("identity", set()),
-    "grn": ("gelu", {"spatial"}),
-    "mixffn": ("gelu", _CONVOLUTION_KEYS),
-    "convglu": ("gelu", _CONVOLUTION_KEYS),
-    "afbo": ("silu", _HOST_KEYS),
-}
+_HOST_KEYS = {key for host in HOSTS.values() for key in host.options}
 _COMPLEMENT_KEYS = {"rank", "feature", "project", "gate", "gate_init", "eps"}
 
 
@@ -37,8 +25,8 @@ class OwnFFN(Section):
     target: str = Field(alias="_target_")
     match: Match
     hidden: PositiveInt | None
-    host: Literal["mlp", "relu2", "starrelu", "swiglu", "geglu", "bilinear", "grn", "mixffn", "convglu", "afbo"]
-    activation: Literal["gelu", "silu", "relu", "relu2", "starrelu", "identity"] | None
+    host: Literal[tuple(HOSTS)]  # type: ignore[valid-type]
+    activation: Activation | None
     spatial: bool
     kernel_size: PositiveInt
     occm_groups: PositiveInt
@@ -57,10 +45,10 @@ class OwnFFN(Section):
 
     def effective(self, width: int) -> dict[str, Any]:
         values = self.model_dump(by_alias=True, exclude={"reduction_factor"})
-        activation, keys = HOSTS[self.host]
-        values["activation"] = self.activation or activation
+        host = HOSTS[self.host]
+        values["activation"] = self.activation or host.activation
         values["match"] = self.hidden is None and self.match
-        unused = _HOST_KEYS - keys | (set() if self.spatial else {"kernel_size"})
+        unused = _HOST_KEYS - set(host.options) | (set() if self.spatial else {"kernel_size"})
         if self.host == "afbo":
             values["multiple"] = lcm(self.occm_groups, self.gccm_groups**2)
         if self.space is None:
@@ -75,7 +63,7 @@ class OwnFFN(Section):
         if self.reduction_factor is not None:
             rank, source = width // self.reduction_factor, f"ffn.reduction_factor={self.reduction_factor}"
         else:
-            rank, source = max(2, round(width * 56 / 256)) if self.rank is None else self.rank, "ffn.rank"
+            rank, source = default_rank(width) if self.rank is None else self.rank, "ffn.rank"
         if not 2 <= rank <= width:
             raise OQCError(f"{source} gives rank {rank}. Choose a rank from 2 to the model's width, {width}.")
         return rank

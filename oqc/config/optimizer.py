@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from oqc.config.checking import validated
-from oqc.config.settings import Section, Share
+from oqc.config.section import Section, Share
 from oqc.errors import OQCError
 
 OWN_TARGETS = {name: f"oqc.training.optimizers.{name}" for name in ("adamw", "muon", "sgd")}

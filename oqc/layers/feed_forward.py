@@ -7,13 +7,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from oqc.layers import hosts
 from oqc.layers.activations import StarReLU
+from oqc.layers.catalog import HOSTS, default_rank
 from oqc.layers.complement import Complement
 from oqc.layers.factored import can_factor, factored_output
 from oqc.layers.fused.hosts import fast_host
 from oqc.layers.gates import Gate
 from oqc.layers.grid import TokenGrid, fit_grid
-from oqc.layers.hosts import ACTIVATIONS, AFBO, CONVOLUTIONAL, GRN, HOSTS
+from oqc.layers.hosts import ACTIVATIONS, AFBO, GRN
 from oqc.layers.init import init_as_stock_vit, init_by_fan_in, init_normal
 from oqc.layers.patches import follow_patches, vit_under_construction
 from oqc.layers.untouched import mark_as_built, untouched
@@ -77,10 +79,10 @@ class FeedForward(nn.Module):
             raise ValueError(f"init must be 'fan_in' or 'stock', not {init!r}.")
         if activation is not None and activation not in ACTIVATIONS:
             raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
-        mixing, pointwise, usual_activation = HOSTS[host]
-        kind = mixing if spatial else pointwise
-        self.convolves = spatial and kind in CONVOLUTIONAL
-        self.mixes_tokens = self.convolves or kind is GRN
+        module, usual_activation, options, pointwise = HOSTS[host]
+        kind = getattr(hosts, module if spatial else pointwise or module)
+        self.convolves = spatial and "kernel_size" in options
+        self.mixes_tokens = spatial and "spatial" in options
         shape: dict[str, int | str] = {"kernel_size": kernel_size} if self.convolves else {}
         if kind is AFBO:
             shape |= {"occm_groups": occm_groups, "gccm_groups": gccm_groups, "gccm_order": gccm_order}
@@ -165,7 +167,7 @@ class FeedForward(nn.Module):
 
 def _choose_rank(width: int, rank: int | None, reduction_factor: int | None) -> int:
     if reduction_factor is None:
-        return max(2, round(width * 56 / 256)) if rank is None else rank
+        return default_rank(width) if rank is None else rank
     if rank is not None:
         raise ValueError("Give rank or reduction_factor, not both.")
     if reduction_factor < 1:

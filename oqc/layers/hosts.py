@@ -123,17 +123,3 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
     "starrelu": StarReLU,
     "identity": nn.Identity,
 }
-# Each host's module, what is left of it when tokens may not meet, and its activation.
-HOSTS: dict[str, tuple[type[nn.Module], type[nn.Module], str]] = {
-    "mlp": (MLP, MLP, "gelu"),
-    "relu2": (MLP, MLP, "relu2"),
-    "starrelu": (MLP, MLP, "starrelu"),
-    "swiglu": (GLU, GLU, "silu"),
-    "geglu": (GLU, GLU, "gelu"),
-    "bilinear": (GLU, GLU, "identity"),
-    "grn": (GRN, MLP, "gelu"),
-    "mixffn": (MixFFN, MLP, "gelu"),
-    "convglu": (ConvGLU, GLU, "gelu"),
-    "afbo": (AFBO, AFBO, "silu"),
-}
-CONVOLUTIONAL = (MixFFN, ConvGLU, AFBO)

@@ -1,1 +1,1 @@
-"""Whole models: Deep-ViT on timm, parameter matching, and our layers inside other models."""
+"""What the models of all tasks share: matching their size, counting, probes and weight files."""

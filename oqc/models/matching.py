@@ -1,54 +1,20 @@
-"""A Deep-ViT whose feed-forward layers have the hidden width that matches the MLP's parameters or multiply-adds."""
+"""The hidden width at which a model has the parameters or multiply-adds that it has with the MLP."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable
+from functools import cache
 
-import torch
-from timm.layers import to_2tuple
-from torch import nn
+from torch import Tensor, nn
 
 from oqc.config.settings import FFNSettings, ModelSettings
 from oqc.config.targets import bind_target
 from oqc.errors import OQCError
 from oqc.layers.channel_maps import GCCM
 from oqc.layers.feed_forward import FeedForward
-from oqc.models.counting import count_macs_at, count_parameters
-from oqc.models.deep_vit import DeepViT
+from oqc.models.counting import count_macs, count_parameters, random_input
+from oqc.models.seeding import seeded
 
 _WIDEST = 2**16
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Weights drawn inside depend on `seed` alone, and the caller's random state is left as it was."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
-def build_deep_vit(model: ModelSettings, ffn: FFNSettings, classes: int, **vit: Any) -> DeepViT:
-    arguments: dict[str, Any] = {
-        "patch_size": model.patch_size,
-        "num_classes": classes,
-        "embed_dim": model.width,
-        "depth": model.depth,
-        "num_heads": model.heads,
-        "drop_path_rate": model.drop_path,
-        "readout": model.readout,
-        "readout_init": model.readout_init,
-    } | vit
-    image, patch = to_2tuple(arguments["img_size"]), to_2tuple(arguments["patch_size"])
-    make_ffn = ffn_factory(ffn, model.width, (image[0] // patch[0], image[1] // patch[1]))
-    backbone = partial(DeepViT, **arguments)
-    # Trying widths draws numbers, and how many depends on the variant.
-    with seeded(0):
-        hidden = _hidden_width(model, ffn, backbone, make_ffn)
-    built = backbone(ffn=lambda: make_ffn(hidden))
-    built.hidden = hidden
-    return built
 
 
 def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable[[int], nn.Module]:
@@ -70,18 +36,25 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable
     return make
 
 
-def _hidden_width(
-    model: ModelSettings, ffn: FFNSettings, backbone: Callable[..., DeepViT], make_ffn: Callable[[int], nn.Module]
+@seeded(0)  # trying widths draws numbers, and how many depends on the layer
+def hidden_width(
+    model: ModelSettings,
+    ffn: FFNSettings,
+    make_ffn: Callable[[int], nn.Module],
+    make_bare: Callable[[], nn.Module],
+    example: Tensor,
+    tokens: int,
 ) -> int:
+    """`make_bare` builds the model without feed-forward layers. `example` is an input of one example with `tokens`."""
     mlp_width = round(model.mlp_ratio * model.width)
     if ffn.hidden is not None or not ffn.match:
         return ffn.hidden or mlp_width
-    bare, mlp = backbone(ffn=nn.Identity), FeedForward(model.width, mlp_width, host="mlp", space=None)
-    by_macs, patches = ffn.match == "macs", bare.patch_embed
-    outside = count_macs_at(bare, 1, patches.proj.in_channels, *patches.img_size) if by_macs else count_parameters(bare)
+    bare, mlp = make_bare(), FeedForward(model.width, mlp_width, host="mlp", space=None)
+    by_macs = ffn.match == "macs"
+    outside = count_macs(bare, example) if by_macs else count_parameters(bare)
 
     def total(layer: nn.Module) -> int:
-        own = count_macs_at(layer, 1, patches.num_patches, model.width) if by_macs else count_parameters(layer)
+        own = count_macs(layer, random_input(1, tokens, model.width)) if by_macs else count_parameters(layer)
         return outside + model.depth * own
 
     return match_width(

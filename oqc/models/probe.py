@@ -7,8 +7,7 @@
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,95 +16,99 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from oqc.config.settings import FFNSettings, ModelSettings, Settings
+from oqc.config.settings import Settings
 from oqc.layers.feed_forward import FeedForward
 from oqc.models.aux_loss import aux_layers, aux_loss
-from oqc.models.classifier import Classifier, undecayed_names
-from oqc.models.matching import build_deep_vit, ffn_factory, seeded
+from oqc.models.base import undecayed_names
+from oqc.models.seeding import seeded
 from oqc.records.code import Probes, changed_parts, probe_key
 from oqc.records.identity import identity
 
 # Small inputs show an epsilon, and large ones a clamp.
 _SCALES = (0.01, 1, 30)
+_STEPS = 4
 # Generators may differ between these, so what a seed draws is compared only where they are equal.
 GENERATORS = (torch.__version__.partition("+")[0], timm.__version__, np.__version__, platform.machine())
 
 
-def probe_outputs(settings: Settings, model: Classifier) -> Probes:
-    """What decides whether stored weights still mean the same. `model` is untrained, and is left as it is."""
-    if settings.adapter:
-        return {probe_key("adapter", _values(settings, "adapter."), _shape(model.head)): _adapter(settings, model)}
-    make, x, conditions = _layer(settings, model)
-    with torch.no_grad(), exact():
-        logits = (filled(backbone).eval()(_images()) for backbone in _backbones())
-        backbone = {probe_key("backbone"): summary(logits)}
+@dataclass(frozen=True)
+class LayerUnderProbe:
+    """A run's feed-forward layer, by itself."""
 
-    @torch.no_grad()
-    def outputs() -> list[float]:
-        layer = filled(make()).eval()
-        return summary(layer(scale * x()) for scale in _SCALES)
+    factory: Callable[[], nn.Module]
+    shape: tuple[int, ...]  # of an input
+    conditions: list[Any]  # all that the two depend on, but the hidden width: a layer that gets another has changed
 
-    return _in_float64_if_possible("layer", conditions, outputs) | backbone
+    def outputs(self) -> Probes:
+        """What decides whether stored weights still mean the same."""
 
+        @torch.no_grad()
+        def probe() -> list[float]:
+            layer = filled(self._make()).eval()
+            return summary(layer(scale * noise(*self.shape)) for scale in _SCALES)
 
-def probe_learning(settings: Settings, model: Classifier) -> Probes:
-    """What else a Deep-ViT's training depends on: gradients, auxiliary loss, decay, starting weights, noise."""
-    if settings.adapter:
-        return {}
-    make, x, conditions = _layer(settings, model)
+        return _in_float64_if_possible("layer", self.conditions, probe)
 
-    def gradients() -> list[float]:
-        layer = filled(make()).eval()
-        inputs = [(scale * x()).requires_grad_() for scale in _SCALES]
-        tensors = [_gradients(layer(each), [each, *layer.parameters()]) for each in inputs]
-        if layers := aux_layers(layer):
-            layer.train()(inputs[1])
-            loss = torch.as_tensor(aux_loss(layers))
-            tensors += [loss, _gradients(loss, [inputs[1], *layer.parameters()])] if loss.requires_grad else [loss]
-        return summary(tensors)
+    def learning(self) -> Probes:
+        """What else its training depends on: gradients, auxiliary loss, initial weights, noise and state."""
+        return {
+            **_in_float64_if_possible("layer's gradient", self.conditions, self._gradients),
+            **self._as_initialized("layer's start", self._initial_state),
+            **self._as_initialized("layer's first steps", self._first_steps),
+        }
 
-    def start(drawn: Iterator[nn.Module]) -> list[float]:
-        layer = next(drawn).train()
-        return summary([flat(layer.parameters()), layer(x())])
-
-    # Twice, as a layer that ignores the seed would differ from itself in every run.
-    starts = []
-    for _ in range(2):
-        with seeded(0):
-            drawn = iter([make(), make()])  # as a run draws them, in float32; a try in float64 spoils one
-        starts.append(_in_float64_if_possible("layer's start", [conditions, GENERATORS], partial(start, drawn)))
-    backbone, undecayed = _backbones()[0], undecayed_names(model)
-    decays = torch.tensor([name not in undecayed for name, _ in model.named_parameters()])
-    with exact():
-        weights = summary([flat(backbone.parameters())])
-        factors = noise(2, len(backbone.drop_path_rates))
-        logits = filled(backbone).train()(_images(), factors)
-        backward = summary([_gradients(logits, backbone.parameters()), torch.tensor(backbone.drop_path_rates)])
-    return {
-        **_in_float64_if_possible("layer's gradient", conditions, gradients),
-        **({} if changed_parts(*starts) else starts[0]),
-        probe_key("weight decay", conditions): summary([decays]),
-        probe_key("backbone", "in training"): backward,
-        probe_key("backbone's start", GENERATORS): weights,
-    }
-
-
-def _layer(settings: Settings, model: Classifier) -> tuple[Callable[[], nn.Module], Callable[[], Tensor], list[Any]]:
-    """How to make the run's layer in its plain form and an input for it, and what the two depend on."""
-    assert settings.model and settings.ffn and model.hidden
-    width, side = settings.model.width, settings.dataset.image_size // settings.model.patch_size
-    factory = partial(ffn_factory(settings.ffn, width, (side, side)), model.hidden)
-
-    def make() -> nn.Module:
-        layer = factory()
+    def _make(self) -> nn.Module:
+        layer = self.factory()
         for module in layer.modules():
             if isinstance(module, FeedForward):
                 module.factored = False
         return layer
 
-    # The matched width is no condition: a layer that now gets another one has changed.
-    conditions = [_values(settings, "ffn.", "model."), side, _shape(model.head)]
-    return make, partial(noise, 2, side * side, width), conditions
+    def _gradients(self) -> list[float]:
+        layer = filled(self._make()).eval()
+        inputs = [(scale * noise(*self.shape)).requires_grad_() for scale in _SCALES]
+        tensors = [gradients(layer(each), [each, *layer.parameters()]) for each in inputs]
+        if layers := aux_layers(layer):
+            layer.train()(inputs[1])
+            loss = torch.as_tensor(aux_loss(layers))
+            tensors += [loss, gradients(loss, [inputs[1], *layer.parameters()])] if loss.requires_grad else [loss]
+        return summary(tensors)
+
+    def _as_initialized(self, part: str, probe: Callable[[nn.Module], list[float]]) -> Probes:
+        """It is taken twice, and left out if the two differ: a layer that ignores the seed is never the same."""
+
+        def take() -> Probes:
+            with seeded(0):  # as a run draws them, in float32. A failed try in float64 spoils one
+                drawn = iter([self._make(), self._make()])
+            return _in_float64_if_possible(part, [self.conditions, GENERATORS], lambda: probe(next(drawn).train()))
+
+        first = take()
+        return {} if changed_parts(first, take()) else first
+
+    def _initial_state(self, layer: nn.Module) -> list[float]:
+        return summary([flat(layer.parameters()), layer(noise(*self.shape))])
+
+    def _first_steps(self, layer: nn.Module) -> list[float]:
+        """Shows what weights that start at zero hide, and what a layer counts or averages as it trains."""
+        trained, outputs = [weight for weight in layer.parameters() if weight.requires_grad], []
+        for step in range(_STEPS):
+            outputs.append(layer(x := noise(*self.shape, seed=step).requires_grad_()))
+            upstream = noise(*outputs[-1].shape, seed=step + 1)
+            slopes = torch.autograd.grad(outputs[-1], [*trained, x], upstream, materialize_grads=True)[:-1]
+            norm = flat(slopes).norm() + 1e-12
+            for weight, slope in zip(trained, slopes, strict=True):
+                weight.detach().sub_(0.1 * slope / norm)
+        return summary([flat(outputs[1:]), layer.eval()(noise(*self.shape))])
+
+
+def probe_weight_decay(model: nn.Module, conditions: list[Any]) -> Probes:
+    undecayed = undecayed_names(model)
+    decays = torch.tensor([name not in undecayed for name, _ in model.named_parameters()])
+    return {probe_key("weight decay", conditions): summary([decays])}
+
+
+def identity_of(settings: Settings, *groups: str) -> dict[str, Any]:
+    return {key: value for key, value in identity(settings).items() if key.startswith(groups)}
 
 
 def _in_float64_if_possible(part: str, conditions: list[Any], probe: Callable[[], list[float]]) -> Probes:
@@ -118,39 +121,7 @@ def _in_float64_if_possible(part: str, conditions: list[Any], probe: Callable[[]
             return {probe_key(part, conditions, GENERATORS, torch.backends.cpu.get_cpu_capability()): probe()}
 
 
-def _backbones() -> list[Classifier]:
-    """The same for every run, so that any two rows can be held against each other."""
-    ffn = FFNSettings.model_validate({"name": "probe", "_target_": "torch.nn.Identity", "hidden": 1})
-    shape = {"depth": 2, "width": 8, "heads": 2, "patch_size": 2, "mlp_ratio": 1, "match_tolerance": 1}
-    shared: dict[str, Any] = shape | {"name": "probe", "readout_init": -2, "drop_path": 0.1}
-    models = [ModelSettings(**shared, readout="penultimate"), ModelSettings(**shared, readout="last")]
-    with seeded(0):
-        return [build_deep_vit(model, ffn, 3, img_size=4) for model in models]
-
-
-@torch.no_grad()
-def _adapter(settings: Settings, model: Any) -> list[float]:
-    """The backbone keeps its pretrained weights, which its own fingerprint covers."""
-    assert settings.adapter
-    model = deepcopy(model).eval()
-    with exact():
-        filled(nn.ModuleList([model.head, *([] if settings.adapter.kind == "full" else model.trained.values())]))
-        return summary([model(_images()[:1])])
-
-
-def _values(settings: Settings, *groups: str) -> dict[str, Any]:
-    return {key: value for key, value in identity(settings).items() if key.startswith(groups)}
-
-
-def _shape(head: nn.Module) -> list[int]:
-    return list(next(head.parameters()).shape)
-
-
-def _images() -> Tensor:
-    return (noise(2, 3, 4, 4) * 64 + 128).clamp(0, 255).to(torch.uint8)
-
-
-def _gradients(output: Tensor, inputs: Iterable[Tensor]) -> Tensor:
+def gradients(output: Tensor, inputs: Iterable[Tensor]) -> Tensor:
     wanted = [tensor for tensor in inputs if tensor.requires_grad]
     return flat(torch.autograd.grad(output, wanted, noise(*output.shape, seed=1), materialize_grads=True))
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from oqc.paper.published import DATASETS, PaperFigure, paper, study_named
+from oqc.report.footnotes import mixed, unlike_notes
 from oqc.report.formats import mean_and_std, signed
 from oqc.report.markup import Table
-from oqc.report.notes import mixed, unlike_notes
 from oqc.report.tables import INTERVAL_NOTE, difference_cell, seed_count
 from oqc.report.views import RowView, StudyView
 
@@ -53,7 +53,7 @@ def _our_cells(view: StudyView | None, name: str) -> list[str]:
         return ["not run", "", ""]
     gain = difference_cell(view.difference(row, _row(view, BASELINE) or row))
     return [
-        mean_and_std(row.top1),
+        mean_and_std(row.by_seed),
         gain,
         seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row)),
     ]

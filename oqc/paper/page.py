@@ -14,10 +14,10 @@ from oqc.report.figures.catalog import KINDS, Picture, figure_files, pictures
 from oqc.report.formats import counted
 from oqc.report.markup import code, markdown, paragraph
 from oqc.report.output import Content
-from oqc.report.tables import accuracy_table, analysis_tables
+from oqc.report.tables import analysis_tables, results_table
 from oqc.report.views import StudyView
 
-_IN_VIEW = ("accuracy", "differences", "curves", "tuning", "ranks", "trainable")  # the other figures are folded away
+_IN_VIEW = ("scores", "differences", "curves", "tuning", "ranks", "trainable")  # the other figures are folded away
 
 
 def report_files(
@@ -77,8 +77,8 @@ def _claims(collection: Collection) -> Iterator[str]:
 def _leaderboard(views: Iterable[StudyView]) -> Iterator[str]:
     for view in views:
         if view.is_leaderboard:
-            yield from ("## Leaderboard", accuracy_table(view).markdown())
-            yield from (_picture(picture) for picture in pictures(view) if picture.kind == "accuracy")
+            yield from ("## Leaderboard", results_table(view).markdown())
+            yield from (_picture(picture) for picture in pictures(view) if picture.kind == "scores")
 
 
 def _index(views: Sequence[StudyView]) -> Iterator[str]:
@@ -88,7 +88,7 @@ def _index(views: Sequence[StudyView]) -> Iterator[str]:
 
 
 def _gist(view: StudyView) -> str:
-    runs = ", ".join([counted(sum(len(row.ended) for row in view.rows), f"{view.split} run"), *view.flaws])
+    runs = ", ".join([counted(sum(len(row.ended) for row in view.rows), f"{view.split_name} run"), *view.flaws])
     return markdown(f"{view.study.description.partition('. ')[0].rstrip('.') or view.protocol} ({runs})")
 
 
@@ -105,7 +105,7 @@ def _rest(collection: Collection) -> Iterator[str]:
 def _study(view: StudyView, selection: str, heading: str, home: str) -> Iterator[str]:
     """`home` leads from its page to the report's folder."""
     yield f"{heading} {markdown(view.title)}"
-    if view.loose:
+    if view.unplanned:
         yield "Runs of `oqc train` outside any study. Each one's `config.yaml` has its settings."
     elif view.of_paper and not _is_bundled(view):  # its file has been withdrawn
         yield paragraph(view.study.description)
@@ -128,5 +128,5 @@ def _study(view: StudyView, selection: str, heading: str, home: str) -> Iterator
 
 
 def _picture(picture: Picture, home: str = "") -> str:
-    title, explanation = KINDS[picture.kind]
+    title, explanation = picture.title, KINDS[picture.kind][1]
     return f"![{title}]({home}figures/{picture.name}.png)\n\n{title}. {explanation}"

@@ -80,7 +80,7 @@ def is_of_paper(view: StudyView) -> bool:
     """One of its studies, or loose runs of its layers on its datasets. Not with a user's own layer or images."""
     variants = {row.variant for row in view.rows}
     own_work = not variants <= AXES.keys() or any(row.identity.get("dataset.kind") == "folder" for row in view.rows)
-    if view.loose:
+    if view.unplanned:
         return not own_work and bool(variants & {"afbo", *FAMILY}) and all(row.dataset in DATASETS for row in view.rows)
     return view.study.paper_protocol or (view.study.name in paper().studies and not own_work)
 

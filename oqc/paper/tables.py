@@ -12,16 +12,16 @@ from oqc.report.leaderboard import leaderboard_files
 from oqc.report.markup import Table, table_forms
 from oqc.report.output import Content
 from oqc.report.speed import benchmark_tables, benchmark_text
-from oqc.report.tables import Column, accuracy_table, analysis_tables, as_csv, contrast_tables, summary_lines
+from oqc.report.tables import Column, analysis_tables, as_csv, contrast_tables, results_table, summary_lines
 from oqc.report.views import StudyView
 
 
 def main_tables(view: StudyView) -> list[Table]:
     """Accuracy, with the paper's figures where it has any, and the contrasts."""
     # Only a study can say that it has the paper's protocol. Other runs of its shape may well have it.
-    comparable = view.at_paper_size or (view.loose and all(has_papers_shape(row.identity) for row in view.rows))
+    comparable = view.at_paper_size or (view.unplanned and all(has_papers_shape(row.identity) for row in view.rows))
     theirs = {"paper": Column(PAPER_COLUMN, paper_cell, [paper_note(comparable)])} if view.of_paper else {}
-    return [accuracy_table(view, **theirs), *contrast_tables(view)]
+    return [results_table(view, **theirs), *contrast_tables(view)]
 
 
 def tables_text(collection: Collection) -> str:

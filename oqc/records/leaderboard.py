@@ -2,7 +2,7 @@
 
 from oqc.files import bundled
 from oqc.records.code import Probes
-from oqc.records.result import FORMAT_VERSION, Percent, Stored
+from oqc.records.result import FORMAT_VERSION, Stored
 from oqc.records.search import Search
 
 STUDY = "leaderboard"
@@ -17,8 +17,8 @@ class Entry(Stored):
     setting: str  # that the search chose
     at_edge: bool
     old_order: bool = False  # of GCCM
-    top1: dict[int, Percent | None]  # by seed; None where the run diverged
-    leaked: int = 0  # test images that are also training images
+    by_seed: dict[int, float | None]  # the metric; None where the run diverged
+    leaked: int = 0  # test examples that are also training examples
     params: int
     hidden: int | None
     macs: int
@@ -30,7 +30,7 @@ class Entry(Stored):
 
     @property
     def finished(self) -> dict[int, float]:
-        return {seed: top1 for seed, top1 in self.top1.items() if top1 is not None}
+        return {seed: value for seed, value in self.by_seed.items() if value is not None}
 
 
 class Leaderboard(Stored):

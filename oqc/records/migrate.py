@@ -4,10 +4,11 @@ Format 1 has no probes, and its plans do not describe their search.
 Up to format 2, GCCM's outputs were ordered by chunk, and a search picked the highest accuracy.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from oqc.config.ffn import TARGET
+from oqc.records.search import as_point
 
 BY_CHUNK = "ffn.gccm_order=by_chunk"
 OLD_ORDER = "old GCCM order"  # marks such runs wherever they are shown
@@ -33,6 +34,11 @@ def config(content: Content) -> Content:
     return content
 
 
+def weight_facts(content: Content, names: Iterable[str]) -> Content:
+    """Format 1 knew one scale for 16-bit images, and did not keep the order of its tensors."""
+    return {"white_level": 65535, "order": list(names)} | content
+
+
 def result(content: Content, last_epoch: Callable[[], Mapping[str, Any]]) -> Content:
     if content["format_version"] < 3 and content.get("status") == "finished":
         return {"loss": last_epoch().get("loss")} | content
@@ -47,6 +53,18 @@ def study(content: Content) -> Content:
         for row in content["rows"]
     ]
     content = content | {"rows": rows}
+    if content["format_version"] < 2:
+        content = _study_of_format_1(content)
     if any(is_by_chunk(row.get("identity", {})) for row in rows):  # so that its command still completes it
         content = content | {"overrides": [*content.get("overrides", []), BY_CHUNK], "paper_protocol": False}
     return content
+
+
+def _study_of_format_1(content: Content) -> Content:
+    """Its search never left the grid, and it did not tell the file's seeds from those that were added."""
+    tested = [row["seeds"] for row in content["rows"] if not row.get("trial_of")]
+    facts: Content = {"added_seeds": sorted(set.intersection(*map(set, tested))) if tested else []}
+    if points := [as_point(row["setting"]) for row in content["rows"] if row.get("trial_of")]:
+        grid = {key: list(dict.fromkeys(point[key] for point in points)) for key in points[0]}
+        facts["search"] = {"grid": grid, "extend": 0}
+    return content | facts

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from oqc.errors import OQCError
 from oqc.files import visible_folders
+from oqc.records.metric import METRICS, Metric
 
 FORMAT_VERSION = 3
 
-Percent = Annotated[float, Field(ge=0, le=100)]
+Task = Annotated[str, AfterValidator(lambda name: name if name in METRICS else _unknown(name))]
 
 
 class Stored(BaseModel):
@@ -22,12 +23,13 @@ class Stored(BaseModel):
 
 
 class DataFacts(Stored):
-    train: int  # images trained on, after subset and holdout
-    evaluated: int  # images behind top1
-    classes: int
+    """A task may add facts of its own."""
+
+    train: int  # the examples trained on
+    evaluated: int  # the examples behind the metric
     partial: bool  # the copy had other counts than the official dataset
     fingerprint: str
-    leaked: int | None = None  # evaluated images whose picture was trained on. Counted for the user's own images
+    leaked: int | None = None  # evaluated examples that were also trained on. Counted for the user's own data
 
 
 class Hardware(Stored):
@@ -44,26 +46,27 @@ class Divergence(Stored):
 
 
 class Result(Stored):
+    """Its further fields are the figures of the task's metric after the last epoch, and the training speed."""
+
     format_version: int = FORMAT_VERSION
     status: Literal["finished", "diverged"]
+    task: Task = "images"
     variant: str
     dataset: str
     seed: int
     split: Literal["test", "holdout"]
-    top1: Percent | None  # after the last epoch; None when diverged
-    top5: Percent | None
-    loss: float | None = None  # on the same images, without label smoothing
+    loss: float | None = None  # behind the metric, without label smoothing. None if the run diverged
     params: int
     trainable_params: int
-    macs: int  # multiply-adds an image, as the layers are defined
+    macs: int  # multiply-adds for one example, as the layers are defined
     hidden: int | None  # the FFN's hidden width
-    images_per_second: float | None  # steady training, augmentation included
     wall_seconds: float
     divergence: Divergence | None = None
     hash: str
     identity: dict[str, Any]  # what `hash` covers, with dotted keys
     data: DataFacts
     probes: dict[str, list[float]] = Field(default_factory=dict)  # see `oqc.records.code`; format 1 has none
+    edited_relatives: dict[str, list[float]] = Field(default_factory=dict)  # see `oqc.training.relatives`
     code_fingerprint: str | None = None  # format 1 only: a hash of the model's source
     ended: str | None = None  # UTC, in ISO 8601. Where the seeds of a row differ in code, the latest counts
     commit: str | None
@@ -73,11 +76,25 @@ class Result(Stored):
     compiled: bool
     analyses: dict[str, Any] = Field(default_factory=dict)
 
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.task]
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The metric and what is recorded beside it, by key. They are None if the run diverged."""
+        return {key: getattr(self, key, None) for key in self.metric.labels}
+
     @model_validator(mode="after")
-    def _finished_runs_have_an_accuracy(self) -> Self:
-        if self.status == "finished" and self.top1 is None:
-            raise ValueError("a finished run needs top1")
+    def _finished_runs_have_their_metric(self) -> Self:
+        value, (low, high) = self.figures[self.metric.name], self.metric.bounds
+        if self.status == "finished" and not (isinstance(value, int | float) and low <= value <= high):
+            raise ValueError(f"a finished run needs {self.metric.name}, from {low:g} to {high:g}")
         return self
+
+
+def _unknown(task: str) -> str:
+    raise ValueError(f"this oqc does not know the task {task}")
 
 
 def check_format(version: object, path: Path) -> None:

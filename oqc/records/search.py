@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from oqc.config.settings import Section
+from oqc.config.section import Section
 
 Seeds = Annotated[list[NonNegativeInt], Field(min_length=1)]
 Value = bool | int | float | str
@@ -19,7 +19,7 @@ Scores = Mapping[str, float]  # by setting, in the order of the trials. The lowe
 
 
 class Search(Section):
-    """Every row tries the same grid on held-out training images, and is tested with its best point."""
+    """Every row tries the same grid on a validation split, and is tested with its best point."""
 
     grid: dict[str, Annotated[list[Value], Field(min_length=2)]] = Field(min_length=1)
     extend: NonNegativeInt = 3  # the most steps beyond each end of the grid

@@ -11,7 +11,7 @@ from pydantic import Field
 from oqc.config.settings import Settings
 from oqc.files import write_atomically
 from oqc.records import migrate
-from oqc.records.result import FORMAT_VERSION, Stored, find_stored, read_stored
+from oqc.records.result import FORMAT_VERSION, Stored, Task, find_stored, read_stored
 from oqc.records.search import Criterion, Search, Seeds
 
 STUDIES = "studies"
@@ -22,6 +22,7 @@ class Row(Stored):
 
     name: str
     seeds: Seeds
+    task: Task = "images"
     variant: str = ""
     dataset: str = ""
     hash: str = ""

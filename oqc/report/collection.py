@@ -14,14 +14,15 @@ from oqc.errors import OQCError, suggest
 from oqc.records import leaderboard
 from oqc.records.benchmark import Benchmark, find_benchmarks
 from oqc.records.folder import RunFolder
+from oqc.records.metric import METRICS
 from oqc.records.migrate import with_gccm_order
 from oqc.records.result import S, read_stored
 from oqc.records.study import Row, Study, find_studies, read_plan
 from oqc.report.formats import file_name
-from oqc.report.loose import loose_views
 from oqc.report.protocol import Identity, as_overrides, shared
 from oqc.report.runs import read_runs, without_root
 from oqc.report.stats import best_first
+from oqc.report.unplanned import unplanned_views
 from oqc.report.views import RowView, StudyView
 
 Departures = Callable[[str, Identity], Mapping[str, Any]]  # of a configuration from the variant that it is named after
@@ -98,14 +99,24 @@ def collect(
         identity = with_gccm_order(row.identity)
         if fingerprint := identity.pop("dataset.fingerprint", None):
             identity["dataset.path"] = paths.get(fingerprint, f"({fingerprint[:8]})")
-        facts = (row.name, row.variant, row.dataset, row.hash, identity, departures(row.variant, identity))
+        facts = (
+            row.name,
+            METRICS[row.task],
+            row.variant,
+            row.dataset,
+            row.hash,
+            identity,
+            departures(row.variant, identity),
+        )
         search = (row.setting, row.trial_of, row.tuned_as, row.picked_by)
         return RowView(*facts, row.seeds if planned else [], lines, *search)
 
     views: list[StudyView] = []
     for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
         views += _by_split(study, [view_of(row, planned=True) for row in study.rows], output_dir)
-    views = _mark_borrowed(views) + loose_views(runs, {hash for hash, _ in claimed}, lambda row: view_of(row, False))
+    views = _mark_shared_runs(views) + unplanned_views(
+        runs, {hash for hash, _ in claimed}, lambda row: view_of(row, False)
+    )
     families = _families(study for study, _ in stored)
     views = [replace(view, of_paper=of_paper(view), families=families) for view in views]
 
@@ -158,7 +169,7 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
     for split in ("test", "holdout"):
         if part := [row for row in rows if row.split == split]:
             if study.name == leaderboard.STUDY and split == "test":
-                part.sort(key=lambda row: best_first(row.top1, bool(row.seeds("diverged"))))
+                part.sort(key=lambda row: best_first(row.by_seed, row.metric, bool(row.seeds("diverged"))))
             data = as_overrides(common := shared([row.identity for row in part]), common.keys() & {"dataset.path"})
             baseline = next((row for row in part if row.name == study.baseline), None)
             title = f"{key} ({data})" if data else key
@@ -166,11 +177,13 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
             key += "-holdout"
 
 
-def _mark_borrowed(views: Sequence[StudyView]) -> list[StudyView]:
+def _mark_shared_runs(views: Sequence[StudyView]) -> list[StudyView]:
     """Studies share runs, so running one would otherwise make the others look half done."""
     runs = {view: {(row.hash, seed) for row in view.rows for seed in row.runs.index} for view in views}
     done = {view: min(1, len(runs[view]) / sum(len(row.planned) for row in view.rows)) for view in views}
-    return [replace(a, borrowed=any(runs[a] <= runs[b] and done[a] < done[b] for b in views)) for a in views]
+    return [
+        replace(a, has_only_shared_runs=any(runs[a] <= runs[b] and done[a] < done[b] for b in views)) for a in views
+    ]
 
 
 def _with_unique_keys(views: Iterable[StudyView]) -> Iterator[StudyView]:

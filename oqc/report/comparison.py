@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from oqc.records.leaderboard import Entry
+from oqc.records.metric import Metric
 from oqc.records.migrate import OLD_ORDER
+from oqc.report.footnotes import LEAK_NOTE
 from oqc.report.formats import counted, fixed, scaled, seed_list, signed, with_interval
 from oqc.report.markup import Table, latex_figure, paragraph, table_forms
-from oqc.report.notes import LEAK_NOTE
 from oqc.report.output import Content
 from oqc.report.protocol import Identity
 from oqc.report.stats import Contrast, best_first, contrast
@@ -22,30 +23,36 @@ _SAME_SIZE = 0.02  # two layers that are each matched to within 1%
 class Comparison:
     key: str  # names its files
     subject: Entry
-    rivals: Sequence[Entry]  # on the subject's seeds
-    shipped: Sequence[str]  # the rivals that were not trained here
+    baselines: Sequence[Entry]  # on the subject's seeds
+    shipped: Sequence[str]  # the baselines that were not trained here
     trials: Identity  # what those of the search share
     protocol: str
     split: str
+    metric: Metric
 
     @cached_property
     def ranking(self) -> list[Entry]:
-        return sorted([self.subject, *self.rivals], key=lambda entry: best_first(entry.finished, _diverged(entry)))
+        return sorted(
+            [self.subject, *self.baselines], key=lambda entry: best_first(entry.finished, self.metric, _diverged(entry))
+        )
 
     @cached_property
     def _whole(self) -> list[Entry]:
         return [entry for entry in self.ranking if not _diverged(entry)]
 
-    def lead_over(self, rival: Entry) -> Contrast | None:
+    def lead_over(self, baseline: Entry) -> Contrast | None:
         """None where either diverged, and for the subject itself."""
-        if rival is self.subject or _diverged(rival) or _diverged(self.subject):
+        if baseline is self.subject or _diverged(baseline) or _diverged(self.subject):
             return None
-        return contrast(self.subject.finished.values(), rival.finished.values())
+        return contrast(self.subject.finished.values(), baseline.finished.values())
 
-    def verdict(self, rival: Entry) -> str:
+    def verdict(self, baseline: Entry) -> str:
         """On the subject."""
-        words = {"above": "better", "below": "worse", "inconclusive": "inconclusive"}
-        return words[lead.verdict()] if (lead := self.lead_over(rival)) else ""
+        if (lead := self.lead_over(baseline)) is None:
+            return ""
+        if (side := lead.verdict()) == "inconclusive":
+            return side
+        return "better" if (side == "above") == self.metric.higher_is_better else "worse"
 
     @property
     def summary(self) -> str:
@@ -55,14 +62,14 @@ class Comparison:
         words = {"better": "Better than", "worse": "Worse than", "inconclusive": "Inconclusive against"}
         groups = {word: [e.name for e in self.ranking if self.verdict(e) == each] for each, word in words.items()}
         verdicts = (f"{word} {', '.join(names)}." for word, names in groups.items() if names)
-        return " ".join([f"{name} takes place {place} of {len(self.ranking)} by mean top-1.", *verdicts])
+        return " ".join([f"{name} takes place {place} of {len(self.ranking)} by mean {self.metric.label}.", *verdicts])
 
     def table(self, chosen: Sequence[str] = ()) -> Table:
-        name, rows = self.subject.name, self.ranking
+        name, rows, metric = self.subject.name, self.ranking, self.metric
         columns: dict[str, Column[Entry]] = {
-            "top1": Column("Top-1 %", best_in_bold(lambda entry: entry.finished, self._whole)),
+            metric.name: Column(metric.header(metric.name), best_in_bold(lambda e: e.finished, self._whole, metric)),
             "n": Column("n", lambda entry: str(len(entry.finished)), usual=False),
-            "delta": Column(f"{name} − layer [95%]", lambda e: with_interval(self.lead_over(e))),
+            "delta": Column(f"{name} − layer [95%]", lambda e: with_interval(self.lead_over(e), metric.digits)),
             "verdict": Column(f"{name} is", self.verdict),
             "tuned": Column(tuned_header(self.subject.setting), lambda e: tuned_cell(e.setting, e.at_edge)),
             "params": Column("Parameters", lambda entry: scaled(entry.params)),
@@ -70,38 +77,40 @@ class Comparison:
             "macs": Column("Multiply-adds", lambda entry: scaled(entry.macs)),
         }
         layer: Column[Entry] = Column("Layer", _label, list(self._notes()))
-        table = chosen_table(f"{name} among feed-forward layers: {self.split} accuracy", layer, columns, chosen, rows)
-        return replace(table, caption=f"{self.split.capitalize()} accuracy of {name} and {self._others}.")
+        table = chosen_table(
+            f"{name} among feed-forward layers: {self.split} {metric.noun}", layer, columns, chosen, rows
+        )
+        return replace(table, caption=f"{self.split.capitalize()} {metric.noun} of {name} and {self._others}.")
 
     @property
     def _others(self) -> str:
-        others = counted(len(self.rivals), "other feed-forward layer")
+        others = counted(len(self.baselines), "other feed-forward layer")
         return f"{others} at matched {self._matched}" if self._matched else others
 
-    def _excess(self, size: str, rival: Entry) -> float:
-        return float(getattr(self.subject, size) / getattr(rival, size) - 1)
+    def _excess(self, size: str, baseline: Entry) -> float:
+        return float(getattr(self.subject, size) / getattr(baseline, size) - 1)
 
     @property
     def _matched(self) -> str | None:
         """The size that all layers share, if there is one."""
-        alike = (size for size in _SIZES if all(abs(self._excess(size, r)) <= _SAME_SIZE for r in self.rivals))
+        alike = (size for size in _SIZES if all(abs(self._excess(size, r)) <= _SAME_SIZE for r in self.baselines))
         return next(map(_SIZES.get, alike), None)
 
     def _notes(self) -> Iterator[str]:
         yield f"Protocol: {self.protocol}."
-        yield f"Last epoch, mean ± sample standard deviation over {counted(len(self.subject.top1), 'seed')}."
+        yield f"Last epoch, mean ± sample standard deviation over {counted(len(self.subject.by_seed), 'seed')}."
         length = f" of {counted(self.trials['epochs'], 'epoch')}" if "epochs" in self.trials else ""
-        held_out = f"a held-out {100 * self.trials['holdout']:g}% of the training images"
+        held_out = f"a held-out {100 * self.trials['holdout']:g}% of the training {self.metric.examples}"
         yield f"Each layer was tuned by trials{length}, scored on {held_out}."
         if self.subject.leaked:
             yield LEAK_NOTE
         if not self._matched:
-            farthest = max(self.rivals, key=lambda rival: abs(self._excess("params", rival)))
+            farthest = max(self.baselines, key=lambda baseline: abs(self._excess("params", baseline)))
             gaps = (f"{signed(100 * self._excess(size, farthest), 0)}% {word}" for size, word in _SIZES.items())
             yield f"Not matched in size: {self.subject.name} has {' and '.join(gaps)} against {farthest.name}."
         yield "Each difference has Welch's 95% interval over the seeds, with no correction for their number."
         for entry in filter(_diverged, self.ranking):
-            lost = seed_list(entry.top1.keys() - entry.finished.keys())
+            lost = seed_list(entry.by_seed.keys() - entry.finished.keys())
             yield f"{entry.name} diverged on {lost}, and is not compared."
         if edge := [entry.name for entry in self.ranking if entry.at_edge]:
             yield f"Best at the edge of the values tried, so a better one may lie beyond: {', '.join(edge)}."
@@ -112,9 +121,9 @@ class Comparison:
 
     def files(self, chosen: Sequence[str] = ()) -> dict[str, Content]:
         caption = (
-            f"{self.subject.name} against {self._others}. Left: {self.split} accuracy, with one standard deviation. "
-            f"Right: the differences, each with its 95% interval. Small dots are seeds."
-        ) + f" {counted(self.subject.leaked, 'test image')} leaked into training." * bool(self.subject.leaked)
+            f"{self.subject.name} against {self._others}. Left: {self.split} {self.metric.noun}, with one "
+            "standard deviation. Right: the differences, each with its 95% interval. Small dots are seeds."
+        ) + f" {self.subject.leaked:,} test {self.metric.examples} leaked into training." * bool(self.subject.leaked)
         caption += f" AFBO has the {OLD_ORDER}." * any(entry.old_order for entry in self.ranking)
         texts = table_forms(self.key, [self.table(chosen)])
         texts[f"{self.key}.md"] += f"\n![The comparison]({self.key}.png)\n\n{paragraph(caption)}\n"
@@ -125,7 +134,7 @@ class Comparison:
         from oqc.report.figures import plots, style
 
         leads = [self.lead_over(entry) for entry in self.ranking]
-        draw = partial(plots.comparison, ranking=self.ranking, leads=leads, subject=self.subject, split=self.split)
+        draw = partial(plots.comparison, ranking=self.ranking, leads=leads, subject=self.subject, metric=self.metric)
         return style.render(draw, "", self.key)[suffix]
 
 
@@ -134,4 +143,4 @@ def _label(entry: Entry) -> str:
 
 
 def _diverged(entry: Entry) -> bool:
-    return None in entry.top1.values()
+    return None in entry.by_seed.values()

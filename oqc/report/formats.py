@@ -36,8 +36,8 @@ def mean_and_std(values: BySeed, digits: int = 2) -> str:
     return mean if std is None else f"{mean} ± {fixed(std, digits)}"
 
 
-def with_leaks(accuracy: str, leaked: int) -> str:
-    return f"{accuracy} ({leaked:,} leaked)" if accuracy and leaked else accuracy
+def with_leaks(figure: str, leaked: int) -> str:
+    return f"{figure} ({leaked:,} leaked)" if figure and leaked else figure
 
 
 def with_interval(found: Contrast | None, digits: int = 2) -> str:

@@ -20,7 +20,7 @@ def entries(view: StudyView) -> Iterator[Entry]:
                 variant=row.variant,
                 setting=row.setting,
                 at_edge=row.name in at_edge,
-                top1={seed: row.top1.get(seed) for seed in sorted(row.planned)},
+                by_seed={seed: row.by_seed.get(seed) for seed in sorted(row.planned)},
                 leaked=row.leaked,
                 setups=sorted({f"{row.column('hardware.name')[s]}, {row.column('precision')[s]}" for s in row.planned}),
                 hash=row.hash,

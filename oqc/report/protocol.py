@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from oqc.config.dataset import describe_augmentation
 from oqc.config.ffn import TARGET
 from oqc.report.formats import counted
 
@@ -14,14 +15,6 @@ Identity = Mapping[str, Any]
 # What a comparison is about. All other keys are its protocol.
 _METHOD = ("ffn.", "adapter.")
 _BACKBONE = ("adapter.backbone", "adapter.image_size")  # to adapters what `model` is to feed-forward layers
-_AUGMENTATIONS = {
-    "crop_padding": "crop",
-    "flip": "flip",
-    "randaugment_ops": "RandAugment",
-    "mixup": "mixup",
-    "cutmix": "CutMix",
-    "erasing": "erasing",
-}
 # The overrides that a table puts into words, and the keys that `describe` gives as overrides.
 _DESCRIBED = re.compile(r"\+*(study\.|(dataset|model(\.depth|\.width)?|epochs|batch_size|optimizer(\.lr)?|augment)=)")
 _AS_TYPED = ("dataset.path", "ffn.init", "train_subset", "test_subset", "holdout", "tag")
@@ -34,7 +27,7 @@ def protocol_of(identity: Identity) -> dict[str, Any]:
 
 
 def as_used(identity: Identity, train: int | None) -> dict[str, Any]:
-    """A batch is never larger than the `train` images that there are."""
+    """A batch is never larger than the `train` examples that there are."""
     return {key: min(value, train) if key == "batch_size" and train else value for key, value in identity.items()}
 
 
@@ -101,16 +94,13 @@ def describe(identity: Identity, overrides: Sequence[str] = ()) -> str:
     optimizer = get("optimizer.name")
     if optimizer and get("optimizer.lr"):
         optimizer = f"{optimizer} at {get('optimizer.lr')}"
-    augmentation = " + ".join(name for key, name in _AUGMENTATIONS.items() if get(f"augment.{key}"))
-    if all(f"augment.{key}" in identity for key in _AUGMENTATIONS):
-        augmentation = augmentation or "no augmentation"
     parts = [
         get("dataset.name"),
         model,
         isinstance(epochs := get("epochs"), int) and counted(epochs, "epoch"),
         get("batch_size") and f"batch {get('batch_size')}",
         optimizer,
-        augmentation,
+        describe_augmentation(identity),
         as_overrides(identity, filter(get, _AS_TYPED)),
         *(each for each in overrides if not _DESCRIBED.match(each) and each.partition("=")[0] not in _AS_TYPED),
     ]

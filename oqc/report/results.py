@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from oqc.errors import OQCError, suggest
+from oqc.records.metric import FIGURES
 from oqc.report.collection import collect
 from oqc.report.runs import INTERNAL, OUTCOMES
 
@@ -32,4 +33,6 @@ def load_results(folder: str | Path, study: str | None = None) -> pd.DataFrame:
         raise OQCError(f"{root} has no study named {study}. {suggest(study, views)}")
     places = {key: {place for row in view.rows for place in row.ended["place"]} for key, view in views.items()}
     runs = runs.assign(studies=runs["place"].map(lambda place: tuple(key for key in views if place in places[key])))
-    return runs.drop(columns=list(INTERNAL)).reset_index(drop=True).infer_objects().astype({"top1": float})
+    return (
+        runs.drop(columns=list(INTERNAL)).reset_index(drop=True).infer_objects().astype(dict.fromkeys(FIGURES, float))
+    )

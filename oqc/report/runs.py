@@ -13,6 +13,7 @@ from oqc.errors import OQCError
 from oqc.records.code import changed_parts
 from oqc.records.folder import RunFolder, find_runs
 from oqc.records.identity import flatten
+from oqc.records.metric import FIGURES, METRICS
 from oqc.records.migrate import with_gccm_order
 from oqc.records.result import Result
 from oqc.report.formats import machine
@@ -20,11 +21,12 @@ from oqc.report.formats import machine
 OUTCOMES = ("finished", "diverged")  # the states that count
 # These columns are there even where no run has a result.
 COLUMNS = (
-    *("dataset", "variant", "seed", "split", "top1", "top5", "loss", "params", "trainable_params", "macs", "hidden"),
-    *("images_per_second", "state", "hash", "folder", "machine", "precision", "compiled", "code_fingerprint"),
+    *("dataset", "variant", "seed", "split", *FIGURES, "loss", "params", "trainable_params", "macs", "hidden"),
+    *(metric.speed for metric in METRICS.values()),
+    *("task", "state", "hash", "folder", "machine", "precision", "compiled", "code_fingerprint"),
     *("data.train", "data.evaluated", "data.partial", "data.fingerprint"),
 )
-INTERNAL = ("place", "copies", "changed", "identity", "probes")
+INTERNAL = ("place", "copies", "changed", "identity", "probes", "edited_relatives")
 
 _RUN_NAME = re.compile(r".*-([0-9a-f]{10})-s(\d+)")
 
@@ -51,7 +53,7 @@ def read_runs(roots: Iterable[Path], problems: list[str]) -> pd.DataFrame:
     for _, runs in sorted(rows.items()):
         _mark_stale(runs)
         for seed in sorted({run.seed for run in runs}):
-            # Of several copies the place decides which counts, never the accuracy.
+            # Of several copies the place decides which counts, never the outcome.
             first, *others = sorted((r for r in runs if r.seed == seed), key=lambda r: r.state not in OUTCOMES)
             lines.append(_line(first) | {"copies": [run.place for run in others if run.result]})
     columns = dict.fromkeys([*COLUMNS, *INTERNAL, *(key for line in lines for key in line)])
@@ -93,8 +95,12 @@ def _mark_stale(runs: list[_Run]) -> None:
 def _line(run: _Run) -> dict[str, Any]:
     line: dict[str, Any] = {}
     if result := run.result:
-        line = flatten(result.model_dump(exclude={"status", "probes"}) | {"identity": with_gccm_order(result.identity)})
-        line |= {"identity": result.identity, "probes": result.probes, "machine": machine(result.hardware)}
+        line = flatten(
+            result.model_dump(exclude={"status", "probes", "edited_relatives"})
+            | {"identity": with_gccm_order(result.identity)}
+        )
+        line |= {"identity": result.identity, "probes": result.probes, "edited_relatives": result.edited_relatives}
+        line["machine"] = machine(result.hardware)
     line |= {"hash": run.hash, "seed": run.seed, "state": run.state, "changed": run.changed}
     return line | {"folder": run.folder.path, "place": run.place}
 

@@ -9,6 +9,8 @@ from warnings import catch_warnings
 
 from scipy import stats
 
+from oqc.records.metric import Metric
+
 ALPHA = 0.05
 
 BySeed = Mapping[int, float]
@@ -32,7 +34,7 @@ def contrast(a: Collection[float], b: Collection[float] | None = None, family: i
     """mean(a) − mean(b) with Welch's interval. Without `b`, that is the t interval of mean(a).
 
     `family` intervals share the error rate (Bonferroni). There is no interval without two values on each side, or
-    where neither side scatters: accuracy moves in steps, so a tie is not certainty.
+    where neither side scatters: a metric may move in steps, so a tie is not certainty.
     """
     first, second = list(a), [0.0] * len(a) if b is None else list(b)
     level, interval = 1 - ALPHA / family, None
@@ -51,9 +53,9 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and math.isfinite(value)
 
 
-def best_first(finished: BySeed, diverged: bool) -> tuple[bool, float]:
+def best_first(finished: BySeed, metric: Metric, diverged: bool) -> tuple[bool, float]:
     """A sort key. What diverged comes last: the seeds that survived are no fair sample."""
-    return diverged, -fmean(finished.values() or [0])
+    return diverged, -metric.sign * fmean(finished.values() or [0])
 
 
 def sample_std(values: Sequence[float]) -> float | None:

@@ -1,21 +1,23 @@
-"""A study's tables: accuracy and cost, the contrasts, the analyses, and its lines in `summary.csv`."""
+"""A study's tables: the metric and the cost, the contrasts, the analyses, and its lines in `summary.csv`."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from statistics import fmean, median
 from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
 from oqc.records.leaderboard import Entry
+from oqc.records.metric import Metric
 from oqc.records.migrate import OLD_ORDER
 from oqc.records.search import as_point
+from oqc.report.footnotes import gap_notes, mixed, protocol_notes
 from oqc.report.formats import fixed, mean_and_std, scaled, signed, with_interval, with_leaks
 from oqc.report.markup import Strong, Table
-from oqc.report.notes import gap_notes, mixed, protocol_notes
 from oqc.report.stats import BySeed, sample_std
 from oqc.report.tuning import tuning_notes, tunings, untuned_notes
-from oqc.report.views import GAPS, RATE, Difference, RowView, StudyView, speeds
+from oqc.report.views import GAPS, LEARNING_RATE, Difference, RowView, StudyView, speeds
 
 R = TypeVar("R", RowView, Entry)
 
@@ -42,15 +44,20 @@ def chosen_table(
     return Table(title, [column.header for column in shown], cells, [note for each in shown for note in each.notes])
 
 
-def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R]) -> Callable[[R], str]:
+def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R], metric: Metric) -> Callable[[R], str]:
     """Mean ± standard deviation. With one row there is nothing to be best of."""
-    means = [(row, fmean(found.values())) for row in among if (found := values(row))]
-    highest = fixed(max(mean for _, mean in means)) if len(means) > 1 else None
-    best = [row for row, mean in means if fixed(mean) == highest]
-    return lambda row: (Strong if row in best else str)(with_leaks(mean_and_std(values(row)), row.leaked))
+    means = [fmean(found.values()) for row in among if (found := values(row))]
+    best = fixed(metric.best(means), metric.digits) if len(means) > 1 else None
+
+    def cell(row: R) -> str:
+        found = values(row)
+        is_best = found and fixed(fmean(found.values()), metric.digits) == best and row in among
+        return (Strong if is_best else str)(with_leaks(mean_and_std(found, metric.digits), row.leaked))
+
+    return cell
 
 
-def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
+def results_table(view: StudyView, **more: Column[RowView]) -> Table:
     if not view.started:
         lent = ", ".join(row.name for row in view.rows if len(row.runs))
         notes = [*protocol_notes(view), *[f"Another study has runs of {lent}."] * bool(lent)]
@@ -59,11 +66,16 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
     def tuned(row: RowView) -> str:
         return tuned_cell(None if row.trial_of else row.setting, row.name in at_edge)
 
+    metric = view.metric
     at_edge = {each.name for each in tunings(view) if each.edge}
     whole = [row for row in view.rows if not row.seeds("diverged")]  # the seeds that survive are no fair sample
     columns: dict[str, Column[RowView]] = {
-        "top1": Column("Top-1 %", best_in_bold(lambda row: row.top1, whole)),
-        "top5": Column("Top-5 %", best_in_bold(lambda row: row.measure("top5"), whole), usual=False),
+        **{
+            key: Column(
+                metric.header(key), best_in_bold(methodcaller("measure", key), whole, metric), usual=key == metric.name
+            )
+            for key in metric.labels
+        },
         "n": Column("n", seed_count),
         "delta": Column(
             f"Δ to {view.baseline.name if view.baseline else ''} [95%]",
@@ -75,19 +87,19 @@ def accuracy_table(view: StudyView, **more: Column[RowView]) -> Table:
         "trainable": Column("Trainable", lambda r: scaled(r.first("trainable_params")), usual=view.has_frozen_weights),
         "hidden": Column("Hidden", lambda row: fixed(row.first("hidden"), 0)),
         "macs": Column("Multiply-adds", lambda row: scaled(row.first("macs"))),
-        "speed": Column("Images/s", *speed_column(view.rows)),
+        "speed": Column(f"{metric.examples.capitalize()}/s", *speed_column(view.rows)),
     }
-    title = f"{view.title}: {view.split} accuracy" + "".join(f", {flaw}" for flaw in view.flaws)
+    title = f"{view.title}: {view.split_name} {metric.noun}" + "".join(f", {flaw}" for flaw in view.flaws)
     method = "Last epoch, mean ± sample standard deviation over the seeds."
-    first = Column("Row", label, [*protocol_notes(view), method, *tuning_notes(view)])
+    first = Column("Configuration", label, [*protocol_notes(view), method, *tuning_notes(view)])
     rows = [row for row in view.rows if len(row.runs) or not row.trial_of]  # trials to come are many, and get one note
     table = chosen_table(title, first, columns | more, view.columns, rows)
-    caption = view.study.description and f"{view.study.description} {view.split.capitalize()} accuracy."
+    caption = view.study.description and f"{view.study.description} {view.split_name.capitalize()} {metric.noun}."
     return replace(table, notes=[*table.notes, *gap_notes(view)], caption=caption)
 
 
 def tuned_header(setting: str | None) -> str:
-    return ", ".join("Learning rate" if key == RATE else key for key in as_point(setting)) if setting else ""
+    return ", ".join("Learning rate" if key == LEARNING_RATE else key for key in as_point(setting)) if setting else ""
 
 
 def tuned_cell(setting: str | None, at_edge: bool) -> str:
@@ -98,11 +110,9 @@ def difference_cell(found: Difference) -> str:
     """An interval reads as a verdict, so it is left out where there is no ground for one."""
     if found.obstacle:
         return f"not compared: {found.obstacle}"
-    return (
-        f"{signed(found.contrast.mean)}, no verdict"
-        if found.contrast and found.untuned
-        else with_interval(found.contrast)
-    )
+    if found.contrast and found.untuned:
+        return f"{signed(found.contrast.mean, found.a.metric.digits)}, no verdict"
+    return with_interval(found.contrast, found.a.metric.digits)
 
 
 def label(row: RowView) -> str:
@@ -112,7 +122,7 @@ def label(row: RowView) -> str:
 
 
 def seed_count(row: RowView) -> str:
-    done, wanted = len(row.top1), len(row.seeds("finished", *GAPS))
+    done, wanted = len(row.by_seed), len(row.seeds("finished", *GAPS))
     lost = [
         f"{len(seeds)} {state}" for state in ("diverged", "stale", "failed", "damaged") if (seeds := row.seeds(state))
     ]
@@ -122,7 +132,7 @@ def seed_count(row: RowView) -> str:
 def speed_column(rows: Sequence[RowView]) -> tuple[Callable[[RowView], str], list[str]]:
     """With the note that names its setup."""
     found, setup = speeds(rows)
-    note = f"Images/s: the median of the runs on {setup}. It includes what else kept that machine busy."
+    note = f"The speed is the median of the runs on {setup}. It includes what else kept that machine busy."
     return (lambda row: fixed(median(found[row]), 0) if row in found else ""), [note] * bool(found)
 
 
@@ -134,8 +144,11 @@ def contrast_tables(view: StudyView) -> Iterator[Table]:
     for kind, note in kinds.items():
         found = [each for each in view.contrasts if each.primary == (kind == "primary")]
         if view.started and any(map(difference_cell, found)):
-            header = [f"{kind.capitalize()} contrast", "Δ top-1", "Seeds"]
-            rows = [[each.label, difference_cell(each), f"{len(each.a.top1)} and {len(each.b.top1)}"] for each in found]
+            header = [f"{kind.capitalize()} contrast", f"Δ {view.metric.label}", "Seeds"]
+            rows = [
+                [each.label, difference_cell(each), f"{len(each.a.by_seed)} and {len(each.b.by_seed)}"]
+                for each in found
+            ]
             yield Table(f"{view.title}: {kind} contrasts{_caveats(view)}", header, rows, [note], 3, kind=kind)
 
 
@@ -161,8 +174,9 @@ _ANALYSES: dict[str, Callable[[RowView], str]] = {
     "Delivered, output": lambda row: _against_chance(row, "delivered_overlap.output"),
     "Gate mean": lambda row: _mean(row, "gate.mean"),
     "Redundancy R²": lambda row: _mean(row, "redundancy"),
-    "Δ top-1 at g = 0": lambda row: mean_and_std(
-        {seed: top1 - row.top1[seed] for seed, top1 in row.measure("analyses.knockout.all").items()}
+    "Change at g = 0": lambda row: mean_and_std(
+        {seed: value - row.by_seed[seed] for seed, value in row.measure("analyses.knockout.all").items()},
+        row.metric.digits,
     ),
 }
 
@@ -170,24 +184,27 @@ _ANALYSES: dict[str, Callable[[RowView], str]] = {
 def analysis_tables(view: StudyView) -> Iterator[Table]:
     """One, or none where nothing was measured."""
     if view.started and (rows := [row for row in view.rows if any(cell(row) for cell in _ANALYSES.values())]):
-        notes = ["Means over layers and seeds. Overlaps are absolute cosines, with the chance level in parentheses."]
+        notes = [
+            "Each value is a mean over layers and seeds. Overlaps are absolute cosines, with chance in parentheses."
+        ]
         for row in view.rows:
             errors = [name for name in row.runs.columns if name.startswith("analyses.errors.") and row.column(name)]
             if failed := sorted(name.removeprefix("analyses.errors.") for name in errors):
                 notes.append(f"{row.name}: not measured on every seed: {', '.join(failed)}.")
         cells = [[label(row), *(cell(row) for cell in _ANALYSES.values())] for row in rows]
         title = f"{view.title}: analyses{_caveats(view)}"
-        yield Table(title, ["Row", *_ANALYSES], cells, notes, kind="analyses").trimmed()
+        yield Table(title, ["Configuration", *_ANALYSES], cells, notes, kind="analyses").trimmed()
 
 
 def _caveats(view: StudyView) -> str:
-    return ", holdout" * (view.split == "holdout") + "".join(f", {flaw}" for flaw in view.flaws)
+    return ", validation split" * (view.split == "holdout") + "".join(f", {flaw}" for flaw in view.flaws)
 
 
 def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
-    timed, _ = speeds(view.rows)
+    (timed, _), metric = speeds(view.rows), view.metric
     for row in view.rows:
-        top1, top5 = list(row.top1.values()), row.measure("top5").values()
+        figures = {key: list(row.measure(key).values()) for key in metric.labels}
+        means = {f"{key}_mean": fmean(values) if values else None for key, values in figures.items()}
         difference = (found := view.to_baseline(row)).contrast
         low, high = (difference and difference.interval) or (None, None)
         yield {
@@ -195,22 +212,22 @@ def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
             "row": row.name,
             **{name: getattr(row, name) for name in ("dataset", "variant", "split", "partial")},
             "paper_protocol": view.at_paper_size,
-            "n": len(top1),
-            "top1_mean": fmean(top1) if top1 else None,
-            "top1_std": sample_std(top1),
+            "n": len(row.by_seed),
+            f"{metric.name}_mean": means.pop(f"{metric.name}_mean"),
+            f"{metric.name}_std": sample_std(figures[metric.name]),
             "leaked": row.first("data.leaked"),
-            "top5_mean": fmean(top5) if top5 else None,
+            **means,
             "baseline": view.baseline and view.baseline.name,
-            "n_paired": len(row.top1.keys() & found.b.top1.keys()) if difference else None,
+            "n_paired": len(row.by_seed.keys() & found.b.by_seed.keys()) if difference else None,
             "delta_mean": difference.mean if difference else None,
             "delta_low": low,
             "delta_high": high,
             "delta_level": difference.level if difference and difference.interval else None,
             "delta_untuned": found.untuned if difference else None,
             **{name: row.first(name) for name in ("params", "trainable_params", "hidden", "macs")},
-            "images_per_second": median(timed[row]) if row in timed else None,
+            metric.speed: median(timed[row]) if row in timed else None,
             "speed_source": "runs" if row in timed else None,
-            "seeds": list(row.top1),
+            "seeds": list(row.by_seed),
             **{f"{state}_seeds": row.seeds(state) for state in GAPS},
             "duplicate_seeds": [seed for seed, copies in row.runs["copies"].items() if copies],
             "mixed": list(mixed(row)),

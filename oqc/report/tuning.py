@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from oqc.records.search import Criterion, Scores, as_point, as_setting, best, open_sides, score
-from oqc.report.views import RATE, Difference, RowView, StudyView, series_along
+from oqc.report.views import LEARNING_RATE, Difference, RowView, StudyView, series_along
 
 _CRITERIA = {"loss": "lowest loss", "top1": "highest accuracy"}
 
@@ -41,8 +41,8 @@ def tunings(view: StudyView) -> list[Tuning]:
     for row in view.trials:
         trials[str(row.trial_of)][str(row.setting)] = row
     if not trials and view.split == "holdout":
-        for name, rows in series_along(view.rows, RATE).items():
-            trials[name] = {as_setting({RATE: row.identity[RATE]}): row for row in rows}
+        for name, rows in series_along(view.rows, LEARNING_RATE).items():
+            trials[name] = {as_setting({LEARNING_RATE: row.identity[LEARNING_RATE]}): row for row in rows}
     criteria = {row.name: row.picked_by for row in view.study.rows}
     return [Tuning(name, rows, criteria.get(name, "loss")) for name, rows in trials.items()]
 
@@ -70,5 +70,5 @@ def untuned_notes(differences: Iterable[Difference]) -> Iterator[str]:
     if untuned := [each.label for each in differences if each.untuned]:
         yield (
             f"No verdict on {', '.join(untuned)}: the two layers had the same untuned learning rate, which may suit "
-            f"only one of them. Tune each with the command oqc compare, or with a search over {RATE} in a study's file."
+            f"only one of them. Tune each with oqc compare, or with a search over {LEARNING_RATE} in a study's file."
         )

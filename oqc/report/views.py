@@ -13,10 +13,10 @@ import pandas as pd
 
 from oqc.records import leaderboard
 from oqc.records.code import Probes, changed_parts
+from oqc.records.metric import Metric
 from oqc.records.migrate import OLD_ORDER, is_by_chunk
 from oqc.records.search import Criterion, as_point
 from oqc.records.study import Study
-from oqc.report.formats import counted
 from oqc.report.protocol import (
     Identity,
     apart_from,
@@ -33,12 +33,14 @@ from oqc.report.stats import BySeed, Contrast, contrast, is_number
 TO_DO = ("stale", "failed", "unfinished", "missing")  # a sweep trains these
 GAPS = ("diverged", "damaged", *TO_DO)  # every way for a seed not to be in the mean
 RANK_KEYS = ("ffn.rank", "ffn.reduction_factor")
-RATE = "optimizer.lr"
+LEARNING_RATE = "optimizer.lr"
+SPLIT_NAMES = {"test": "test", "holdout": "validation"}
 
 
 @dataclass(frozen=True, eq=False)
 class RowView:
     name: str
+    metric: Metric
     variant: str
     dataset: str
     hash: str
@@ -53,7 +55,7 @@ class RowView:
 
     @cached_property
     def ended(self) -> pd.DataFrame:
-        """The runs that count. A diverged one has no accuracy, but tells the model's size and its data."""
+        """The runs that count. A diverged one has no metric, but tells the model's size and its data."""
         return self.runs[self.runs["state"].isin(OUTCOMES)]
 
     @cached_property
@@ -81,13 +83,15 @@ class RowView:
         return {seed: fmean(values) for seed, values in self.layers(name).items()}
 
     @cached_property
-    def top1(self) -> BySeed:
-        return self.measure("top1")
+    def by_seed(self) -> BySeed:
+        """The metric of each finished run."""
+        return self.measure(self.metric.name)
 
     @cached_property
     def probes(self) -> Probes:
         """The runs that count agree in them."""
-        return {key: numbers for probes in self.column("probes").values() for key, numbers in probes.items()}
+        found = (probes for name in ("edited_relatives", "probes") for probes in self.column(name).values())
+        return {key: numbers for probes in found for key, numbers in probes.items()}
 
     @property
     def has_old_order(self) -> bool:
@@ -99,7 +103,7 @@ class RowView:
 
     @cached_property
     def leaked(self) -> int:
-        """How many of the images behind its accuracy it was also trained on."""
+        """How many of the examples behind its metric it was also trained on."""
         return int(max(self.column("data.leaked").values(), default=0))
 
     @cached_property
@@ -128,7 +132,7 @@ def why_not_compared(rows: Sequence[RowView]) -> str:
     if changed_code(rows):
         return "the code changed"
     copies = {
-        (row.dataset, row.identity.get("dataset.path"), row.first("data.fingerprint")) for row in rows if row.top1
+        (row.dataset, row.identity.get("dataset.path"), row.first("data.fingerprint")) for row in rows if row.by_seed
     }
     return "the data changed" if len(copies) > len({copy[:2] for copy in copies}) else ""
 
@@ -154,8 +158,8 @@ def series_along(rows: Iterable[RowView], *keys: str) -> dict[str, list[RowView]
 
 
 def speeds(rows: Sequence[RowView]) -> tuple[dict[RowView, list[float]], str]:
-    """Images/s of the runs on one setup, the one that most rows have, and that setup."""
-    timed = [(row.setups[s], row, speed) for row in rows for s, speed in row.measure("images_per_second").items()]
+    """The speeds of the runs on one setup, the one that most rows have, and that setup."""
+    timed = [(row.setups[s], row, speed) for row in rows for s, speed in row.measure(row.metric.speed).items()]
     runs = Counter(setup for setup, _, _ in timed)
     best = max(runs, key=lambda each: (len({row for setup, row, _ in timed if setup == each}), runs[each]), default="")
     found: dict[RowView, list[float]] = {}
@@ -187,17 +191,21 @@ class Difference:
 
     @cached_property
     def contrast(self) -> Contrast | None:
-        if self.a is self.b or self.obstacle or not (self.a.top1 and self.b.top1):
+        if self.a is self.b or self.obstacle or not (self.a.by_seed and self.b.by_seed):
             return None
-        return contrast(self.a.top1.values(), self.b.top1.values(), self.family or 1)
+        return contrast(self.a.by_seed.values(), self.b.by_seed.values(), self.family or 1)
 
     @property
     def untuned(self) -> bool:
         """Whether different layers share a learning rate that was not tuned for each. It may suit only one of them."""
         rows = (self.a, self.b)
         hosts = {(row.identity.get("ffn._target_"), row.identity.get("ffn.host")) for row in rows}
-        searches = {row.tuned_as or row.name for row in rows if row.setting and RATE in as_point(row.setting)}
-        return len(hosts) > 1 and self.a.identity.get(RATE) == self.b.identity.get(RATE) and len(searches) < 2
+        searches = {row.tuned_as or row.name for row in rows if row.setting and LEARNING_RATE in as_point(row.setting)}
+        return (
+            len(hosts) > 1
+            and self.a.identity.get(LEARNING_RATE) == self.b.identity.get(LEARNING_RATE)
+            and len(searches) < 2
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,13 +220,13 @@ class StudyView:
     output_dir: Path | None = None  # of its sweep; None for runs that belong to no study
     trials: Sequence[RowView] = ()  # of its search, on either split
     of_paper: bool = False  # else it is the user's own work, and nothing in it speaks of the paper
-    columns: Sequence[str] = ()  # of its accuracy table, where the user has chosen them
-    borrowed: bool = False  # its only runs are those of another study that is further along
+    columns: Sequence[str] = ()  # of its first table, where the user has chosen them
+    has_only_shared_runs: bool = False  # its only runs are those of another study that is further along
     # The primary contrasts of every study in the folder, by the hashes of their rows: studies share runs.
     families: Mapping[frozenset[str], int] = field(default_factory=dict)
 
     @property
-    def loose(self) -> bool:
+    def unplanned(self) -> bool:
         return self.output_dir is None
 
     @property
@@ -233,11 +241,15 @@ class StudyView:
 
     @property
     def started(self) -> bool:
-        return not self.borrowed and any(len(row.runs) for row in self.rows)
+        return not self.has_only_shared_runs and any(len(row.runs) for row in self.rows)
 
     @property
     def split(self) -> str:
         return self.rows[0].split
+
+    @property
+    def metric(self) -> Metric:
+        return self.rows[0].metric
 
     @property
     def partial(self) -> bool:
@@ -247,8 +259,14 @@ class StudyView:
     def flaws(self) -> list[str]:
         """They go into every title, as a table or figure may travel alone."""
         leaked = max(row.leaked for row in self.rows)
-        flaws = ["partial data"] * self.partial + [counted(leaked, f"leaked {self.split} image")] * bool(leaked)
+        flaws = ["partial data"] * self.partial + [
+            f"{leaked:,} leaked {self.split_name} {self.metric.examples}"
+        ] * bool(leaked)
         return flaws + [OLD_ORDER] * any(row.has_old_order for row in self.rows)
+
+    @property
+    def split_name(self) -> str:
+        return SPLIT_NAMES[self.split]
 
     @property
     def has_frozen_weights(self) -> bool:
@@ -259,12 +277,12 @@ class StudyView:
         return self.study.paper_protocol and self.split == "test" and not self.partial
 
     @property
-    def standing(self) -> str:
+    def scope(self) -> str:
         if not self.of_paper:
             return ""
         if self.at_paper_size:
             return "at the paper's size"
-        return "outside any study" if self.loose else "not the paper's protocol"
+        return "outside any study" if self.unplanned else "not the paper's protocol"
 
     @property
     def searched(self) -> set[str]:
@@ -272,16 +290,16 @@ class StudyView:
 
     @property
     def protocol(self) -> str:
-        """With the images, where the rows that have run agree in them. What was tuned is no part of it."""
+        """With the numbers of examples, where the rows that have run agree in them. What was tuned is no part of it."""
         counts = {(row.first("data.train"), row.first("data.evaluated")) for row in self.rows if len(row.ended)}
         identity = {k: v for k, v in shared([row.identity for row in self.rows]).items() if k not in self.searched}
-        images = ""
+        sizes = ""
         if len(counts) == 1:
             train, evaluated = counts.pop()
-            images = f"; {train:,} training and {evaluated:,} {self.split} images"
+            sizes = f"; {train:,} training and {evaluated:,} {self.split_name} {self.metric.examples}"
             identity = as_used(identity, train)
         trials = "the search's trials on " * all(row.trial_of for row in self.rows)
-        return trials + (describe(identity, self.study.overrides) or "see the rows") + images
+        return trials + (describe(identity, self.study.overrides) or "see the rows") + sizes
 
     def difference(self, a: RowView, b: RowView) -> Difference:
         """Whoever shows a − b asks here, so that it has one interval everywhere."""

@@ -66,5 +66,6 @@ def report(job: Job, result: Result) -> Outcome:
     other = (
         "" if asked in ("auto", result.precision) else f" with precision={result.precision} (a tag= makes a new run)"
     )
-    log.info("%s top-1 %.2f%%, top-5 %.2f%%%s. Record: %s", split, result.top1, result.top5, other, job.folder.path)
+    figures = result.metric.describe(result.figures, *result.figures)
+    log.info("%s %s%s. Record: %s", split, figures, other, job.folder.path)
     return "done"

@@ -24,6 +24,7 @@ from oqc.sweep.failures import record_failure
 from oqc.sweep.jobs import Job
 from oqc.sweep.launcher import Launcher
 from oqc.sweep.worker import Task, attach_to
+from oqc.tasks import task_for
 from oqc.training.runtime import choose_device
 from oqc.training.signals import on_stop_signals
 
@@ -60,8 +61,7 @@ def default_launcher(jobs: Sequence[Job]) -> Launcher:
 def _is_small(settings: Settings) -> bool:
     if settings.model is None or (settings.device != "cpu" and settings.device != "auto"):
         return False
-    tokens = (settings.dataset.image_size // settings.model.patch_size) ** 2
-    is_small = settings.model.depth * settings.model.width**2 * tokens < _SMALL_MODEL
+    is_small = settings.model.depth * settings.model.width**2 * task_for(settings).tokens < _SMALL_MODEL
     return is_small and choose_device(settings.device).type == "cpu"
 
 

@@ -6,19 +6,21 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from oqc.config.settings import Settings
-from oqc.data.prepare import prepare
 from oqc.errors import OQCError
 from oqc.files import is_writable
 from oqc.sweep.jobs import Job
+from oqc.tasks import task_for
 from oqc.training.loggers import check_logger
 from oqc.training.runtime import choose_device
 
 log = logging.getLogger(__name__)
 
 
-def startable(jobs: Sequence[Job], *, run_here: bool) -> list[Job]:
-    """It reports on the others. This also prepares the data, so that a cluster's nodes need no network."""
-    tried: dict[object, str | None] = {}
+def startable(jobs: Sequence[Job], tried: dict[object, str | None], *, run_here: bool) -> list[Job]:
+    """It reports on the others. This also prepares the data, so that a cluster's nodes need no network.
+
+    `tried` keeps the outcome of each prerequisite from one round of a sweep to the next.
+    """
     ready, problems = [], Counter[str]()
     for job in jobs:
         for name, provide in _prerequisites(job.settings, run_here).items():
@@ -40,7 +42,7 @@ def _prerequisites(settings: Settings, run_here: bool) -> dict[object, Callable[
         ("folder", settings.output_dir): lambda: _check_writable(settings.output_dir),
         ("logger", settings.logger): lambda: check_logger(settings),
         ("device", settings.device): lambda: run_here and choose_device(settings.device),
-        ("data", settings.dataset, settings.data_dir): lambda: prepare(settings.dataset, settings.data_dir),
+        ("data", settings.dataset, settings.data_dir, settings.augment): lambda: task_for(settings).announce(),
     }
 
 

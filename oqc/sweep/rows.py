@@ -6,11 +6,11 @@ from typing import Any
 
 from oqc.config.compose import compose_settings
 from oqc.config.settings import Settings
-from oqc.data.catalog import OFFICIAL
 from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, flatten, identity, runs_with_hash
 from oqc.records.study import Row
+from oqc.tasks import task_for
 
 # Where equal content lies, and what equal values are called.
 _LABELS = {"dataset.path", "adapter.backbone_path", "augment.name"}
@@ -21,6 +21,7 @@ def compose_row(overrides: Sequence[str], seeds: Sequence[int] = (), name: str |
     return Row(
         name=name or settings.variant,
         seeds=list(seeds) or [settings.seed],
+        task=settings.dataset.task,
         variant=settings.variant,
         dataset=settings.dataset.name,
         hash=config_hash(settings),
@@ -34,17 +35,14 @@ def _with_fingerprint(settings: Settings) -> Settings:
     """What lies at `dataset.path` is part of a run's identity, unless it is the official dataset."""
     if settings.dataset.path is None:
         return settings
-    from oqc.data.prepare import prepare
-
-    found = prepare(settings.dataset, settings.data_dir).contents.fingerprint
-    official = OFFICIAL.get(settings.dataset.kind)
-    if (official and found == official.fingerprint) or found == _data_of_format_1_runs(settings):
+    task = task_for(settings)
+    if (found := task.prepare()) in (task.official_fingerprint, _data_under_the_plain_name(settings)):
         return settings
     return settings.model_copy(update={"dataset": settings.dataset.model_copy(update={"fingerprint": found})})
 
 
-def _data_of_format_1_runs(settings: Settings) -> str | None:
-    """Their names leave the data out. On the same data, a row keeps that name, and so keeps its runs."""
+def _data_under_the_plain_name(settings: Settings) -> str | None:
+    """That of stored runs whose name leaves the data out. On the same data, a row keeps that name and those runs."""
     for folder in map(RunFolder, runs_with_hash(settings.output_dir, config_hash(settings))):
         with suppress(OQCError):
             return folder.read_result().data.fingerprint

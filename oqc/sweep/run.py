@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import time
 
@@ -40,7 +41,8 @@ def run_sweep(survey: Survey, deadline: float = math.inf) -> list[tuple[Job, Out
     if ranks.leads and all(survey.need(job).action == "skip" for job in sweep.jobs(survey.studies())):
         _end_rerun(sweep.jobs(survey.studies()))
     ended: dict[Path, tuple[Job, Outcome]] = {}
-    while jobs := ranks.leader_decides(lambda: _next_jobs(survey, ended, launcher)):
+    ready_of = partial(startable, tried={}, run_here=launcher.kind != "submitit_slurm")
+    while jobs := ranks.leader_decides(lambda: _next_jobs(survey, ended, ready_of)):
         if launcher.kind == "basic":
             outcomes = _run_in_turn(jobs, deadline, ranks, alone=len(sweep.jobs()) == 1)
         elif launcher.kind == "submitit_slurm":
@@ -55,7 +57,9 @@ def run_sweep(survey: Survey, deadline: float = math.inf) -> list[tuple[Job, Out
     return list(ended.values())
 
 
-def _next_jobs(survey: Survey, ended: dict[Path, tuple[Job, Outcome]], launcher: Launcher) -> list[Job]:
+def _next_jobs(
+    survey: Survey, ended: dict[Path, tuple[Job, Outcome]], ready_of: Callable[[list[Job]], list[Job]]
+) -> list[Job]:
     """Those to train now. The ones that stand, or cannot start, are entered in `ended`."""
     studies = survey.studies()
     new = [job for job in survey.sweep.jobs(studies) if job.folder.path not in ended]
@@ -64,7 +68,7 @@ def _next_jobs(survey: Survey, ended: dict[Path, tuple[Job, Outcome]], launcher:
     if standing:
         log.info("Skipped: %s already run.", "it has" if len(new) == 1 else f"{len(standing)} of {len(new)} have")
     due = [job for job, need in needs if need.action != "skip"]
-    ready = startable(due, run_here=launcher.kind != "submitit_slurm")
+    ready = ready_of(due)
     ended |= {job.folder.path: (job, report(job, result)) for job, result in standing}
     ended |= {job.folder.path: (job, "failed") for job in due if job not in ready}
     for study in studies if ready or standing else []:

@@ -117,7 +117,7 @@ def with_history(study: Study) -> Study:
     # Once the protocol in the file has changed, the earlier study's seeds and contrasts were about other runs.
     if earlier and not {row.hash for row in earlier.rows} & {row.hash for row in study.rows}:
         earlier = None
-    added = list(dict.fromkeys([*(_added_seeds(earlier, study) if earlier else []), *study.added_seeds]))
+    added = list(dict.fromkeys([*(earlier.added_seeds if earlier else []), *study.added_seeds]))
     rows = [
         row if row.trial_of else row.model_copy(update={"seeds": list(dict.fromkeys([*row.seeds, *added]))})
         for row in study.rows
@@ -146,9 +146,9 @@ def dropped_rows(study: Study) -> Iterator[Row]:
 
 def _with_earlier_limit(search: Search | None, earlier: Study | None) -> Search | None:
     """Going further could replace rows whose test figures are known, so only the study's file can ask for that."""
-    if not (search and earlier and any(row.trial_of for row in earlier.rows)) or "extend" in search.model_fields_set:
+    if not (search and earlier and earlier.search) or "extend" in search.model_fields_set:
         return search
-    return search.model_copy(update={"extend": earlier.search.extend if earlier.search else 0})  # none in format 1
+    return search.model_copy(update={"extend": earlier.search.extend})
 
 
 def _stored(name: str, output_dir: Path) -> Iterator[Study]:
@@ -163,13 +163,6 @@ def _is_same(a: Study, b: Study) -> bool:
     changes = [[each for each in study.overrides if key_of(each) != "dataset.path"] for study in (a, b)]
     data = [{row.identity.get("dataset.fingerprint") for row in study.rows} for study in (a, b)]
     return changes[0] == changes[1] and bool(data[0] & data[1])
-
-
-def _added_seeds(earlier: Study, study: Study) -> list[int]:
-    if earlier.format_version > 1:
-        return earlier.added_seeds
-    written = {row.name: row.seeds for row in study.rows}  # format 1 did not tell the two kinds apart
-    return [seed for row in earlier.rows for seed in row.seeds if seed not in written.get(row.name, row.seeds)]
 
 
 def _named_before(study: Study, earlier: Study | None) -> list[tuple[str, str]]:

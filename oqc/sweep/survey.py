@@ -6,15 +6,15 @@ from contextlib import suppress
 from functools import partial
 
 from oqc.config.settings import Settings
-from oqc.data.catalog import OFFICIAL
 from oqc.errors import OQCError
 from oqc.records.code import Probes
 from oqc.records.need import Need, Origin, need_of
-from oqc.records.result import Result
+from oqc.records.result import DataFacts, Result
 from oqc.records.study import Study
 from oqc.sweep.jobs import Job, Sweep
 from oqc.sweep.search import decided
 from oqc.sweep.studies import with_history
+from oqc.tasks import task_for
 
 
 class Survey:
@@ -64,25 +64,22 @@ class Survey:
         if source not in self._data:
             self._data[source] = _data_at_hand(settings)
         if result.probes and result.hash not in self._probes:
-            self._probes[result.hash] = _probes_at_hand(settings, result.data.classes)
+            self._probes[result.hash] = _probes_at_hand(settings, result.data)
         return Origin(self._data[source], self._probes.get(result.hash, {}))
 
 
 def _data_at_hand(settings: Settings) -> str | None:
-    from oqc.data.copies import find_copies
-    from oqc.data.prepare import prepare
-
-    dataset, official = settings.dataset, OFFICIAL.get(settings.dataset.kind)
     with suppress(OQCError, OSError):
-        if not official or dataset.path or find_copies(official, settings.data_dir):
-            return prepare(dataset, settings.data_dir).contents.fingerprint
+        if (task := task_for(settings)).is_at_hand():
+            return task.prepare()
     return None
 
 
-def _probes_at_hand(settings: Settings, classes: int) -> Probes:
-    from oqc.models.build import build_model, seeded
+def _probes_at_hand(settings: Settings, recorded: DataFacts) -> Probes:
+    from oqc.models.seeding import seeded  # these load torch
     from oqc.training.probe import probe_run
 
     with suppress(Exception), seeded(0):  # a user's code may raise anything, and the runs that need it will say so
-        return probe_run(settings, build_model(settings, classes))
+        task = task_for(settings)
+        return probe_run(task, task.build(recorded))
     return {}

@@ -8,7 +8,7 @@ from warnings import catch_warnings
 import torch
 import torch._functorch.config
 
-from oqc.models.classifier import Classifier
+from oqc.models.base import Model
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def can_compile(device: torch.device) -> bool:
     return True
 
 
-def compile_blocks(model: Classifier) -> None:
+def compile_blocks(model: Model) -> None:
     # By default the compiler takes the backward pass to run under autocast, and narrows our float32 regions there.
     torch._functorch.config.backward_pass_autocast = "off"
     # The blocks of all models share one limit, past which PyTorch would go on eagerly in a run recorded as compiled.

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from oqc.config.settings import OptimizerSettings, ScheduleSettings
 from oqc.config.targets import bind_target
 from oqc.errors import OQCError
-from oqc.models.classifier import Classifier, undecayed_names
+from oqc.models.base import Model, undecayed_names
 from oqc.training.runtime import has_bfloat16
 
 Groups = list[dict[str, Any]]  # the parameters that decay, and those that do not
@@ -26,7 +26,7 @@ def learning_rate(step: int, steps: int, peak: float, schedule: ScheduleSettings
     return peak * {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}[schedule.decay]
 
 
-def build_optimizers(model: Classifier, settings: OptimizerSettings) -> list[Optimizer]:
+def build_optimizers(model: Model, settings: OptimizerSettings) -> list[Optimizer]:
     """`_target_(groups, lr=..., **keys)` gives one or several. It is also given `model`, if it asks for that."""
     undecayed = undecayed_names(model)
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
@@ -42,7 +42,7 @@ def build_optimizers(model: Classifier, settings: OptimizerSettings) -> list[Opt
     return built if isinstance(built, list) else [built]
 
 
-def adamw(groups: Groups, model: Classifier, lr: float, weight_decay: float, betas: Any = (0.9, 0.999)) -> Optimizer:
+def adamw(groups: Groups, model: Model, lr: float, weight_decay: float, betas: Any = (0.9, 0.999)) -> Optimizer:
     fused = next(model.parameters()).device.type in ("cpu", "cuda")
     return torch.optim.AdamW(groups, lr, betas, weight_decay=weight_decay, fused=fused)
 
@@ -52,7 +52,7 @@ def sgd(groups: Groups, lr: float, weight_decay: float, momentum: float = 0.0) -
 
 
 def muon(
-    groups: Groups, model: Classifier, lr: float, weight_decay: float, momentum: float = 0.0, betas: Any = (0.9, 0.999)
+    groups: Groups, model: Model, lr: float, weight_decay: float, momentum: float = 0.0, betas: Any = (0.9, 0.999)
 ) -> list[Optimizer]:
     """Muon takes the blocks' decayed matrices, and AdamW takes the rest."""
     decayed, plain = groups

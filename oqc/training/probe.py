@@ -9,14 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from oqc.config.settings import OptimizerSettings, ScheduleSettings, Settings
-from oqc.data.batches import TrainBatches
-from oqc.data.dataset import Split
 from oqc.models.aux_loss import aux_layers
-from oqc.models.classifier import Classifier
-from oqc.models.probe import GENERATORS, exact, filled, flat, noise, probe_learning, probe_outputs, summary
+from oqc.models.base import Model
+from oqc.models.probe import exact, filled, flat, noise, summary
 from oqc.records.code import Probes, probe_key
+from oqc.tasks.base import Task
 from oqc.training.optimizers import learning_rate
-from oqc.training.randomness import drop_path_factors
 from oqc.training.ranks import Ranks
 from oqc.training.runtime import Runtime
 from oqc.training.step import TrainStep
@@ -26,13 +24,12 @@ _RATES = {"lr": 0.01, "weight_decay": 0.5}
 _PLAIN_SGD = OptimizerSettings.model_validate({"name": "probe", "_target_": "torch.optim.SGD", **_RATES})
 
 
-def probe_run(settings: Settings, model: Classifier) -> Probes:
+def probe_run(task: Task, model: Model) -> Probes:
     """All the code that a run's result depends on. `model` is untrained, and is left as it is."""
+    settings = task.settings
     optimizer, decay = settings.optimizer.model_copy(update=_RATES), settings.schedule.decay
-    augment = settings.augment.model_dump(exclude={"name"})
     return {
-        **probe_outputs(settings, model),
-        **probe_learning(settings, model),
+        **task.probes(model),
         probe_key("training step"): _steps(settings, _PLAIN_SGD),
         **(
             {probe_key("training step", "aux_loss"): _steps(settings, _PLAIN_SGD, _AuxToy)} if aux_layers(model) else {}
@@ -40,11 +37,10 @@ def probe_run(settings: Settings, model: Classifier) -> Probes:
         probe_key("optimizer", optimizer.model_dump(exclude_none=True)): _steps(settings, optimizer),
         probe_key("schedule", "constant"): _rates("constant"),
         probe_key("schedule", decay): _rates(decay),
-        probe_key("augmentation", augment, GENERATORS): _batches(settings),
     }
 
 
-class _Toy(Classifier):
+class _Toy(Model):
     def __init__(self) -> None:
         super().__init__()
         self.blocks = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 6))
@@ -54,8 +50,8 @@ class _Toy(Classifier):
     def no_weight_decay(self) -> list[str]:
         return ["faint"]
 
-    def forward(self, images: Tensor, path_factors: Tensor) -> Tensor:
-        return self.head(path_factors * self.blocks(images) + 1e-6 * self.faint)
+    def forward(self, inputs: Tensor, factors: Tensor) -> Tensor:
+        return self.head(factors * self.blocks(inputs) + 1e-6 * self.faint)
 
 
 class _AuxToy(_Toy):
@@ -72,20 +68,11 @@ def _steps(settings: Settings, optimizer: OptimizerSettings, toy: type[_Toy] = _
             flat(model.parameters()),
         )
         for seed, scale in enumerate((0.1, 1, 10, 1)):  # some gradients are clipped, and some are not
-            images, targets = noise(8, 5, seed=seed), noise(8, 3, seed=seed).softmax(1)
-            figures.append(step(images, targets, scale * noise(8, 1), optimizer.lr)[:2])
+            inputs, targets = noise(8, 5, seed=seed), noise(8, 3, seed=seed).softmax(1)
+            figures.append(step(inputs, targets, scale * noise(8, 1), lr=optimizer.lr)[:2])
         return summary([flat(figures), flat(model.parameters()) - before])
 
 
 def _rates(decay: Any) -> list[float]:
     schedule = ScheduleSettings(warmup=0.25, decay=decay)
     return summary([torch.tensor([learning_rate(step, 20, 1.0, schedule) for step in range(20)])])
-
-
-def _batches(settings: Settings) -> list[float]:
-    split = Split((noise(64, 3, 8, 8) * 64 + 128).clamp(0, 255).to(torch.uint8), torch.arange(64) % 3)
-    statistics: dict[str, Any] = {"mean": (0.4, 0.5, 0.6), "std": (0.2, 0.25, 0.3)}
-    with exact():
-        batches = TrainBatches(split, settings.augment, classes=3, batch_size=16, seed=0, device=_CPU, **statistics)
-        images, targets = zip(*batches.epoch(1), strict=True)
-        return summary([flat(images), flat(targets), drop_path_factors([0.1, 0.5], 0, 1, 2, 16)])

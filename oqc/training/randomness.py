@@ -1,20 +1,9 @@
 """The model's randomness as a function of seed, epoch and step, so that resuming or splitting changes nothing."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
-from torch import Tensor
 
-# Streams apart from each other and from those of the batches.
-_DROP_PATH, _DROPOUT = 1001, 1002
-
-
-def drop_path_factors(rates: Sequence[float], seed: int, epoch: int, steps: int, batch_size: int) -> Tensor:
-    """[steps, batch, branches]: 0 for a dropped residual branch, 1/(1 − rate) for a kept one."""
-    survival = 1 - np.asarray(rates, dtype=np.float32)
-    draws = np.random.default_rng([seed, epoch, _DROP_PATH]).random((steps, batch_size, len(rates)), np.float32)
-    return torch.from_numpy((draws < survival) / survival)
+_DROPOUT = 1002  # a stream apart from those that tasks draw their batches from
 
 
 def seed_step(device: torch.device, seed: int, step: int, rank: int) -> None:

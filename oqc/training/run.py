@@ -13,24 +13,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oqc.analysis.accuracy import Accuracy, tally
-from oqc.analysis.measure import analyze, overlap
+from oqc.analysis.measure import overlap
 from oqc.config.settings import Settings
-from oqc.data.batches import Batch, TrainBatches
-from oqc.data.dataset import Split
-from oqc.data.load import load
-from oqc.data.subsets import leaked, select
 from oqc.errors import OQCError
 from oqc.files import write_atomically
 from oqc.models.aux_loss import aux_loss
-from oqc.models.build import build_model, load_model, seeded
 from oqc.models.counting import count_macs, count_parameters
 from oqc.models.precision import full_float32
-from oqc.models.weights import renamed_for, save_weights
+from oqc.models.seeding import seeded
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, identity, run_path
 from oqc.records.need import Need, Origin, need_of
-from oqc.records.result import DataFacts, Divergence, Result
+from oqc.records.result import Divergence, Result
+from oqc.tasks import task_for
+from oqc.tasks.base import Batch
 from oqc.training import provenance
 from oqc.training.busy_cores import share_busy_cores
 from oqc.training.checkpoints import Checkpoints
@@ -40,8 +36,9 @@ from oqc.training.loggers import EpochLogger, check_logger, epoch_logger
 from oqc.training.optimizers import learning_rate
 from oqc.training.probe import probe_run
 from oqc.training.progress import Progress
-from oqc.training.randomness import drop_path_factors, seed_step
+from oqc.training.randomness import seed_step
 from oqc.training.ranks import Ranks
+from oqc.training.relatives import edited_relatives
 from oqc.training.runtime import choose_device, choose_runtime, describe_hardware, prepare_device
 from oqc.training.signals import HeldSignals
 from oqc.training.step import TrainStep
@@ -52,7 +49,7 @@ log = logging.getLogger(__name__)
 _GPU_STEPS_BETWEEN_LOOKS = 25
 # Where epochs are so short that saving after each would take more than this share of the time, some are skipped.
 _SAVING_SHARE = 0.02
-_OVERLAP_IMAGES = 32
+_OVERLAP_EXAMPLES = 32
 
 
 class OutOfTime(OQCError):
@@ -92,23 +89,19 @@ class Run:
             share_busy_cores()
         self.ranks = Ranks.join(device)
 
-        self.dataset = data = load(settings.dataset, settings.data_dir)
+        self.task = task = task_for(settings)
+        self.data = data = task.facts()
         if settings.dataset.fingerprint not in (None, data.fingerprint):
             raise OQCError(f"{settings.dataset.path} has changed since this command began. Run it again.")
-        self.trained, self.evaluated = select(
-            data, train_subset=settings.train_subset, test_subset=settings.test_subset, holdout=settings.holdout
-        )
-        if min(settings.batch_size, len(self.trained)) < self.ranks.size:
+        if min(settings.batch_size, data.train) < self.ranks.size:
             raise OQCError(f"A batch cannot be shared by {self.ranks.size} processes. Raise batch_size.")
 
         with seeded(settings.seed):
-            self.model = model = build_model(settings, len(data.classes))
+            self.model = model = task.build_for_training()
         shapes = _shapes(model.state_dict())
-        self.origin = Origin(data.fingerprint, probe_run(settings, model), self.folder.path.name, shapes)
-        model.use_data(data.classes, data.mean, data.std)
-        model.white_level = data.white_level
-        self.macs = count_macs(model, settings.dataset.image_size)
-        self.runtime = choose_runtime(settings, device, macs=self.macs, images=settings.epochs * len(self.trained))
+        self.origin = Origin(data.fingerprint, probe_run(task, model), self.folder.path.name, shapes)
+        self.macs = count_macs(model, task.random_batch(model, 1)[0])
+        self.runtime = choose_runtime(settings, device, macs=self.macs, examples=settings.epochs * data.train)
         self.position = Position()
 
     def complete(self) -> Result:
@@ -120,9 +113,9 @@ class Run:
             self.checkpoints.clear()
             if self.settings.analyze and not result.analyses and self.folder.weights.exists():
                 # From the saved weights: a model that was never compiled, and proof that they load.
-                model = load_model(self.folder.path).to(self.runtime.device)
+                model = self.task.load(self.folder.path).to(self.runtime.device)
                 avoid_kernels(model)
-                analyses = analyze(model, self.evaluated, self.runtime.eval_batch)
+                analyses = self.task.analyze(model, self.runtime.eval_batch)
                 result = result.model_copy(update={"analyses": analyses})
                 self.folder.write_result(result)
         return result
@@ -142,22 +135,14 @@ class Run:
     def _train(self, need: Need, checkpoint: dict[str, Any] | None) -> Result:
         settings, model, runtime, folder = self.settings, self.model, self.runtime, self.folder
         self.step = TrainStep(model, settings, runtime, self.ranks)
-        if checkpoint:  # first, as it holds the mean and std that the run began with
+        if checkpoint:  # first, as the batches depend on what the model knows of the data
             state = checkpoint["training"]
-            self.step.load_state_dict(state | {"model": renamed_for(model, state["model"])})
-        self.batches = TrainBatches(
-            self.trained,
-            settings.augment,
-            classes=len(model.classes),
-            mean=model.normalize.mean.tolist(),
-            std=model.normalize.std.tolist(),
-            batch_size=settings.batch_size,
-            seed=settings.seed,
-            device=runtime.device,
-        )
+            self.step.load_state_dict(state | {"model": self.task.renamed(model, state["model"])})
+        self.batches = self.task.batches(model, runtime.device)
         self.steps = settings.epochs * self.batches.steps_per_epoch
         how = f"{runtime.device} in {runtime.precision}{', compiled' if runtime.compiled else ''}"
-        log.info("%s parameters, %s images, on %s.", f"{count_parameters(model):,}", f"{len(self.trained):,}", how)
+        examples = f"{self.data.train:,} {self.task.metric.examples}"
+        log.info("%s parameters, %s, on %s.", f"{count_parameters(model):,}", examples, how)
         if checkpoint:
             self.position = Position(**checkpoint["position"])
             log.info("Resuming at step %d of %d.", self.position.step, self.steps)
@@ -175,7 +160,7 @@ class Run:
             if leads:
                 folder.write_metrics(self.position.epochs)
                 if result.status == "finished":
-                    save_weights(model, folder.weights)
+                    self.task.save(model, folder.weights)
                 folder.write_result(result)
         return result
 
@@ -195,13 +180,12 @@ class Run:
         position, batches, seed, device = self.position, self.batches, self.settings.seed, self.runtime.device
         per_epoch, start = batches.steps_per_epoch, len(position.losses)
         between_looks = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_LOOKS
-        factors = drop_path_factors(self.model.drop_path_rates, seed, epoch, per_epoch, batches.batch_size).to(device)
         figures = torch.zeros(per_epoch, 3, device=device)  # loss, gradient norm and auxiliary loss
-        self._timed_images, self._timed_seconds, looked_at = 0, 0.0, perf_counter()
+        self._timed_examples, self._timed_seconds, looked_at = 0, 0.0, perf_counter()
         self.model.train()
         for index, batch in enumerate(batches.epoch(epoch, start), start):
             seed_step(device, seed, position.step, self.ranks.index)
-            figures[index] = self.step(batch.images, batch.targets, factors[index], self._lr(position.step))
+            figures[index] = self.step(*batch, lr=self._lr(position.step))
             position.step += 1
             if (index + 1) % between_looks and index + 1 < per_epoch:
                 continue
@@ -209,14 +193,14 @@ class Run:
             unseen = figures[len(position.losses) : index + 1].tolist()
             for offset, (loss, norm, extra) in enumerate(unseen, start=1 - len(unseen)):
                 if not math.isfinite(loss + norm + extra):
-                    module = self._blame(batch, factors[index])
+                    module = self._blame(batch)
                     return Divergence(epoch=epoch + 1, step=position.step + offset, module=module)
                 position.losses.append(loss)
                 position.norms.append(norm)
                 position.aux_losses.append(extra)
             # A process's first steps compile and allocate, and are not its steady speed.
             if position.step - len(unseen) > self._first_step:
-                self._timed_images += len(unseen) * batches.batch_size
+                self._timed_examples += len(unseen) * batches.batch_size
                 self._timed_seconds += perf_counter() - looked_at
             self._show(epoch)
             self._save_or_stop(after_seconds=60 * self.settings.checkpoint_minutes)
@@ -224,15 +208,14 @@ class Run:
         return None
 
     def _evaluate(self, epoch: int) -> Divergence | None:
-        position, model = self.position, self.model.eval()
-        mine = self.ranks.share(len(self.evaluated))
-        split = Split(self.evaluated.images[mine], self.evaluated.labels[mine])
-        sample = self.evaluated.images[:_OVERLAP_IMAGES].to(self.runtime.device)
+        position, task, model = self.position, self.task, self.model.eval()
+        mine = self.ranks.share(self.data.evaluated)
+        sample = task.first_inputs(_OVERLAP_EXAMPLES).to(self.runtime.device)
         # Eager, so that no other shape is compiled. The recorded figure is the one that `load_model` gives.
         with torch.compiler.set_stance("force_eager"):
             with full_float32() if epoch + 1 == self.settings.epochs else self.runtime.autocast():
-                accuracy = Accuracy.of(self.ranks.sum(tally(model, split, self.runtime.eval_batch)))
-            if not math.isfinite(accuracy.loss):
+                figures = task.figures(self.ranks.sum(task.tally(model, mine, self.runtime.eval_batch)))
+            if not math.isfinite(figures["loss"]):
                 module = first_nonfinite(model, lambda: model(sample).sum())
                 return Divergence(epoch=epoch + 1, step=position.step, module=module)
             overlaps = overlap(model, sample)
@@ -244,9 +227,9 @@ class Run:
             **({"aux_loss": fmean(position.aux_losses)} if self.step.aux_layers else {}),
             "grad_norm": fmean(position.norms),
             "grad_norm_max": max(position.norms),
-            **accuracy._asdict(),
+            **figures,
             **overlaps,
-            "images_per_second": self._speed(),
+            task.metric.speed: self._speed(),
             "seconds": perf_counter() - self._began,
         }
         position.epochs.append(_rounded(line) | {"scalars": _rounded(model.scalars())})
@@ -275,36 +258,30 @@ class Run:
             raise OutOfTime(f"The time is up: saved at step {self.position.step} of {self.steps}.")
 
     def _result(self, divergence: Divergence | None) -> Result:
-        settings, epochs = self.settings, self.position.epochs
+        settings, epochs, metric = self.settings, self.position.epochs, self.task.metric
         last = {} if divergence else epochs[-1]
-        speeds = [epoch["images_per_second"] for epoch in epochs if epoch["images_per_second"]]
+        speeds = [epoch[metric.speed] for epoch in epochs if epoch[metric.speed]]
+        figures = {key: last.get(key) for key in ("loss", *metric.labels)}
+        figures[metric.speed] = round(median(speeds), 1) if speeds else None
         return Result(
             status="diverged" if divergence else "finished",
+            task=settings.dataset.task,
             variant=settings.variant,
             dataset=settings.dataset.name,
             seed=settings.seed,
             split="holdout" if settings.holdout else "test",
-            top1=last.get("top1"),
-            top5=last.get("top5"),
-            loss=last.get("loss"),
+            **figures,
             params=count_parameters(self.model),
             trainable_params=count_parameters(self.model, trainable=True),
             macs=self.macs,
             hidden=self.model.hidden,
-            images_per_second=round(median(speeds), 1) if speeds else None,
             wall_seconds=round(perf_counter() - self._began, 1),
             divergence=divergence,
             hash=config_hash(settings),
             identity=identity(settings),
-            data=DataFacts(
-                train=len(self.trained),
-                evaluated=len(self.evaluated),
-                classes=len(self.dataset.classes),
-                partial=self.dataset.partial,
-                fingerprint=self.dataset.fingerprint,
-                leaked=leaked(self.trained, self.evaluated),
-            ),
+            data=self.data,
             probes=self.origin.probes,
+            edited_relatives=edited_relatives(settings) if self.ranks.leads else {},
             ended=datetime.now(UTC).isoformat(timespec="milliseconds"),
             commit=provenance.commit(),
             versions=provenance.versions(),
@@ -317,25 +294,24 @@ class Run:
         return learning_rate(step, self.steps, self.settings.optimizer.lr, self.settings.schedule)
 
     def _speed(self) -> float | None:
-        return self._timed_images / self._timed_seconds if self._timed_images else None
+        return self._timed_examples / self._timed_seconds if self._timed_examples else None
 
     def _show(self, epoch: int) -> None:
-        figures = [f"loss {fmean(self.position.losses[-20:]):.3f}"]
+        metric, figures = self.task.metric, [f"loss {fmean(self.position.losses[-20:]):.3f}"]
         if speed := self._speed():
-            figures.append(f"{speed:,.0f} images/s")
+            figures.append(f"{speed:,.0f} {metric.examples}/s")
         if self.position.epochs:
-            figures.append(f"top-1 {self.position.epochs[-1]['top1']:.2f}%")
+            figures.append(metric.describe(self.position.epochs[-1], metric.name))
         self._progress.show(self.position.step, f"epoch {epoch + 1}/{self.settings.epochs}", ", ".join(figures))
 
-    def _blame(self, batch: Batch, path_factors: Tensor) -> str:
+    def _blame(self, batch: Batch) -> str:
         """The module in which this batch's loss stops being a number."""
+        inputs, targets, *arguments = (tensor[: self.runtime.micro_batch] for tensor in batch)
 
         def loss() -> Tensor:
             with self.runtime.autocast():
-                logits = self.model(batch.images[part], path_factors[part])
-                return self.step.loss(logits, batch.targets[part]) + aux_loss(self.step.aux_layers)
+                return self.task.loss(self.model(inputs, *arguments), targets) + aux_loss(self.step.aux_layers)
 
-        part = slice(self.runtime.micro_batch)
         with torch.compiler.set_stance("force_eager"):
             return first_nonfinite(self.model, loss)
 

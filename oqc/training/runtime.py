@@ -19,7 +19,7 @@ from oqc.training.compiling import can_compile
 _WORTH_COMPILING = {"cpu": 3e12, "cuda": 2e13}
 # On a CPU, the most multiply-adds in one forward pass: small passes keep the activations in the cache.
 _CPU_PASS_MACS = 4e9
-_CPU_PASS_IMAGES = range(32, 129)
+_CPU_PASS_EXAMPLES = range(32, 129)
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,15 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
-def choose_runtime(settings: Settings, device: torch.device, *, macs: int, images: int) -> Runtime:
-    """For a run that trains on `images` in all, at `macs` for each."""
+def choose_runtime(settings: Settings, device: torch.device, *, macs: int, examples: int) -> Runtime:
+    """For a run that trains on `examples` in all, at `macs` for each."""
     compiled = settings.compile is True or (
-        settings.compile == "auto" and macs * images >= _WORTH_COMPILING.get(device.type, float("inf"))
+        settings.compile == "auto" and macs * examples >= _WORTH_COMPILING.get(device.type, float("inf"))
     )
     compiled = compiled and can_compile(device)
     micro_batch = settings.batch_size if settings.micro_batch == "auto" else settings.micro_batch
     if settings.micro_batch == "auto" and device.type == "cpu":
-        micro_batch = min(max(int(_CPU_PASS_MACS / macs), _CPU_PASS_IMAGES[0]), _CPU_PASS_IMAGES[-1])
+        micro_batch = min(max(int(_CPU_PASS_MACS / macs), _CPU_PASS_EXAMPLES[0]), _CPU_PASS_EXAMPLES[-1])
     return Runtime(device, choose_precision(settings.precision, device), compiled, settings.cuda_graphs, micro_batch)
 
 

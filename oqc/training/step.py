@@ -6,13 +6,13 @@ from math import ceil
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from oqc.config.settings import Settings
 from oqc.models.aux_loss import aux_layers, aux_loss
-from oqc.models.classifier import Classifier
+from oqc.models.base import Model
+from oqc.tasks import task_for
 from oqc.training.compiling import compile_blocks
 from oqc.training.graphs import Graphed
 from oqc.training.kernels import choose_kernels
@@ -21,15 +21,16 @@ from oqc.training.ranks import Ranks
 from oqc.training.runtime import Runtime, denormals_as_zero
 
 
-def count_passes(images: int, most: int) -> int:
+def count_passes(examples: int, most: int) -> int:
     """Into how many forward passes to cut a batch: equal ones where possible, as each size compiles anew."""
-    fewest = ceil(images / most)
-    return next((passes for passes in range(fewest, 2 * fewest + 1) if images % passes == 0), fewest)
+    fewest = ceil(examples / most)
+    return next((passes for passes in range(fewest, 2 * fewest + 1) if examples % passes == 0), fewest)
 
 
 class TrainStep:
-    def __init__(self, model: Classifier, settings: Settings, runtime: Runtime, ranks: Ranks) -> None:
+    def __init__(self, model: Model, settings: Settings, runtime: Runtime, ranks: Ranks) -> None:
         self.model, self.settings, self.runtime, self.ranks = model, settings, runtime, ranks
+        self.loss = task_for(settings).loss
         model.to(runtime.device)
         for module in model.modules():
             # On a CPU, and at so few tokens, two batched products beat the fused kernel.
@@ -43,15 +44,15 @@ class TrainStep:
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.aux_layers = aux_layers(model)
         self._shared = DistributedDataParallel(model) if ranks.size > 1 else None
-        self._gradients: Callable[[Tensor, Tensor, Tensor], Tensor] = self._compute_gradients
+        self._gradients: Callable[..., Tensor] = self._compute_gradients
         # DDP and the scaler keep state in Python, which a replay would skip.
         if runtime.cuda_graphs and runtime.device.type == "cuda" and not (self._shared or self.scaler.is_enabled()):
             self._gradients = Graphed(self._compute_gradients)
 
     @denormals_as_zero()
-    def __call__(self, images: Tensor, targets: Tensor, path_factors: Tensor, lr: float) -> Tensor:
+    def __call__(self, *batch: Tensor, lr: float) -> Tensor:
         """Every rank passes the whole global batch. Returns [loss, gradient norm before clipping, auxiliary loss]."""
-        figures = self._gradients(images, targets, path_factors)
+        figures = self._gradients(*batch)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = lr
@@ -59,23 +60,20 @@ class TrainStep:
         self.scaler.update()
         return figures
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Summed over the images."""
-        return F.cross_entropy(logits.float(), targets, reduction="sum", label_smoothing=self.settings.label_smoothing)
-
-    def _compute_gradients(self, images: Tensor, targets: Tensor, path_factors: Tensor) -> Tensor:
+    def _compute_gradients(self, *batch: Tensor) -> Tensor:
         self.model.zero_grad()
-        mine = self.ranks.share(len(images))
+        size = len(batch[0])
+        mine = self.ranks.share(size)
         passes = count_passes(mine.stop - mine.start, self.runtime.micro_batch)
-        parts = zip(*(tensor[mine].tensor_split(passes) for tensor in (images, targets, path_factors)), strict=True)
-        totals = images.new_zeros(2)
-        for index, (part, part_targets, part_factors) in enumerate(parts, start=1):
+        parts = zip(*(tensor[mine].tensor_split(passes) for tensor in batch), strict=True)
+        totals = torch.zeros(2, device=self.runtime.device)
+        for index, (inputs, targets, *arguments) in enumerate(parts, start=1):
             with self._shared.no_sync() if self._shared and index < passes else nullcontext():
                 with self.runtime.autocast():
-                    logits = (self._shared or self.model)(part, part_factors)
+                    outputs = (self._shared or self.model)(inputs, *arguments)
                     # A mean over this pass, which counts by its share of the batch.
-                    extra = aux_loss(self.aux_layers) * (len(part) / len(images))
-                loss = self.loss(logits, part_targets) / len(images)
+                    extra = aux_loss(self.aux_layers) * (len(inputs) / size)
+                loss = self.loss(outputs, targets) / size
                 # DDP averages the ranks' gradients, and we want their sum.
                 self.scaler.scale((loss + extra) * self.ranks.size).backward()
             with torch.no_grad():

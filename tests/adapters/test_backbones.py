@@ -8,7 +8,7 @@ import transformers as hf
 from PIL import Image
 
 import oqc
-from oqc.models.pixels import measure
+from oqc.tasks.images.pixels import measure
 
 SQUARE = {"height": 32, "width": 32}
 SIZED, CROPPED = {"size": SQUARE}, {"size": {"shortest_edge": 32}, "crop_size": SQUARE}

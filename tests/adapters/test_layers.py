@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from oqc.layers.adapters import Bottleneck, ComplementAdapter
-from oqc.layers.attach import attach
+from oqc.adapters.attach import attach
+from oqc.adapters.modules import Bottleneck, ComplementAdapter
 
 
 def randomised(module):

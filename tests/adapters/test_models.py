@@ -3,10 +3,10 @@ import torch
 from torch import nn
 
 import oqc
-from oqc.models.adapted_classifier import adapt
-from oqc.models.backbones import load_backbone
 from oqc.models.counting import count_parameters
 from oqc.sweep.studies import load_study
+from oqc.tasks.images.adapted_classifier import adapt
+from oqc.tasks.images.backbones import load_backbone
 
 ADAPTERS = ["pfeiffer", "houlsby", "parallel", "lora", "oqc"]
 IMAGES = torch.randint(256, (3, 3, 8, 8), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))

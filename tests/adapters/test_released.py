@@ -8,8 +8,8 @@ import torch
 
 import oqc
 from oqc.config.compose import compose_settings
-from oqc.data.subsets import select
 from oqc.records.folder import RunFolder
+from oqc.tasks.images.data.subsets import select
 from oqc.training.run import train
 from tests.adapters.conftest import QUICK
 

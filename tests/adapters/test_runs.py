@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 import oqc
 from oqc.cli import main, predict
 from oqc.config.compose import stored_settings
-from oqc.data.subsets import select
-from oqc.models.backbones import load_backbone
 from oqc.records.folder import RunFolder
+from oqc.tasks.images.backbones import load_backbone
+from oqc.tasks.images.data.subsets import select
 from oqc.training import run as training
 
 

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from oqc.config.compose import compose_settings
-from oqc.data.dataset import Split
-from oqc.models.build import build_model, seeded
+from oqc.models.seeding import seeded
+from oqc.tasks.images.build import build_model
+from oqc.tasks.images.data.dataset import Split
 
 SMALL = ("dataset=digits", "model=tiny", "model.depth=2", "model.width=16", "ffn.hidden=32", "ffn.rank=6")
 

@@ -14,11 +14,12 @@ from sklearn.metrics import r2_score
 from sklearn.metrics.pairwise import paired_cosine_distances
 from torch import nn
 
-from oqc.analysis import measure
 from oqc.analysis.cosines import DeliveredOverlap
 from oqc.analysis.features import separation
-from oqc.analysis.measure import analyze, overlap
-from oqc.data.dataset import Split
+from oqc.analysis.measure import overlap
+from oqc.tasks.images.analysis import measure
+from oqc.tasks.images.analysis.measure import analyze
+from oqc.tasks.images.data.dataset import Split
 
 FEATURES = {"images", "effective_rank", "participation_ratio", "separation"}
 EVERYTHING = FEATURES | {"overlap", "delivered_overlap", "gate", "redundancy", "knockout"}

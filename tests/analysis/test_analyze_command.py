@@ -6,16 +6,16 @@ import pytest
 import torch
 from PIL import Image
 
-from oqc.analysis import redo
-from oqc.analysis.measure import analyze
 from oqc.cli import analyze as command
-from oqc.data.load import load
-from oqc.data.subsets import select
 from oqc.errors import OQCError
-from oqc.models.weights import save_weights
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, identity
 from oqc.records.result import DataFacts, Divergence, Hardware, Result
+from oqc.tasks.images.analysis import redo
+from oqc.tasks.images.analysis.measure import analyze
+from oqc.tasks.images.data.load import load
+from oqc.tasks.images.data.subsets import select
+from oqc.tasks.images.weights import save_weights
 
 
 @pytest.fixture(scope="module")

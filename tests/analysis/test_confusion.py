@@ -5,9 +5,9 @@ import pytest
 import torch
 from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
-from oqc.analysis import confusion as module
-from oqc.analysis.confusion import Confusion
-from oqc.analysis.confusion_figure import draw_confusion
+from oqc.tasks.images.analysis import confusion as module
+from oqc.tasks.images.analysis.confusion import Confusion
+from oqc.tasks.images.analysis.confusion_figure import draw_confusion
 
 # No image of the last class, and no answer for the third.
 PETS = Confusion(["cat", "=1+1", "$a,^$", "NA"], Counter({(0, 0): 3, (0, 1): 1, (1, 1): 2, (2, 0): 1, (2, 3): 2}))

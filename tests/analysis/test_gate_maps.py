@@ -3,8 +3,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn
 
-from oqc.analysis.gate_maps import draw_gate_maps, gate_maps, save_gate_maps
 from oqc.layers.feed_forward import FeedForward
+from oqc.tasks.images.analysis.gate_maps import draw_gate_maps, gate_maps, save_gate_maps
 
 
 def test_each_gate_lands_on_its_patch():

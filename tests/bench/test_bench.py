@@ -11,9 +11,9 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from oqc.bench import meters, peer, run
 from oqc.bench.contender import Contender
 from oqc.cli import main
-from oqc.models.classifier import Classifier
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, find_benchmarks
 from oqc.records.result import read_stored
+from oqc.tasks.images.classifier import Classifier
 
 
 def test_contenders_take_turns_and_speeds_are_images_over_seconds():

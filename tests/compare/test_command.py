@@ -17,7 +17,7 @@ from oqc.records.folder import find_runs
 from oqc.records.leaderboard import Leaderboard
 from oqc.records.result import read_stored
 from oqc.sweep.studies import read_study
-from oqc.training import step
+from oqc.tasks.images.task import ImageTask
 from tests.sweep.conftest import quick_collections, working_folder  # noqa: F401
 
 SMALL = ["dataset=digits", "augment=none", "model.depth=1", "epochs=1", "batch_size=20", "train_subset=100"]
@@ -61,7 +61,7 @@ def trained(*changes, against=("mlp",)):
 @pytest.mark.slow
 def test_the_table_is_the_records_and_is_checked_like_the_others(board, shipped):
     results = [run.read_result() for run in find_runs(board.parents[1])]
-    assert {entry.name: entry.top1 for entry in shipped.entries} == {
+    assert {entry.name: entry.by_seed for entry in shipped.entries} == {
         name: {r.seed: r.top1 for r in results if (r.variant, r.split) == (name, "test")} for name in ("mlp", "afbo")
     }
     check = ["tables", str(board.parents[1]), "--check"]
@@ -85,7 +85,7 @@ def test_only_what_the_leaderboard_lacks_is_trained_and_the_same_command_resumes
 
     own = sum(r.top1 for r in results.values() if (r.variant, r.split) == ("mine", "test")) / 2
     (afbo,) = (entry for entry in shipped.entries if entry.name == "afbo")
-    lead = own - sum(afbo.top1.values()) / 2
+    lead = own - sum(afbo.by_seed.values()) / 2
     (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("afbo "))
     assert f"{lead:+.2f} [".replace("-", "−") in line
     assert {path.suffix for path in (tmp_path / "runs/compare").iterdir()} == {".md", ".tex", ".pdf", ".png"}
@@ -119,8 +119,8 @@ def test_other_data_or_code_trains_the_rivals(shipped, board, tmp_path, monkeypa
     caplog.set_level(logging.INFO, "oqc")
     assert trained("seed=1", "precision=float32", "ffn.hidden=8") == ["mine ffn.hidden=8"]
     with monkeypatch.context() as patch:
-        loss = step.TrainStep.loss
-        patch.setattr(step.TrainStep, "loss", lambda *arguments: 1.01 * loss(*arguments))
+        loss = ImageTask.loss
+        patch.setattr(ImageTask, "loss", lambda *arguments: 1.01 * loss(*arguments))
         assert trained() == ["mine", "mlp"] and "training step" in caplog.text
 
     other = json.loads(board.read_text())

@@ -8,6 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from oqc.records.leaderboard import Entry
+from oqc.records.metric import METRICS
 from oqc.report.comparison import Comparison
 from oqc.report.figures import plots
 from oqc.report.markup import Strong
@@ -27,9 +28,11 @@ TOP1 = {
 def compare(top1s, **own):
     facts = {"setting": "optimizer.lr=0.004", "at_edge": False, "params": 1000, "hidden": 8, "macs": 2000}
     facts |= {"setups": ["CPU"], "hash": "", "data": "", "probes": {}}
-    subject, *rivals = (Entry(name=n, variant=n, top1=dict(enumerate(v)), **facts) for n, v in top1s.items())
+    subject, *baselines = (Entry(name=n, variant=n, by_seed=dict(enumerate(v)), **facts) for n, v in top1s.items())
     subject = subject.model_copy(update=own)
-    return Comparison("compare-mine", subject, rivals, [], {"epochs": 2, "holdout": 0.1}, "made up", "test")
+    return Comparison(
+        "compare-mine", subject, baselines, [], {"epochs": 2, "holdout": 0.1}, "made up", "test", METRICS["images"]
+    )
 
 
 def test_each_rival_gets_a_verdict_and_one_that_diverged_gets_none():
@@ -66,8 +69,8 @@ def test_one_rival_of_another_size_is_named_and_the_caption_claims_no_match():
     found = compare(TOP1)
     assert "matched parameters" in found.table().caption
     assert "matched multiply-adds" in compare(TOP1, params=1330).table().caption
-    small = found.rivals[0].model_copy(update={"name": "small", "params": 500, "macs": 1000})
-    table = replace(found, rivals=[*found.rivals, small]).table()
+    small = found.baselines[0].model_copy(update={"name": "small", "params": 500, "macs": 1000})
+    table = replace(found, baselines=[*found.baselines, small]).table()
     assert "matched" not in table.caption and any("+100%" in note and "small" in note for note in table.notes)
 
 
@@ -79,7 +82,7 @@ def test_leaks_stand_beside_the_accuracy_and_under_the_figure():
 
 def test_a_poor_rival_does_not_squash_the_figure():
     found, figure = compare({name: top1 for name, top1 in TOP1.items() if name != "fragile"}), Figure()
-    plots.comparison(figure, found.ranking, list(map(found.lead_over, found.ranking)), found.subject, "test")
+    plots.comparison(figure, found.ranking, list(map(found.lead_over, found.ranking)), found.subject, found.metric)
     for axes, written in zip(figure.axes, ("10.07 ± 0.31", "+40.07"), strict=True):
         low, high = axes.get_xlim()
         assert high - low < 10 and any(written in text.get_text() for text in axes.texts)

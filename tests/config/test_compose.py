@@ -5,8 +5,8 @@ from hydra import compose, initialize_config_dir
 import oqc
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import choices, expand
-from oqc.models.build import build_model
 from oqc.sweep.studies import load_study
+from oqc.tasks.images.build import build_model
 
 
 @pytest.mark.parametrize("group", ["model", "ffn", "dataset", "optimizer", "augment", "logger"])

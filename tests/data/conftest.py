@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oqc.config.settings import DatasetSettings
-from oqc.data import catalog
-from oqc.data.load import load
+from oqc.config.dataset import DatasetSettings
+from oqc.tasks.images.data import catalog
+from oqc.tasks.images.data.load import load
 
 
 class Make:
@@ -185,7 +185,7 @@ def offline(monkeypatch, tmp_path, closed_url, hub_at):
     """Downloads lead to a closed port and retry at once, and the user's cache folder is `tmp_path/home`."""
     monkeypatch.delenv("OQC_CACHE_DIR", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("oqc.data.cache.user_cache_path", lambda name: tmp_path / "home")
+    monkeypatch.setattr("oqc.tasks.images.data.cache.user_cache_path", lambda name: tmp_path / "home")
     for client in ("pooch.core", "huggingface_hub.file_download", "huggingface_hub.utils._http"):
         monkeypatch.setattr(f"{client}.time", SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None}))
     hub_at(closed_url)

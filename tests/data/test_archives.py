@@ -4,8 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from oqc.data import archives, trees
 from oqc.errors import OQCError
+from oqc.tasks.images.data import archives, trees
 
 
 def contents(path):

@@ -9,9 +9,9 @@ from torchvision.transforms import functional as tv
 from torchvision.transforms import v2
 from torchvision.transforms.autoaugment import _apply_op
 
-from oqc.data.augment.crop import crop, draw_crop, draw_flip, flip
-from oqc.data.augment.mixing import draw_erasing, draw_mixing, erase_, mix_
-from oqc.data.augment.randaugment import OPERATIONS, RandAugment, draw_randaugment
+from oqc.tasks.images.data.augment.crop import crop, draw_crop, draw_flip, flip
+from oqc.tasks.images.data.augment.mixing import draw_erasing, draw_mixing, erase_, mix_
+from oqc.tasks.images.data.augment.randaugment import OPERATIONS, RandAugment, draw_randaugment
 
 CPU = torch.device("cpu")
 SIZE = (24, 32)  # not square, so that swapped axes show

@@ -6,11 +6,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torchvision.transforms import functional as tv
 
-from oqc.config.settings import AugmentSettings
-from oqc.data import batches as module
-from oqc.data.batches import TrainBatches
-from oqc.data.dataset import Split
+from oqc.config.dataset import AugmentSettings
 from oqc.errors import OQCError
+from oqc.tasks.images.data import batches as module
+from oqc.tasks.images.data.batches import TrainBatches
+from oqc.tasks.images.data.dataset import Split
 
 MEAN, STD = (0.5, 0.45, 0.4), (0.27, 0.25, 0.28)
 NONE = {

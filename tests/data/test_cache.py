@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from oqc.data import cache, prepare
 from oqc.errors import OQCError
+from oqc.tasks.images.data import cache, prepare
 
 pytestmark = pytest.mark.usefixtures("miniature")
 
@@ -157,8 +157,8 @@ def test_a_cache_larger_than_memory_opens(make, data_dir):
 JOB = """
 import logging, sys, time
 from pathlib import Path
-from oqc.config.settings import DatasetSettings
-from oqc.data import prepare
+from oqc.config.dataset import DatasetSettings
+from oqc.tasks.images.data import prepare
 
 logging.basicConfig(level="INFO", stream=sys.stdout, format="%(message)s")
 if sys.argv[2] == "stuck":

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from oqc.cli import main
-from oqc.data.images import decode_image
 from oqc.errors import OQCError
 from oqc.records.folder import find_runs
+from oqc.tasks.images.data.images import decode_image
 
 
 def png(values):

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from oqc.data import catalog
 from oqc.errors import OQCError
+from oqc.tasks.images.data import catalog
 
 ARCHIVE, TRAIN, TEST = "cifar-100-binary.tar.gz", "train-0.parquet", "test-0.parquet"
 REVISION = "a" * 40
@@ -119,7 +119,7 @@ def test_a_hub_download_resumes_and_sends_the_users_token(server, loads, data_di
 @pytest.fixture
 def waits(server, monkeypatch):
     seconds = []
-    for client in ("oqc.data.download", "huggingface_hub.utils._http"):
+    for client in ("oqc.tasks.images.data.download", "huggingface_hub.utils._http"):
         monkeypatch.setattr(f"{client}.time", SimpleNamespace(**vars(time) | {"sleep": seconds.append}))
     return seconds
 
@@ -155,8 +155,8 @@ def test_tinyimagenet_comes_from_the_hub_when_its_host_is_down(server, make, dat
 
 FETCH = """
 import dataclasses, pathlib, sys
-from oqc.data.catalog import TINYIMAGENET
-from oqc.data.download import download
+from oqc.tasks.images.data.catalog import TINYIMAGENET
+from oqc.tasks.images.data.download import download
 
 folder = pathlib.Path(sys.argv[1])
 download(dataclasses.replace(TINYIMAGENET, sources=TINYIMAGENET.sources[-1:]), folder, folder)

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from oqc.data.duplicates import number_pictures
-from oqc.data.subsets import leaked, select, set_aside
 from oqc.errors import OQCError
+from oqc.tasks.images.data.duplicates import number_pictures
+from oqc.tasks.images.data.subsets import leaked, select, set_aside
 
 
 def with_comment(jpeg):

@@ -8,9 +8,9 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from oqc.data import decode
-from oqc.data.catalog import class_count
 from oqc.errors import OQCError
+from oqc.tasks.images.data import decode
+from oqc.tasks.images.data.catalog import class_count
 
 pytestmark = pytest.mark.usefixtures("offline")
 

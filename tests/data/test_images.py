@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from oqc.data.images import decode_image
 from oqc.errors import OQCError
+from oqc.tasks.images.data.images import decode_image
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 

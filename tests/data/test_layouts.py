@@ -12,8 +12,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from oqc.data.layouts.pickles import read_pickle
 from oqc.errors import OQCError
+from oqc.tasks.images.data.layouts.pickles import read_pickle
 
 pytestmark = pytest.mark.usefixtures("miniature")
 seeded = settings(

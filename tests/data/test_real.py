@@ -4,8 +4,8 @@ from statistics import correlation
 
 import pytest
 
-from oqc.data import catalog
-from oqc.data.copies import find_copies
+from oqc.tasks.images.data import catalog
+from oqc.tasks.images.data.copies import find_copies
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("offline")]
 

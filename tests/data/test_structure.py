@@ -9,9 +9,9 @@ import shutil
 import pytest
 
 from oqc.config.compose import compose_dataset
-from oqc.data.load import load
-from oqc.data.trees import signature
 from oqc.errors import OQCError
+from oqc.tasks.images.data.load import load
+from oqc.tasks.images.data.trees import signature
 
 PETS = ("cat", "dog")
 

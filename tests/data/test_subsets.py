@@ -3,9 +3,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from oqc.data.dataset import Dataset, Split
-from oqc.data.subsets import select
 from oqc.errors import OQCError
+from oqc.tasks.images.data.dataset import Dataset, Split
+from oqc.tasks.images.data.subsets import select
 
 
 def dataset(train, test=(0, 1)):

@@ -9,7 +9,7 @@ import torch
 
 import oqc
 from oqc.cli import main
-from oqc.models.classifier import undecayed_names
+from oqc.models.base import undecayed_names
 from oqc.models.counting import count_parameters
 from oqc.records.folder import find_runs
 

@@ -156,7 +156,7 @@ def test_a_refused_call_leaves_the_model_alone():
 @pytest.mark.slow
 def test_the_layers_import_no_framework():
     heavy = {"hydra", "pandas", "wandb", "timm", "pydantic"}
-    code = f"import sys, oqc, oqc.layers.adapters; oqc.FeedForward(8); print({heavy} & sys.modules.keys())"
+    code = f"import sys, oqc, oqc.adapters.modules; oqc.FeedForward(8); print({heavy} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 

@@ -64,7 +64,10 @@ def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs):
     assert all(link.exists() for link in links)
     assert links > {*out.glob("figures/*.png"), *out.glob("studies/*")} and len(pages) > 1
     page = "".join(pages.values())
-    assert {path.stem.rsplit("-", 1)[1] for path in (out / "figures").iterdir()} == set(KINDS)
+    assert {path.stem.rsplit("-", 1)[1] for path in (out / "figures").iterdir()} == KINDS.keys() ^ {
+        "scores",
+        "accuracy",
+    }
     assert all(path.stat().st_size < 60_000 for path in (out / "figures").iterdir())
     assert all(Image.open(path).width == 1040 for path in out.glob("figures/*.png"))
     assert "`oqc sweep later`" in page
@@ -259,11 +262,11 @@ def test_only_its_own_layers_bring_the_paper_into_a_report(tmp_path, study, vari
     assert collection.collect(tmp_path, of_paper=is_of_paper).of_paper == expected
 
 
-@pytest.mark.parametrize("kind", ["accuracy", "frontier", "ranks", "trainable"])
+@pytest.mark.parametrize("kind", ["scores", "frontier", "ranks", "trainable"])
 def test_a_poor_row_does_not_squash_the_others(tmp_path, kind):
     for row, top1 in ((config("oqc_lr", ffn__rank=8), 60.0), (LR, 60.5), (FULL, 61.0), (config("mlp"), 20.0)):
         write_runs(tmp_path, row, [top1, top1 + 0.2], trainable_params=1000)
     (axes,) = drawn(tmp_path, kind)
-    assert np.ptp(axes.get_xlim() if kind == "accuracy" else axes.get_ylim()) < 3
+    assert np.ptp(axes.get_xlim() if kind == "scores" else axes.get_ylim()) < 3
     beside = [label.get_text() for child in axes.child_axes for label in child.get_yticklabels()]
     assert any("20.10" in text for text in (*beside, *lines(axes)))

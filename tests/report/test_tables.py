@@ -13,7 +13,7 @@ from oqc.errors import OQCError
 from oqc.records.benchmark import Benchmark, find_benchmarks
 from oqc.records.folder import find_runs
 from oqc.records.result import read_stored
-from oqc.report.notes import mixed, mixed_across
+from oqc.report.footnotes import mixed, mixed_across
 from oqc.report.speed import benchmark_tables, benchmark_text
 from tests.report import simulated as sim
 from tests.report.simulated import command, config, welch, write_runs
@@ -392,7 +392,7 @@ def test_rows_and_tables_of_a_users_data_are_told_apart(tmp_path, tables, paths,
     }
     for each in data:
         write_on_own_data(tmp_path, "oqc_lr", *each)
-    found = {view.title: view.rows[0].top1[0] for view in sim.collect(tmp_path).views}
+    found = {view.title: view.rows[0].by_seed[0] for view in sim.collect(tmp_path).views}
     assert [next(top1 for title, top1 in found.items() if name in title) for name in names] == [100, 36]
 
 

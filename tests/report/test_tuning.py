@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from oqc.report.figures import plots
 from oqc.report.figures.catalog import pictures
-from oqc.report.tables import accuracy_table, contrast_tables, summary_lines
+from oqc.report.tables import contrast_tables, results_table, summary_lines
 from oqc.report.tuning import tunings
 from tests.report import simulated as sim
 from tests.report.simulated import collect, config, write_runs
@@ -37,13 +37,13 @@ def write_search(root, scores, **settings):
 
 
 def cells(table):
-    return pd.DataFrame(table.rows, columns=table.header).set_index("Row")
+    return pd.DataFrame(table.rows, columns=table.header).set_index("Configuration")
 
 
 def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, None], "mlp": [30.0, 33.0, 31.0], "mine": [30.0, 31.0, 32.0]})
     tested, trials = collect(tmp_path).views
-    found = cells(accuracy_table(tested))
+    found = cells(results_table(tested))
     assert found["Learning rate"].to_dict() == {"afbo": "0.002", "mlp": "0.002", "mine": "0.004 (edge)"}
     assert "[" in found["Δ to afbo [95%]"]["mlp"], "both were tuned, although to the same rate"
 
@@ -57,7 +57,7 @@ def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]})
     for folder in tmp_path.glob("cifar100-mlp-*"):
         shutil.rmtree(folder)
-    table = accuracy_table(collect(tmp_path).views[1])
+    table = results_table(collect(tmp_path).views[1])
     assert list(cells(table)["Top-1 %"]) == ["40.00", "42.00", "41.00"]
     assert " ".join(table.notes).count("mlp") == 1
 
@@ -67,13 +67,13 @@ def test_a_search_under_way_names_one_missing_trial_and_counts_several(tmp_path)
     afbo, *_, mlp, last = collect(tmp_path).views[1].rows
     for row in (afbo, mlp, last):
         shutil.rmtree(next(tmp_path.glob(f"*-{row.hash}-*")))
-    (note,) = (note for note in accuracy_table(collect(tmp_path).views[1]).notes if "mlp" in note)
+    (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "mlp" in note)
     assert re.findall(r"\d(?:\.\d+)?|afbo|mlp", note) == ["afbo", "0.001", "2", "mlp"]
 
 
 def test_a_setting_that_all_trials_of_a_row_have_names_the_row_once(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]}, mlp={"ffn__init": "stock"})
-    (note,) = (note for note in accuracy_table(collect(tmp_path).views[1]).notes if "stock" in note)
+    (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "stock" in note)
     assert (note.count("mlp"), note.count("afbo")) == (1, 0)
 
 
@@ -82,7 +82,7 @@ def test_a_trial_beyond_the_grid_stands_with_the_others_of_its_row(tmp_path):
     study = collect(tmp_path).views[0].study
     rows = sorted(study.rows, key=lambda row: row.name == "afbo 0.004")
     study.model_copy(update={"rows": rows}).write(tmp_path)
-    assert [row.top1[0] for row in collect(tmp_path).views[1].rows] == [40, 42, 41, 30, 33, 31]
+    assert [row.by_seed[0] for row in collect(tmp_path).views[1].rows] == [40, 42, 41, 30, 33, 31]
 
 
 def test_trials_on_another_machine_are_named_by_their_row(tmp_path):
@@ -91,7 +91,7 @@ def test_trials_on_another_machine_are_named_by_their_row(tmp_path):
         result = json.loads(path.read_text())
         result["hardware"]["name"] = "Elsewhere"
         path.write_text(json.dumps(result))
-    (note,) = (note for note in accuracy_table(collect(tmp_path).views[1]).notes if "afbo" in note)
+    (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "afbo" in note)
     assert (note.count("afbo"), note.count("mlp"), note.count("Elsewhere")) == (1, 1, 1)
 
 
@@ -108,7 +108,7 @@ def test_rates_tried_by_hand_are_a_search_too(tmp_path):
     sim.study("by_hand", rows, seeds=1).write(tmp_path)
     (view,) = collect(tmp_path).views
     assert {each.name: each.edge for each in tunings(view)} == {"afbo": "optimizer.lr=0.004", "mlp": ""}
-    assert any("afbo (optimizer.lr=0.004)" in note for note in accuracy_table(view).notes)
+    assert any("afbo (optimizer.lr=0.004)" in note for note in results_table(view).notes)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_hosts_that_share_an_untuned_rate_get_no_verdict(tmp_path, other, verdic
     write_runs(tmp_path, config("afbo"), [60.0, 61.0, 62.0])
     write_runs(tmp_path, other, [50.0, 51.5, 53.0])
     (view,) = collect(tmp_path).views
-    table, (contrasts,) = accuracy_table(view), contrast_tables(view)
+    table, (contrasts,) = results_table(view), contrast_tables(view)
     for cell in (cells(table)["Δ to afbo [95%]"]["other"], contrasts.rows[0][1]):
         assert cell.startswith("−9.50") and ("[" in cell) == verdict
     assert any("oqc compare" in note for note in table.notes) != verdict

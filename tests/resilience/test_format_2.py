@@ -11,9 +11,9 @@ import torch
 
 import oqc
 from oqc.cli import main
-from oqc.data.subsets import select
 from oqc.records.folder import RunFolder, find_runs
 from oqc.records.study import read_plan
+from oqc.tasks.images.data.subsets import select
 from tests.resilience.harness import only_run
 
 STORED = Path(__file__).parents[1] / "fixtures" / "format_2"

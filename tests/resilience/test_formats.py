@@ -10,10 +10,10 @@ import torch
 
 import oqc
 from oqc.config.compose import stored_settings
-from oqc.data.subsets import select
 from oqc.errors import OQCError
 from oqc.records.identity import run_name
 from oqc.records.result import FORMAT_VERSION
+from oqc.tasks.images.data.subsets import select
 from oqc.training.run import train
 from tests.resilience.harness import only_run, state
 

@@ -55,7 +55,7 @@ def test_a_run_killed_again_and_again_ends_bit_identical(tmp_path, expected):
     lives = [  # how each process dies, and the newest checkpoint that it leaves
         (kill_at(STEP, 1), None),
         (kill_at(STEP, 3), 2),
-        (kill_at("oqc.training.run:tally", 1), 4),  # between an epoch's last step and its evaluation
+        (kill_at("oqc.tasks.images.task:tally", 1), 4),  # between an epoch's last step and its evaluation
         (partial(kill_while_writing, "checkpoint-000000007"), 6),
         (kill_at("oqc.training.run:Run._save_or_stop", 3), 8),  # the epoch's line is written, but not saved
         (partial(kill_while_writing, "result.json"), 12),

@@ -10,14 +10,14 @@ import pytest
 import torch
 
 from oqc.cli import main
-from oqc.data import prepare
 from oqc.errors import OQCError
-from oqc.models import build
 from oqc.records.folder import find_runs
 from oqc.sweep.execute import run_job
 from oqc.sweep.failures import record_failure
 from oqc.sweep.jobs import Job, read_sweep
 from oqc.sweep.survey import Survey
+from oqc.tasks.images import build
+from oqc.tasks.images.data import prepare
 from oqc.training import run as training
 from tests.resilience.harness import (
     STEP,

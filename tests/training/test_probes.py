@@ -11,13 +11,14 @@ from timm.layers import Attention
 from torch import nn
 
 from oqc.config.compose import compose_settings
-from oqc.data.augment import pipeline
 from oqc.layers import feed_forward, hosts
-from oqc.models.build import build_model
-from oqc.models.deep_vit import DeepViT
 from oqc.records.code import changed_parts
+from oqc.tasks import task_for
+from oqc.tasks.images.build import build_model
+from oqc.tasks.images.data.augment import pipeline
+from oqc.tasks.images.deep_vit import DeepViT
+from oqc.tasks.images.task import ImageTask
 from oqc.training import probe
-from oqc.training.step import TrainStep
 
 SMALL = ["dataset=digits", "model=tiny", "model.depth=1", "model.width=16", "ffn.hidden=32"]
 
@@ -28,7 +29,7 @@ def composed(*overrides):
 
 
 def probes(*overrides):
-    return probe.probe_run(composed(*overrides), build_model(composed(*overrides), 10))
+    return probe.probe_run(task_for(composed(*overrides)), build_model(composed(*overrides), 10))
 
 
 def mlp_with(activation):
@@ -52,7 +53,7 @@ def scaled(owner, name):
         ((hosts.MLP, "no_weight_decay", lambda self: ["up.weight"], False), ["weight decay"]),
         (scaled(Attention, "forward"), ["backbone"]),
         (scaled(DeepViT, "forward_features"), ["backbone"]),
-        (scaled(TrainStep, "loss"), ["training step"]),
+        (scaled(ImageTask, "loss"), ["training step"]),
         (scaled(probe, "learning_rate"), ["schedule"]),
         ((pipeline, "flip", lambda images, draws: images), ["augmentation"]),
     ],
@@ -79,7 +80,7 @@ def test_rows_of_one_code_never_differ_whatever_their_settings():
 def test_probes_leave_the_model_and_the_generator_alone():
     model = build_model(composed(), 10)
     before = [torch.get_rng_state(), *(tensor.clone() for tensor in model.parameters())]
-    probe.probe_run(composed(), model)
+    probe.probe_run(task_for(composed()), model)
     torch.testing.assert_close([torch.get_rng_state(), *model.parameters()], before, rtol=0, atol=0)
 
 

@@ -6,9 +6,9 @@ import torch
 import oqc
 from oqc.config.compose import compose_settings
 from oqc.config.settings import ScheduleSettings
+from oqc.tasks.images.drop_path import drop_path_factors
 from oqc.training import runtime
 from oqc.training.optimizers import Float32Muon, build_optimizers, learning_rate
-from oqc.training.randomness import drop_path_factors
 
 CPU = torch.device("cpu")
 

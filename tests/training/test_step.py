@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from oqc.config.compose import compose_settings
-from oqc.models.build import build_model, seeded
-from oqc.training.randomness import drop_path_factors
+from oqc.models.seeding import seeded
+from oqc.tasks.images.build import build_model
+from oqc.tasks.images.drop_path import drop_path_factors
 from oqc.training.ranks import Ranks
 from oqc.training.runtime import Runtime, denormals_as_zero
 from oqc.training.step import TrainStep, count_passes

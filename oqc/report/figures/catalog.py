@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from oqc.records.folder import RunFolder
+from oqc.report.formats import file_name
 from oqc.report.output import Content
 from oqc.report.tuning import tunings
 from oqc.report.views import RANK_KEYS, RowView, StudyView, series_along, speeds
@@ -13,18 +14,18 @@ from oqc.report.views import RANK_KEYS, RowView, StudyView, series_along, speeds
 _BANDS = "Lines are means, and bands run from the lowest seed to the highest."
 _BARS = "Bars are one standard deviation over seeds."
 
-# By the name of the function in plots.py that draws it.
+# A title and an explanation, by the name of the function in plots.py that draws the figure.
 KINDS = {
-    "accuracy": ("Accuracy", "Means with one standard deviation, and a dot for each seed."),
+    "scores": ("{noun}", "Means with one standard deviation, and a dot for each seed."),
     "differences": (
         "Differences",
         "Bars are Welch's intervals. Dots are the first row's seeds, less the second's mean.",
     ),
     "curves": ("Learning curves", _BANDS),
     "tuning": ("Validation loss against the tuned value", "A ring marks the best. Trials that diverged have no point."),
-    "ranks": ("Accuracy against rank", _BANDS),
-    "trainable": ("Accuracy against trainable parameters", _BARS),
-    "frontier": ("Accuracy against speed", "Bars are one standard deviation of top-1, and the range of the speeds."),
+    "ranks": ("{noun} against rank", _BANDS),
+    "trainable": ("{noun} against trainable parameters", _BARS),
+    "frontier": ("{noun} against speed", "Bars are one standard deviation over seeds, and the range of the speeds."),
     "overlap": ("Overlap before and after the projection", _BANDS),
     "geometry": ("Effective rank against class separation", _BARS),
     "gates": ("Gate use", _BANDS),
@@ -39,7 +40,12 @@ class Picture:
 
     @property
     def name(self) -> str:
-        return f"{self.view.key}-{self.kind}"
+        kind = file_name(self.view.metric.noun) if self.kind == "scores" else self.kind
+        return f"{self.view.key}-{kind}"
+
+    @property
+    def title(self) -> str:
+        return KINDS[self.kind][0].format(noun=self.view.metric.noun.capitalize())
 
     def content(self, suffix: str) -> bytes:
         return self._rendered[suffix]
@@ -49,20 +55,20 @@ class Picture:
         from oqc.report.figures import plots, style
 
         # A figure travels without its page, so it names its own study.
-        caveats = ", ".join(filter(None, (self.view.standing, *self.view.flaws)))
-        title = f"{KINDS[self.kind][0]}: {self.view.title}" + f" ({caveats})" * bool(caveats)
+        caveats = ", ".join(filter(None, (self.view.scope, *self.view.flaws)))
+        title = f"{self.title}: {self.view.title}" + f" ({caveats})" * bool(caveats)
         return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, self.name)
 
 
 def pictures(view: StudyView) -> Iterator[Picture]:
-    rows = [row for row in view.rows if row.top1 and not row.trial_of]  # trials show in `tuning` alone
+    rows = [row for row in view.rows if row.by_seed and not row.trial_of]  # trials show in `tuning` alone
     timed, setup = speeds(rows)
 
     def having(*analyses: str) -> list[RowView]:
         return [row for row in rows if all(row.layers(f"analyses.{name}") for name in analyses)]
 
     content: dict[str, Sequence[Any]] = {
-        "accuracy": [rows if len(rows) > 1 else []],
+        "scores": [rows if len(rows) > 1 else []],
         "differences": [view.differences],
         "curves": [[row for row in rows if any(RunFolder(path).metrics.exists() for path in row.ended["folder"])]],
         "tuning": [[each for each in tunings(view) if each.scores and view.split == "holdout"]],

@@ -15,12 +15,13 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocat
 from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
 from oqc.records.leaderboard import Entry
+from oqc.records.metric import Metric
 from oqc.records.search import as_point, best, line
 from oqc.report.figures.style import legend, look, variant_look
 from oqc.report.formats import level, mean_and_std, signed, with_interval
 from oqc.report.stats import BySeed, Contrast, is_number, sample_std
 from oqc.report.tuning import Tuning
-from oqc.report.views import Difference, RowView
+from oqc.report.views import SPLIT_NAMES, Difference, RowView
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,6 @@ T = TypeVar("T")
 Curve = dict[int, list[float]]  # epoch or layer -> a value a seed
 
 _FAR = 5  # times the room that the others need; on one axis, a value beyond it would flatten them
-_LEAST_GAP = 5  # points of accuracy, for a row to count as far below the others
 _ZERO = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
 _GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
 
@@ -45,10 +45,11 @@ class Mark:
     strong: bool = False
 
 
-def accuracy(figure: Figure, rows: Sequence[RowView]) -> None:
+def scores(figure: Figure, rows: Sequence[RowView]) -> None:
     figure.set_figheight(0.9 + 0.25 * len(rows))
-    marks = [_accuracy(row.name, row.variant, row.top1) for row in rows]
-    _accuracies(axes := figure.subplots(), [replace(mark, text="off the scale") for mark in marks], _top1(rows))
+    marks = [_score(row.name, row.variant, row.by_seed, row.metric) for row in rows]
+    on_axis = [replace(mark, text="off the scale") for mark in marks]
+    _scores(axes := figure.subplots(), on_axis, rows[0].metric, _axis_label(rows))
     figures = axes.secondary_yaxis("right")
     figures.set_ticks(range(len(marks)), [mark.text for mark in marks], fontsize=7)
     figures.tick_params(length=0)
@@ -57,50 +58,54 @@ def accuracy(figure: Figure, rows: Sequence[RowView]) -> None:
 
 def differences(figure: Figure, found: Sequence[Difference]) -> None:
     figure.set_figheight(0.9 + 0.3 * len(found))
-    marks = []
+    marks, metric = [], found[0].a.metric
     for each in found:
         assert each.contrast
-        mark = _difference(each.label, each.a.variant, each.a.top1, each.contrast, each.primary)
+        mark = _difference(each.label, each.a.variant, each.a.by_seed, each.contrast, metric, each.primary)
         if each.untuned:
-            kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.contrast.mean))
+            kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.contrast.mean, metric.digits))
         else:
             kind = ("primary" if each.primary else "exploratory") + f", {level(each.contrast)}" * bool(mark.bar)
         marks.append(replace(mark, label=f"{each.label}\n{kind}"))
-    _differences(figure.subplots(), marks, "Difference in top-1 (points)")
+    _differences(figure.subplots(), marks, _with_unit(f"Difference in {metric.label}", metric.difference_unit))
 
 
 def comparison(
-    figure: Figure, ranking: Sequence[Entry], leads: Sequence[Contrast | None], subject: Entry, split: str
+    figure: Figure, ranking: Sequence[Entry], leads: Sequence[Contrast | None], subject: Entry, metric: Metric
 ) -> None:
     figure.set_figheight(0.6 + 0.26 * len(ranking))
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
-    tops = [_accuracy(entry.name, entry.variant, entry.finished, entry is subject) for entry in ranking]
-    marks = [_difference(e.name, e.variant, subject.finished, lead) for e, lead in zip(ranking, leads, strict=True)]
-    _accuracies(left, tops, f"{split.capitalize()} top-1 (%)")
-    _differences(right, marks, f"{subject.name} − layer (points of top-1)")
+    tops = [_score(entry.name, entry.variant, entry.finished, metric, entry is subject) for entry in ranking]
+    marks = [
+        _difference(e.name, e.variant, subject.finished, lead, metric) for e, lead in zip(ranking, leads, strict=True)
+    ]
+    _scores(left, tops, metric, _with_unit(f"Test {metric.label}", metric.unit))
+    _differences(right, marks, _with_unit(f"{subject.name} − layer", metric.difference_unit))
     place = ranking.index(subject)
     left.get_yticklabels()[place].set_fontweight("bold")
     for axes in (left, right):
         axes.axhspan(place - 0.45, place + 0.5, color="#F0F0F0", zorder=0)
 
 
-def _accuracy(label: str, variant: str, top1: BySeed, strong: bool = False) -> Mark:
-    values = list(top1.values())
+def _score(label: str, variant: str, by_seed: BySeed, metric: Metric, strong: bool = False) -> Mark:
+    values = list(by_seed.values())
     bar = (fmean(values) - std, fmean(values) + std) if (std := sample_std(values)) else None
-    return Mark(label, variant, values, bar, mean_and_std(top1), strong)
+    return Mark(label, variant, values, bar, mean_and_std(by_seed, metric.digits), strong)
 
 
-def _difference(label: str, variant: str, first: BySeed, found: Contrast | None, strong: bool = False) -> Mark:
+def _difference(
+    label: str, variant: str, first: BySeed, found: Contrast | None, metric: Metric, strong: bool = False
+) -> Mark:
     """Its dots are the seeds of the first row, less the mean of the second."""
     if found is None:
         return Mark(label, variant, [], None, "")
     values = [value - fmean(first.values()) + found.mean for value in first.values()]
-    return Mark(label, variant, values, found.interval, with_interval(found), strong)
+    return Mark(label, variant, values, found.interval, with_interval(found, metric.digits), strong)
 
 
-def _accuracies(axes: Axes, marks: Sequence[Mark], title: str) -> None:
-    floor = _floor([mark.values for mark in marks])
-    _list(axes, marks, title, lambda mark: -(max(mark.values) < floor))
+def _scores(axes: Axes, marks: Sequence[Mark], metric: Metric, title: str) -> None:
+    is_far = _far_behind([mark.values for mark in marks], metric)
+    _list(axes, marks, title, lambda mark: -metric.sign * is_far(mark.values))
 
 
 def _differences(axes: Axes, marks: Sequence[Mark], title: str) -> None:
@@ -140,31 +145,35 @@ def _most(ordered: Sequence[T]) -> Sequence[T]:
     return ordered[: -max(1, len(ordered) // 4)]
 
 
-def _floor(rows: Sequence[Collection[float]]) -> float:
-    """The accuracy below which a row would flatten the others."""
-    better = _most(sorted(filter(None, rows), key=fmean, reverse=True))
-    values = [value for row in better for value in row]
-    return min(values) - max(_FAR * (max(values) - min(values)), _LEAST_GAP) if len(better) > 1 else -math.inf
+def _far_behind(rows: Sequence[Collection[float]], metric: Metric) -> Callable[[Collection[float]], bool]:
+    """Tells whether a row is so much worse than most that it would flatten them."""
+    better = _most(sorted(filter(None, rows), key=lambda row: -metric.sign * fmean(row)))
+    values = [metric.sign * value for row in better for value in row]
+    floor = min(values) - max(_FAR * (max(values) - min(values)), metric.far) if len(better) > 1 else -math.inf
+    return lambda row: metric.sign * metric.best(row) < floor
 
 
 def _on_scale(axes: Axes, rows: Sequence[RowView]) -> list[RowView]:
     """The others get a line in the legend."""
-    floor = _floor([row.top1.values() for row in rows])
-    far = [row for row in rows if max(row.top1.values()) < floor]
+    metric = rows[0].metric
+    is_far = _far_behind([row.by_seed.values() for row in rows], metric)
+    far = [row for row in rows if is_far(row.by_seed.values())]
     for row in far:
-        axes.plot([], [], " ", label=f"{row.name}: {mean_and_std(row.top1)}%, off the scale")
+        axes.plot(
+            [], [], " ", label=f"{row.name}: {mean_and_std(row.by_seed, metric.digits)}{metric.unit}, off the scale"
+        )
     return [row for row in rows if row not in far]
 
 
 def curves(figure: Figure, rows: Sequence[RowView]) -> None:
-    top1, loss = figure.subplots(1, 2)
+    evaluated, loss = figure.subplots(1, 2)
     for row in rows:
         found = _history(row)
-        _band(top1, found["top1"], row.name, look(row, rows))
+        _band(evaluated, found[row.metric.name], row.name, look(row, rows))
         _band(loss, found["train_loss"], row.name, look(row, rows))
-    top1.set(xlabel="Epoch", ylabel=_top1(rows))
+    evaluated.set(xlabel="Epoch", ylabel=_axis_label(rows))
     loss.set(xlabel="Epoch", ylabel="Training loss")
-    legend(figure, [top1, loss])
+    legend(figure, [evaluated, loss])
 
 
 def tuning(figure: Figure, found: Sequence[Tuning]) -> None:
@@ -211,7 +220,11 @@ def overlap(figure: Figure, rows: Sequence[RowView]) -> None:
 
 def gates(figure: Figure, rows: Sequence[RowView]) -> None:
     panels = figure.subplots(1, 3)
-    titles = {"mean": "Mean of the gate", "std_tokens": "Spread across tokens", "std_images": "Spread across images"}
+    titles = {
+        "mean": "Mean of the gate",
+        "std_tokens": "Spread across tokens",
+        "std_images": f"Spread across {rows[0].metric.examples}",
+    }
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for row in rows:
             _band(axes, _by_layer(row, f"gate.{key}"), row.name, look(row, rows))
@@ -233,35 +246,35 @@ def geometry(figure: Figure, rows: Sequence[RowView]) -> None:
 def ranks(figure: Figure, series: Mapping[str, Sequence[RowView]], baseline: RowView | None) -> None:
     axes = figure.subplots()
     firsts = [rows[0] for rows in series.values()]
-    unranked = [baseline] if baseline and baseline.top1 and "ffn.rank" not in baseline.identity else []
+    unranked = [baseline] if baseline and baseline.by_seed and "ffn.rank" not in baseline.identity else []
     near = _on_scale(axes, [*(row for rows in series.values() for row in rows), *unranked])
     for label, rows in series.items():
-        curve = {row.identity["ffn.rank"]: list(row.top1.values()) for row in rows if row in near}
+        curve = {row.identity["ffn.rank"]: list(row.by_seed.values()) for row in rows if row in near}
         _band(axes, curve, label, look(rows[0], firsts))
     for row in (row for row in unranked if row in near):
-        values, colour = row.top1.values(), variant_look(row.variant)["color"]
+        values, colour = row.by_seed.values(), variant_look(row.variant)["color"]
         axes.axhline(fmean(values), color=colour, linestyle="--", label=row.name)
         axes.axhspan(min(values), max(values), color=colour, alpha=0.08, linewidth=0)
     axes.set_xticks(sorted({row.identity["ffn.rank"] for rows in series.values() for row in rows}))
-    axes.set(xlabel="Rank", ylabel=_top1(firsts))
+    axes.set(xlabel="Rank", ylabel=_axis_label(firsts))
     legend(figure, [axes])
 
 
 def frontier(figure: Figure, speeds: Mapping[RowView, Sequence[float]], setup: str) -> None:
     axes = figure.subplots()
     rows = _on_scale(axes, list(speeds))
-    points = [(median(speeds[row]), fmean(row.top1.values())) for row in rows]
-    for row, (speed, top1) in zip(rows, points, strict=True):
+    points = [(median(speeds[row]), fmean(row.by_seed.values())) for row in rows]
+    for row, (speed, mean) in zip(rows, points, strict=True):
         style = look(row, rows)
-        _point(axes, {0: speed}, row.top1, row.name, style)
-        axes.hlines(top1, min(speeds[row]), max(speeds[row]), color=style["color"], linewidth=0.8)
+        _point(axes, {0: speed}, row.by_seed, row.name, style)
+        axes.hlines(mean, min(speeds[row]), max(speeds[row]), color=style["color"], linewidth=0.8)
     front: list[tuple[float, float]] = []
     for point in sorted(points, reverse=True):
-        if not front or point[1] > front[-1][1]:
+        if not front or rows[0].metric.sign * (point[1] - front[-1][1]) > 0:
             front.append(point)
     if len(front) > 1:
         axes.plot(*zip(*front, strict=True), linestyle=":", zorder=1, label="frontier", **_GUIDE)
-    axes.set(xlabel=f"Training images/s ({setup})", ylabel=_top1(rows))
+    axes.set(xlabel=f"Training {rows[0].metric.examples}/s ({setup})", ylabel=_axis_label(rows))
     legend(figure, [axes])
 
 
@@ -272,9 +285,9 @@ def trainable(figure: Figure, rows: Sequence[RowView]) -> None:
         own = sorted((row for row in rows if row.variant == variant), key=lambda r: r.first("trainable_params"))
         sizes = [row.first("trainable_params") for row in own]
         for row, size in zip(own, sizes, strict=True):
-            _point(axes, {0: size}, row.top1, variant, variant_look(variant))
-        axes.plot(sizes, [fmean(row.top1.values()) for row in own], color=variant_look(variant)["color"], zorder=1)
-    axes.set(xscale="log", xlabel="Trainable parameters", ylabel=_top1(rows))
+            _point(axes, {0: size}, row.by_seed, variant, variant_look(variant))
+        axes.plot(sizes, [fmean(row.by_seed.values()) for row in own], color=variant_look(variant)["color"], zorder=1)
+    axes.set(xscale="log", xlabel="Trainable parameters", ylabel=_axis_label(rows))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(EngFormatter())
     axes.xaxis.set_minor_formatter(NullFormatter())
@@ -282,8 +295,8 @@ def trainable(figure: Figure, rows: Sequence[RowView]) -> None:
 
 
 def _history(row: RowView) -> dict[str, Curve]:
-    curves: dict[str, Curve] = {"top1": defaultdict(list), "train_loss": defaultdict(list)}
-    for seed in row.top1:
+    curves: dict[str, Curve] = {row.metric.name: defaultdict(list), "train_loss": defaultdict(list)}
+    for seed in row.by_seed:
         try:
             lines = RunFolder(row.runs["folder"][seed]).read_metrics()
         except OQCError as error:
@@ -301,8 +314,13 @@ def _by_layer(row: RowView, analysis: str) -> Curve:
     return {layer: list(values) for layer, values in enumerate(layers, 1)}
 
 
-def _top1(rows: Sequence[RowView]) -> str:
-    return f"{rows[0].split.capitalize()} top-1 (%)"
+def _axis_label(rows: Sequence[RowView]) -> str:
+    metric = rows[0].metric
+    return _with_unit(f"{SPLIT_NAMES[rows[0].split].capitalize()} {metric.label}", metric.unit)
+
+
+def _with_unit(label: str, unit: str) -> str:
+    return f"{label} ({unit})" if unit else label
 
 
 def _band(axes: Axes, curve: Curve, label: str, style: dict[str, Any]) -> None:

@@ -1,0 +1,28 @@
+"""What training needs from the model of any task."""
+
+import torch
+from torch import nn
+
+
+class Model(nn.Module):
+    blocks: nn.Module  # its children are compiled one by one
+    hidden: int | None = None  # the feed-forward layers' hidden width, where we chose it
+
+    @torch.no_grad()
+    def scalars(self) -> dict[str, float]:
+        """What the modules offer for the log through a method `logged_scalars()`."""
+        return {
+            f"{prefix}.{name}": float(value)
+            for prefix, module in self.named_modules()
+            if callable(offered := getattr(module, "logged_scalars", None))
+            for name, value in offered().items()
+        }
+
+
+def undecayed_names(model: nn.Module) -> set[str]:
+    """Vectors (biases, norms, gates), and what any module lists in its `no_weight_decay()`, such as positions."""
+    names = {name for name, parameter in model.named_parameters() if parameter.ndim <= 1}
+    for prefix, module in model.named_modules():
+        if callable(listed := getattr(module, "no_weight_decay", None)):
+            names |= {f"{prefix}.{name}".lstrip(".") for name in listed()}
+    return names

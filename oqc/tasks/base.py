@@ -1,0 +1,123 @@
+"""All that training, sweeps and comparisons know of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from oqc.config.settings import Settings
+from oqc.models.base import Model
+from oqc.models.probe import LayerUnderProbe
+from oqc.models.weights import named_by_place
+from oqc.records.code import Probes
+from oqc.records.metric import METRICS
+from oqc.records.result import DataFacts
+
+M = TypeVar("M", bound=Model)
+
+# The inputs, the targets, and any further arguments of the model. Each has the examples as its first dimension.
+Batch = tuple[Tensor, ...]
+
+
+class Batches(Protocol):
+    """Global batches of one size on the device. They depend on the seed, the epoch and the step alone."""
+
+    batch_size: int
+    steps_per_epoch: int
+
+    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]: ...
+
+
+class Task(ABC, Generic[M]):
+    """One run's data and model. Making a task reads nothing."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.metric = settings, METRICS[settings.dataset.task]
+
+    # The data.
+
+    @property
+    @abstractmethod
+    def official_fingerprint(self) -> str | None:
+        """That of the complete public dataset. None for the user's own data."""
+
+    @abstractmethod
+    def is_at_hand(self) -> bool:
+        """Whether `prepare` needs no download."""
+
+    @abstractmethod
+    def prepare(self) -> str:
+        """Download and decode the data if need be. Returns its fingerprint."""
+
+    @abstractmethod
+    def announce(self) -> None:
+        """Prepare the data, and log what was understood of it."""
+
+    @abstractmethod
+    def facts(self) -> DataFacts:
+        """Of the examples that the run trains and is evaluated on."""
+
+    # The model. Its weights come from the global generator.
+
+    @property
+    @abstractmethod
+    def tokens(self) -> int:
+        """Of one example, in a model that is trained from scratch."""
+
+    @abstractmethod
+    def build(self, recorded: DataFacts | None = None) -> M:
+        """A new model of the run's shape. It reads the data only if neither the config nor `recorded` tells that."""
+
+    @abstractmethod
+    def build_for_training(self) -> M:
+        """A new model that has taken on what it needs to know of the data."""
+
+    @abstractmethod
+    def random_batch(self, model: M, size: int) -> Batch:
+        """The same on every call, on the CPU. It needs no data."""
+
+    @abstractmethod
+    def layer(self, hidden: int, recorded: DataFacts) -> LayerUnderProbe:
+        """The feed-forward layer of a finished run, as today's code builds it."""
+
+    @abstractmethod
+    def probes(self, model: M) -> Probes:
+        """Of the code that the task brings to a run. `model` is untrained, and is left as it is."""
+
+    @abstractmethod
+    def save(self, model: M, path: Path) -> None: ...
+
+    @abstractmethod
+    def load(self, run: Path) -> M: ...
+
+    def renamed(self, model: M, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """A checkpoint's tensors under the names that `model` has today."""
+        return named_by_place(model, stored)
+
+    # Training and evaluation.
+
+    @abstractmethod
+    def batches(self, model: M, device: torch.device) -> Batches: ...
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Summed over the examples."""
+
+    @abstractmethod
+    def tally(self, model: M, share: slice, batch_size: int) -> Tensor:
+        """Sums over a share of the evaluated examples, so that processes can add theirs."""
+
+    @abstractmethod
+    def figures(self, totals: Tensor) -> dict[str, float]:
+        """`loss` and the figures of the metric, from the tally of all examples."""
+
+    @abstractmethod
+    def first_inputs(self, count: int) -> Tensor:
+        """Of the evaluated examples."""
+
+    @abstractmethod
+    def analyze(self, model: M, batch_size: int) -> dict[str, Any]:
+        """The `analyses` of the run's record."""

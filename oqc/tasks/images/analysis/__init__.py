@@ -1,0 +1,1 @@
+"""The measurements that only an image classifier has."""

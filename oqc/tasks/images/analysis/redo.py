@@ -1,0 +1,85 @@
+"""Analysing a finished run again, from its weights."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from oqc.config.compose import stored_settings
+from oqc.config.settings import Settings
+from oqc.errors import OQCError
+from oqc.records.folder import RunFolder
+from oqc.records.result import Result
+from oqc.tasks.images.analysis.confusion import Confusion
+from oqc.tasks.images.analysis.gate_maps import draw_gate_maps, save_gate_maps
+from oqc.tasks.images.analysis.measure import analyze
+from oqc.tasks.images.build import load_model
+from oqc.tasks.images.data.dataset import Split
+from oqc.tasks.images.data.load import load
+from oqc.tasks.images.data.subsets import select
+
+BATCH_SIZE = 128
+BY_CLASS = "by_class"  # in the run's folder
+
+
+def redo(
+    run: RunFolder,
+    device: torch.device,
+    *,
+    data_dir: Path | None = None,
+    path: Path | None = None,
+    backbone: str | None = None,
+    gate_maps: Path | None = None,
+) -> tuple[dict[str, Any], Confusion]:
+    """Replace the record's `analyses` and nothing else in it, and write the results for each class. Returns both."""
+    run.read_result()  # before the lock, which would leave a file beside any folder that was named
+    with run.lock():
+        result, settings = run.read_result(), stored_settings(run.read_config())
+        model = load_model(run.path, backbone if settings.adapter else None).to(device)
+        split = evaluated_split(settings, result.data.fingerprint, data_dir, path)
+        batch_size = settings.micro_batch if isinstance(settings.micro_batch, int) else BATCH_SIZE
+        confusion = Confusion.of(model, split, model.classes, batch_size)
+        _check_accuracy(confusion.top1, result)
+        if gate_maps is not None:
+            save_gate_maps(draw_gate_maps(model, split, model.classes), gate_maps)
+
+        analyses = analyze(model, split, batch_size)
+        if "errors" in analyses and result.analyses.keys() - analyses.keys() - {"errors"}:
+            causes = "; ".join(f"{name}: {message}" for name, message in analyses["errors"].items())
+            raise OQCError(f"The record keeps its analyses, as some failed this time ({causes}).")
+        run.write_result(result.model_copy(update={"analyses": analyses}))
+        confusion.write(run.path / BY_CLASS)
+    return analyses, confusion
+
+
+def evaluated_split(settings: Settings, fingerprint: str, data_dir: Path | None, path: Path | None) -> Split:
+    """The images behind the run's accuracy: for a run with `holdout`, never the test set."""
+    source = settings.dataset
+    if source.path is not None:  # a record keeps a relative path, but only the end of an absolute one
+        source = source.model_copy(update={"path": path or (source.path if source.path.exists() else None)})
+    if source.kind == "folder" and source.path is None:
+        raise OQCError(f"Cannot find the images of {source.name}. Name their folder with --path DIR.")
+    dataset = load(source, data_dir or settings.data_dir)
+    if dataset.fingerprint != fingerprint:
+        raise OQCError(
+            f"This copy of {dataset.name} is not the one that the run used: their images or labels differ. "
+            f"Name the right one with {'--path' if source.path else '--data-dir'}."
+        )
+    _, evaluated = select(
+        dataset,
+        train_subset=settings.train_subset,
+        test_subset=settings.test_subset,
+        holdout=settings.holdout,
+    )
+    return evaluated
+
+
+def _check_accuracy(top1: float, result: Result) -> None:
+    """`load_model` refuses edited code by its probes, but a record of format 1 has none."""
+    recorded = result.figures["top1"]
+    rounding = max(0.2, 250 / result.data.evaluated)  # another device may tip two images, or 1 in 500
+    if abs(top1 - recorded) > rounding:
+        raise OQCError(
+            f"The weights now reach {top1:.2f}% where the record has {recorded:.2f}%, so they or the "
+            "model's code have changed. Go back to that code, or train again with rerun=true."
+        )

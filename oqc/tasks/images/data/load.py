@@ -1,0 +1,35 @@
+"""Settings -> a dataset of tensors."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from oqc.config.dataset import DatasetSettings
+from oqc.tasks.images.data.catalog import class_count
+from oqc.tasks.images.data.dataset import Dataset, Split
+from oqc.tasks.images.data.prepare import prepare
+
+
+def load(settings: DatasetSettings, data_dir: Path) -> Dataset:
+    """The dataset, downloaded and decoded if need be. Its images are read from disk as they are used."""
+    decoded = prepare(settings, data_dir)
+    contents, pixels = decoded.contents, decoded.pixels
+    count = len(contents.train_labels)
+    pictures = (None, None) if contents.pictures is None else np.split(np.array(contents.pictures), [count])
+    return Dataset(
+        name=settings.name,
+        classes=contents.classes,
+        train=Split(torch.from_numpy(pixels[:count]), torch.tensor(contents.train_labels), pictures[0]),
+        test=Split(torch.from_numpy(pixels[count:]), torch.tensor(contents.test_labels), pictures[1]),
+        mean=contents.mean,
+        std=contents.std,
+        fingerprint=contents.fingerprint,
+        partial=bool(contents.differences),
+        white_level=contents.white_level,
+    )
+
+
+def count_classes(settings: DatasetSettings, data_dir: Path) -> int:
+    """It reads the data only where nothing else can tell."""
+    return class_count(settings.kind) or len(prepare(settings, data_dir).contents.classes)

@@ -1,0 +1,57 @@
+"""What was understood of a dataset, in words. It comes from the cache, so every run can say it."""
+
+import logging
+from collections import Counter
+
+from oqc.config.settings import Settings
+from oqc.tasks.images.data.cache import Contents
+from oqc.tasks.images.data.listing import first_few
+
+log = logging.getLogger(__name__)
+
+
+def announce(contents: Contents, settings: Settings) -> None:
+    """Once for a command, however many runs it trains."""
+    log.info("%s", " | ".join(f"{key} {text}" for key, text in describe(contents, settings.dataset.kind).items()))
+    warn(contents)
+
+
+def describe(contents: Contents, kind: str) -> dict[str, str]:
+    classes, origins = contents.classes, contents.origins
+    lines = {
+        "classes": f"{len(classes)}: {first_few(classes, 10)}",
+        "train": _counts(contents.train_labels, len(classes)),
+        "test": _counts(contents.test_labels, len(classes)),
+        "labels": origins.labels,
+        "split": origins.split or ("not recorded" if kind == "folder" else "the dataset's own"),
+        "scale": f"16-bit values from 0 to {contents.white_level}" if contents.white_level else "",
+        "skipped": origins.other_files,
+    }
+    return {key: text for key, text in lines.items() if text}
+
+
+def warn(contents: Contents, *, shown: int | None = 5) -> None:
+    """`shown` limits each list of pairs."""
+    for line in contents.origins.left_out:
+        log.warning("Left out: %s", line)
+    if count := contents.nearly_black:
+        log.warning("%d images are nearly black on this scale. dataset.white_level sets another.", count)
+    if leaks := contents.leaks:
+        total = len(contents.test_labels)
+        log.warning("%d of %d test images are also train images, which inflates accuracy.", len(leaks), total)
+        _list_pairs("In test and in train", leaks, shown)
+    _list_pairs("One picture in two classes", contents.contradictions, shown)
+
+
+def _list_pairs(fault: str, pairs: list[tuple[str, str]], shown: int | None) -> None:
+    for one, other in pairs[:shown]:
+        log.warning("%s: %s and %s", fault, one, other)
+    if rest := len(pairs) - len(pairs[:shown]):
+        log.warning("%s: %d more, which `oqc data` lists.", fault, rest)
+
+
+def _counts(labels: list[int], classes: int) -> str:
+    counts = Counter(labels)
+    fewest, most = min(counts[label] for label in range(classes)), max(counts.values())
+    each = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    return f"{len(labels):,} images, {each} a class"

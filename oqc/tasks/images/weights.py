@@ -1,0 +1,41 @@
+"""What an image model's weight file holds beside its tensors: class names, and the backbone of an adapter."""
+
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from oqc.config.settings import Settings
+from oqc.models.weights import Weights, write_weights
+from oqc.tasks.images.adapted_classifier import AdaptedClassifier
+from oqc.tasks.images.classifier import Classifier
+from oqc.tasks.images.probe import probe_outputs
+
+
+def save_weights(model: Classifier, path: Path) -> None:
+    """Of an adapted model, only what trained, with the identity of its backbone."""
+    facts: dict[str, Any] = {"classes": list(model.classes), "white_level": model.white_level}
+    if isinstance(model, AdaptedClassifier):
+        origin = model.origin
+        facts["backbone"] = {"name": origin.name, "fingerprint": origin.fingerprint, "image_size": origin.image_size}
+        facts["backbone"]["pixels"] = vars(origin.pixels)
+        if origin.folder is not None:
+            # Seen from the run, so that the two can move together. Windows has no such path to another drive.
+            with suppress(ValueError):
+                folder = os.path.relpath(origin.folder.resolve(), path.parent.resolve())
+                facts["backbone"]["folder"] = Path(folder).as_posix()
+    write_weights(_stored_part(model), facts, path)
+
+
+def load_weights(weights: Weights, model: Classifier, settings: Settings, *, allow_changed_code: bool = False) -> None:
+    """`model` is new, and was built from the run's `settings`."""
+    part, probe = _stored_part(model), partial(probe_outputs, settings, model)
+    weights.load_into(part, probe, by_place=part is model, allow_changed=allow_changed_code)
+    model.classes, model.white_level = weights.facts["classes"], weights.facts["white_level"]
+
+
+def _stored_part(model: Classifier) -> nn.Module:
+    return model.saved_part() if isinstance(model, AdaptedClassifier) else model
