@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import oqc
 from oqc.layers.fused import gated_conv
-from oqc.layers.hosts import HOSTS
+from oqc.layers.catalog import HOSTS
 
 LAYERS = [{"gate": "token"}, {"space": "hidden"}, {"host": "convglu"}, {"host": "mixffn", "space": None}]
 
