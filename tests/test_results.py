@@ -42,7 +42,7 @@ def test_the_committed_plan_is_the_experiment_file(name):
     stored = read_plan(RUNS / "studies" / f"{name}.json")
     words = [f"experiment={name}", *stored.overrides, f"output_dir='{RUNS}'"]
     (now,) = Survey(read_sweep(words, multirun=True)).studies()
-    since_format_1 = {"format_version", "seeds", "named_before"}
+    since_format_1 = {"format_version", "seeds", "added_seeds", "named_before"}
     assert stored.model_dump(exclude=since_format_1) == now.model_dump(exclude=since_format_1)
     assert all(now.is_primary(a, b) for a, b in now.contrasts if now.hashes(a, b))  # once a search has decided both
     if now.paper_protocol:

@@ -117,7 +117,12 @@ def with_history(study: Study) -> Study:
     # Once the protocol in the file has changed, the earlier study's seeds and contrasts were about other runs.
     if earlier and not {row.hash for row in earlier.rows} & {row.hash for row in study.rows}:
         earlier = None
-    added = list(dict.fromkeys([*(earlier.added_seeds if earlier else []), *study.added_seeds]))
+    kept = (
+        [seed for seed in earlier.added_seeds if any(seed not in row.seeds for row in study.tuners or study.rows)]
+        if earlier
+        else []
+    )
+    added = list(dict.fromkeys([*kept, *study.added_seeds]))
     rows = [
         row if row.trial_of else row.model_copy(update={"seeds": list(dict.fromkeys([*row.seeds, *added]))})
         for row in study.rows

@@ -59,9 +59,9 @@ def test_variants_of_one_seed_see_the_same_batches(train, monkeypatch):
 
     def spy(self, images, targets, path_factors, lr):
         inputs = torch.cat([images.flatten(), targets.flatten(), path_factors.flatten()])
-        if self.model.classes:  # not a probe's toy
+        if hasattr(self.model, "classes"):  # not a probe's toy
             seen.setdefault((self.settings.variant, self.settings.seed), []).append(inputs)
-        return real_step(self, images, targets, path_factors, lr)
+        return real_step(self, images, targets, path_factors, lr=lr)
 
     monkeypatch.setattr(TrainStep, "__call__", spy)
     train(
@@ -83,11 +83,11 @@ def test_a_holdout_run_is_marked_and_counts_no_test_image(train):
 def test_a_nan_ends_the_run_as_diverged_and_names_the_module(train, monkeypatch, capsys):
     real_step, steps = TrainStep.__call__, []
 
-    def sabotage(self, *arguments):
-        steps.extend(self.model.classes[:1])  # not a probe's toy
-        if self.model.classes and len(steps) == 8:
+    def sabotage(self, *batch, lr):
+        steps.extend(classes := getattr(self.model, "classes", [])[:1])  # not a probe's toy
+        if classes and len(steps) == 8:
             self.model.blocks[0].attn.proj.weight.data[0, 0] = torch.nan
-        return real_step(self, *arguments)
+        return real_step(self, *batch, lr=lr)
 
     monkeypatch.setattr(TrainStep, "__call__", sabotage)
     code, [run] = train("device=cpu")

@@ -13,8 +13,8 @@ from torch.nn.utils import parametrize, prune
 from torch.testing import assert_close
 
 import oqc
-from oqc.layers.fused import gated_conv
 from oqc.layers.catalog import HOSTS
+from oqc.layers.fused import gated_conv
 
 LAYERS = [{"gate": "token"}, {"space": "hidden"}, {"host": "convglu"}, {"host": "mixffn", "space": None}]
 

@@ -11,8 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import oqc
-from oqc.config import ffn as config
-from oqc.layers.hosts import HOSTS
+from oqc.layers.catalog import HOSTS
 
 GLU_NAMES = {"fc1_g": "host.gate", "fc1_x": "host.value", "fc2": "down"}
 MLP_NAMES = {"fc1": "host.up", "fc2": "down"}
@@ -92,13 +91,12 @@ def test_every_host_takes_a_complement_and_can_keep_tokens_apart(host):
     assert_close(apart(x)[1, 3], apart(x[1, 3]))
 
 
-def test_the_config_knows_the_hosts_as_they_are():
-    assert {name: host[0] for name, host in config.HOSTS.items()} == {name: host[2] for name, host in HOSTS.items()}
-    for name, (_, keys) in config.HOSTS.items():
+def test_the_catalog_knows_the_hosts_as_they_are():
+    for name, host in HOSTS.items():
         layer = scrambled(oqc.FeedForward(8, 12, host=name, space=None, grid=(2, 3)))
         x = torch.randn(1, 6, 8, requires_grad=True)
         mixes = torch.autograd.grad(layer(x)[0, 0].sum(), x)[0][0, 1].any()
-        assert ("spatial" in keys, "kernel_size" in keys) == (mixes, layer.convolves)
+        assert ("spatial" in host.options, "kernel_size" in host.options) == (mixes, "Conv2d" in repr(layer))
 
 
 def test_the_mixture_weighs_each_tokens_two_best_experts():

@@ -4,11 +4,13 @@ from timm.models.vision_transformer import VisionTransformer
 from torch.testing import assert_close
 
 import oqc
-from oqc.models.counting import count_macs, count_parameters
+from oqc.models.counting import count_macs, count_parameters, random_input
 from oqc.models.matching import match_width
 
 VARIANTS = ["mlp", "swiglu", "afbo", "oqc_full", "oqc_lr", "oqc_static", "oqc_dynamic"]
 RIVALS = ["geglu", "bilinear", "relu2", "starrelu", "grn", "mixffn", "convglu", "moe"]
+
+IMAGE = random_input(1, 3, 32, 32)
 
 
 def timm_vit(size, classes, width, depth, heads):
@@ -56,7 +58,7 @@ def test_matching_multiply_adds_counts_the_experts_that_a_token_visits():
     moe, afbo = (oqc.create_model(ffn, "tiny", overrides=["ffn.match=macs"]) for ffn in ("moe", "afbo"))
     assert moe.hidden == round((mlp - 4 * d) / (2 * 2 * d))
     assert afbo.hidden == 4 * round(mlp / (d / 2 + d / 2 + 2 * 9 + d) / 4)
-    assert count_macs(moe, 32) == pytest.approx(count_macs(timm_vit(32, 100, 64, 4, 2), 32), rel=0.001)
+    assert count_macs(moe, IMAGE) == pytest.approx(count_macs(timm_vit(32, 100, 64, 4, 2), IMAGE), rel=0.001)
 
 
 @pytest.mark.parametrize("multiple", [1, 4, 7])
@@ -89,7 +91,7 @@ def test_multiply_adds_match_a_count_by_hand():
     H = model.hidden
     attention = 4 * d * d + 2 * tokens * d
     ffn = 2 * d * H // 4 + d * H // 2 + 2 * 9 * H + H * d + 2 * d * r + 2 * r * H
-    assert count_macs(model, 32) == tokens * (48 * d + 4 * (attention + ffn)) + d * 100
+    assert count_macs(model, IMAGE) == tokens * (48 * d + 4 * (attention + ffn)) + d * 100
 
 
 def test_uint8_images_are_normalised_and_floats_are_not():

@@ -16,7 +16,7 @@ from oqc.sweep.execute import run_job
 from oqc.sweep.failures import record_failure
 from oqc.sweep.jobs import Job, read_sweep
 from oqc.sweep.survey import Survey
-from oqc.tasks.images import build
+from oqc.tasks.images import task
 from oqc.tasks.images.data import prepare
 from oqc.training import run as training
 from tests.resilience.harness import (
@@ -120,8 +120,8 @@ def test_a_read_only_output_dir_is_left_alone_even_by_root(tmp_path, downloads, 
 def test_finished_runs_need_no_data_and_one_model(tmp_path, undisturbed, downloads, monkeypatch, capsys):
     for seed in range(3):
         copy_of(undisturbed, small("runs", "dataset=cifar100", seed=seed), hash="any")
-    built, real = [], build.build_model
-    monkeypatch.setattr(build, "build_model", lambda *args: built.append(1) or real(*args))
+    built, real = [], task.build_model
+    monkeypatch.setattr(task, "build_model", lambda *args: built.append(1) or real(*args))
     monkeypatch.setattr(training, "Run", None)
     sweep = command("runs", "-m", "dataset=cifar100", "seed=0,1,2", "data_dir=nowhere", "device=cuda:99")
     assert main([word for word in sweep if word != "dataset=digits"]) == 0

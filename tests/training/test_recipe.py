@@ -90,7 +90,7 @@ def test_auto_takes_the_best_device(cuda, mps, expected, monkeypatch):
 @pytest.mark.parametrize("possible", [True, False])
 def test_only_long_runs_compile_and_only_where_that_is_possible(monkeypatch, possible):
     monkeypatch.setattr(runtime, "can_compile", lambda device: possible)
-    chosen = [runtime.choose_runtime(compose_settings(), CPU, macs=10**8, images=n).compiled for n in (10**3, 10**6)]
+    chosen = [runtime.choose_runtime(compose_settings(), CPU, macs=10**8, examples=n).compiled for n in (10**3, 10**6)]
     assert chosen == [False, possible]
 
 
