@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep fast_search: 4 recipes of about equal work for cifar100_fast, on holdout alone. About 2.5 core-hours.
+# oqc sweep fast_search: 4 recipes of about equal work for cifar100_fast, on a validation split. About 2.5 core-hours.
 # Its table: results/studies/fast_search.md
 defaults:
   - override /model: small

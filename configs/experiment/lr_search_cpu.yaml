@@ -1,6 +1,6 @@
 # @package _global_
-# oqc sweep lr_search_cpu: 12 short runs on holdout alone, about 1.5 core-hours.
-# For each optimizer, the rate with the best mean of afbo and oqc_lr goes to every row of the four short *_cpu studies.
+# oqc sweep lr_search_cpu: 12 short runs on a validation split, about 1.5 core-hours.
+# For each optimizer, the learning rate with the best mean of afbo and oqc_lr goes to every row of the four short *_cpu studies.
 # Its table: results/studies/lr_search_cpu.md
 defaults:
   - override /model: tiny

@@ -1,6 +1,6 @@
 # @package _global_
-# oqc sweep mlp_rate_cpu: 2 short runs on holdout alone, about half a core-hour.
-# The rate of cifar100_cpu was chosen without mlp, which trains badly there. This check changes no protocol.
+# oqc sweep mlp_rate_cpu: 2 short runs on a validation split, about half a core-hour.
+# The learning rate of cifar100_cpu was chosen without mlp, which trains badly there. This check changes no protocol.
 # Its table: results/studies/mlp_rate_cpu.md
 defaults:
   - override /model: small

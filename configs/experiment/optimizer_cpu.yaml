@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep optimizer_cpu: 30 runs, about 8 core-hours. Each optimizer's rate is from lr_search_cpu.
+# oqc sweep optimizer_cpu: 30 runs, about 8 core-hours. Each optimizer's learning rate is from lr_search_cpu.
 # Its table: results/studies/optimizer_cpu.md
 defaults:
   - override /model: tiny

@@ -1,4 +1,4 @@
-# A gated linear unit whose gate is convolved (Shi 2024, TransNeXt): AFBO's closest rival.
+# A gated linear unit whose gate is convolved (Shi 2024, TransNeXt): the layer most like AFBO.
 defaults: [oqc_lr, _self_]
 
 name: convglu

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--path", type=_path, metavar="DIR", help="the images of a run with dataset=folder")
     parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
     parser.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
-    parser.add_argument("--gate-maps", type=_path, metavar="FILE.png", help="draw one run's token gate, as PNG and PDF")
+    parser.add_argument("--gate-maps", type=_path, metavar="FILE.png", help="draw one run's token gate; or FILE.pdf")
 
 
 def run(args: argparse.Namespace) -> int:

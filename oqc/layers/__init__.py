@@ -1,1 +1,1 @@
-"""The mathematics: hosts, complement, gates and adapters. Imports torch alone."""
+"""The mathematics, with torch alone. A `host` is a base layer: a feed-forward layer without its output matrix."""

@@ -115,10 +115,10 @@ class FeedForward(nn.Module):
 
     def init_weights(self) -> None:
         """timm calls a method of this name after it has initialised every Linear in its own way."""
-        start = init_by_fan_in if self.init == "fan_in" else partial(init_as_stock_vit, width=self.in_features)
-        start(self.host)
+        initialize = init_by_fan_in if self.init == "fan_in" else partial(init_as_stock_vit, width=self.in_features)
+        initialize(self.host)
         if self.complement is not None:
-            start(self.complement)
+            initialize(self.complement)
         init_normal(self.down, std=0.02)
         for part in self.modules():
             if isinstance(part, Gate | StarReLU | GRN):
@@ -145,7 +145,7 @@ class FeedForward(nn.Module):
 
     def _fit_grid(self, x: Tensor) -> TokenGrid:
         if x.ndim != 3:
-            raise ValueError(f"A host that mixes tokens needs [batch, tokens, width], not {list(x.shape)}.")
+            raise ValueError(f"A layer that mixes tokens needs [batch, tokens, width], not {list(x.shape)}.")
         return fit_grid(x.shape[1], self.grid, self.prefix_tokens)
 
     def _fast_main(self, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Starting weights."""
+"""Initial weights."""
 
 from torch import nn
 
@@ -17,7 +17,7 @@ def init_by_fan_in(module: nn.Module) -> None:
 
 
 def init_as_stock_vit(module: nn.Module, width: int) -> None:
-    """Linear maps at timm's std of 0.02, scaled from the paper's width of 256; convolutions as PyTorch starts them.
+    """Linear maps at timm's std of 0.02, scaled from the paper's width of 256; convolutions as in PyTorch.
 
     A host then starts tiny, and the complement does not.
     """

@@ -20,8 +20,8 @@ def probe_key(part: str, *conditions: Any) -> str:
 
 def changed_parts(a: Probes, b: Probes) -> list[str]:
     """The parts of the code that compute something else in `a` than in `b`, such as "layer" or "optimizer"."""
-    keys = (key for key in a if key in b and not _agree(a[key], b[key]))
-    return list(dict.fromkeys(key.partition(" @ ")[0] for key in keys))
+    keys = (key for key in a if key in b and a[key] != b[key] and not _agree(a[key], b[key]))
+    return list(dict.fromkeys(key.partition(" @ ")[0].replace("start", "initialization") for key in keys))
 
 
 def _agree(a: list[float], b: list[float]) -> bool:

@@ -3,7 +3,7 @@
 from oqc.files import bundled
 from oqc.records.code import Probes
 from oqc.records.result import FORMAT_VERSION, Stored
-from oqc.records.search import Search
+from oqc.records.search import Criterion, Search
 
 STUDY = "leaderboard"
 SHIPPED = bundled(f"results/tables/{STUDY}.json")
@@ -16,6 +16,7 @@ class Entry(Stored):
     variant: str
     setting: str  # that the search chose
     at_edge: bool
+    picked_by: Criterion = "loss"
     old_order: bool = False  # of GCCM
     by_seed: dict[int, float | None]  # the metric; None where the run diverged
     leaked: int = 0  # test examples that are also training examples
@@ -23,7 +24,7 @@ class Entry(Stored):
     hidden: int | None
     macs: int
     setups: list[str]  # the machines and precisions of its runs
-    # What must be the same today for the figures to stand.
+    # These must be the same today, or the figures do not apply.
     hash: str
     data: str
     probes: Probes

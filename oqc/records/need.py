@@ -37,7 +37,7 @@ class Need:
     state: State
     action: Action
     reason: str = ""
-    result: Result | None = None  # if it stands
+    result: Result | None = None  # if it still counts
 
 
 def need_of(

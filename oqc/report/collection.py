@@ -163,7 +163,7 @@ def _data_paths(runs: pd.DataFrame) -> dict[str, str]:
 
 def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterator[StudyView]:
     """Holdout runs never share a table with test runs."""
-    searched = [row.trial_of for row in rows]
+    searched = list(dict.fromkeys(row.trial_of for row in rows))
     rows = sorted(rows, key=lambda row: searched.index(row.trial_of))  # trials beyond the grid are stored last
     key, trials = study.key, [row for row in rows if row.trial_of]
     for split in ("test", "holdout"):

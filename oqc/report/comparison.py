@@ -100,8 +100,10 @@ class Comparison:
         yield f"Protocol: {self.protocol}."
         yield f"Last epoch, mean ± sample standard deviation over {counted(len(self.subject.by_seed), 'seed')}."
         length = f" of {counted(self.trials['epochs'], 'epoch')}" if "epochs" in self.trials else ""
-        held_out = f"a held-out {100 * self.trials['holdout']:g}% of the training {self.metric.examples}"
-        yield f"Each layer was tuned by trials{length}, scored on {held_out}."
+        split = f"{100 * self.trials['holdout']:g}% of the training {self.metric.examples}"
+        yield f"Each layer was tuned in trials{length}, by the lowest loss on a validation split of {split}."
+        if others := [entry.name for entry in self.ranking if entry.picked_by != "loss"]:
+            yield f"The searches of {', '.join(others)} went by {self.metric.noun} instead."
         if self.subject.leaked:
             yield LEAK_NOTE
         if not self._matched:

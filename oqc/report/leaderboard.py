@@ -16,6 +16,7 @@ def entries(view: StudyView) -> Iterator[Entry]:
         if row.setting and not row.trial_of and set(row.planned) <= set(row.seeds(*OUTCOMES)):
             yield Entry(
                 name=row.name,
+                picked_by=row.picked_by,
                 old_order=row.has_old_order,
                 variant=row.variant,
                 setting=row.setting,

@@ -21,7 +21,7 @@ _AS_TYPED = ("dataset.path", "ffn.init", "train_subset", "test_subset", "holdout
 
 
 def protocol_of(identity: Identity) -> dict[str, Any]:
-    # The start of our layers' weights is protocol too. In a user's layer, `init` may mean anything.
+    # The initialization of our layers is part of the protocol too. In a user's layer, `init` may mean anything.
     kept = (*_BACKBONE, "ffn.init") if identity.get("ffn._target_") == TARGET else _BACKBONE
     return {k: v for k, v in identity.items() if not k.startswith(_METHOD) or k.startswith(kept)}
 

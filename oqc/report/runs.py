@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from oqc.errors import OQCError
-from oqc.records.code import changed_parts
+from oqc.records.code import Probes, changed_parts
 from oqc.records.folder import RunFolder, find_runs
 from oqc.records.identity import flatten
 from oqc.records.metric import FIGURES, METRICS
@@ -52,9 +53,9 @@ def read_runs(roots: Iterable[Path], problems: list[str]) -> pd.DataFrame:
     lines = []
     for _, runs in sorted(rows.items()):
         _mark_stale(runs)
-        for seed in sorted({run.seed for run in runs}):
-            # Of several copies the place decides which counts, never the outcome.
-            first, *others = sorted((r for r in runs if r.seed == seed), key=lambda r: r.state not in OUTCOMES)
+        # Of several copies of a seed, the place decides which counts, never the outcome.
+        ordered = sorted(runs, key=lambda run: (run.seed, run.state not in OUTCOMES))
+        for _, (first, *others) in groupby(ordered, lambda run: run.seed):
             lines.append(_line(first) | {"copies": [run.place for run in others if run.result]})
     columns = dict.fromkeys([*COLUMNS, *INTERNAL, *(key for line in lines for key in line)])
     # As objects, or a run without a result would turn every count into a float.
@@ -81,15 +82,14 @@ def _read(root: Path, problems: list[str]) -> Iterator[_Run]:
 def _mark_stale(runs: list[_Run]) -> None:
     """No mean may mix code or data: from the latest run of a row back, each must agree with all that count."""
     ended = [(run, run.result) for run in runs if run.result]
-    kept: list[Result] = []
+    probes: Probes = {}  # of the runs that count so far, and their data
+    data = None
     for run, result in sorted(ended, key=lambda pair: pair[1].ended or "", reverse=True):
-        changed = [part for later in kept for part in changed_parts(result.probes, later.probes)]
-        if kept and result.data.fingerprint != kept[0].data.fingerprint:
-            changed.append("data")
-        if changed:
-            run.state, run.changed = "stale", tuple(dict.fromkeys(changed))
+        data = data or result.data.fingerprint
+        if changed := changed_parts(result.probes, probes) + ["data"] * (result.data.fingerprint != data):
+            run.state, run.changed = "stale", tuple(changed)
         else:
-            kept.append(result)
+            probes = result.probes | probes
 
 
 def _line(run: _Run) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import fmean, stdev
 from typing import Any, Literal
 from warnings import catch_warnings
@@ -36,13 +37,18 @@ def contrast(a: Collection[float], b: Collection[float] | None = None, family: i
     `family` intervals share the error rate (Bonferroni). There is no interval without two values on each side, or
     where neither side scatters: a metric may move in steps, so a tie is not certainty.
     """
-    first, second = list(a), [0.0] * len(a) if b is None else list(b)
-    level, interval = 1 - ALPHA / family, None
-    if min(len(first), len(second)) > 1 and (_scatters(first) or _scatters(second)):
-        with catch_warnings(action="ignore", category=RuntimeWarning):  # about a side whose values are all equal
-            low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval(level)
-        interval = float(low), float(high)
-    return Contrast(fmean(first) - fmean(second), interval, level)
+    first, second = tuple(a), (0.0,) * len(a) if b is None else tuple(b)
+    level = 1 - ALPHA / family
+    return Contrast(fmean(first) - fmean(second), _welch(first, second, level), level)
+
+
+@lru_cache(maxsize=10_000)  # a report shows each difference in several places
+def _welch(a: tuple[float, ...], b: tuple[float, ...], level: float) -> tuple[float, float] | None:
+    if min(len(a), len(b)) < 2 or not (_scatters(a) or _scatters(b)):
+        return None
+    with catch_warnings(action="ignore", category=RuntimeWarning):  # about a side whose values are all equal
+        low, high = stats.ttest_ind(a, b, equal_var=False).confidence_interval(level)
+    return float(low), float(high)
 
 
 def _scatters(values: Sequence[float]) -> bool:

@@ -1,4 +1,4 @@
-"""What was tuned on holdout, and where that was not enough."""
+"""What was tuned on a validation split, and where that was not enough."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,8 +7,6 @@ from functools import cached_property
 
 from oqc.records.search import Criterion, Scores, as_point, as_setting, best, open_sides, score
 from oqc.report.views import LEARNING_RATE, Difference, RowView, StudyView, series_along
-
-_CRITERIA = {"loss": "lowest loss", "top1": "highest accuracy"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Tuning:
 
 
 def tunings(view: StudyView) -> list[Tuning]:
-    """Those of the study's search. Without one, holdout rows that differ in the rate alone are a search by hand."""
+    """Those of the study's search. Without one, validation runs at several learning rates are a search by hand."""
     trials: dict[str, dict[str, RowView]] = defaultdict(dict)
     for row in view.trials:
         trials[str(row.trial_of)][str(row.setting)] = row
@@ -53,8 +51,9 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
         epochs = {row.identity["epochs"] for row in view.trials}
         shorter = len(epochs) == 1 and epochs != {row.identity["epochs"] for row in view.rows}
         length = f" {epochs.pop()}-epoch" if shorter else ""
-        criteria = " or ".join(sorted({_CRITERIA[row.picked_by] for row in view.rows}))
-        yield f"Settings were chosen by the {criteria} in{length} trials on a validation split."
+        yield f"Settings were chosen in{length} trials, by the lowest loss on a validation split."
+        if others := [row.name for row in view.rows if row.picked_by != "loss"]:
+            yield f"The searches of {', '.join(others)} went by {view.metric.noun} instead."
         followers = defaultdict(list)
         for row in (row for row in view.rows if row.tuned_as):
             followers[row.tuned_as].append(row.name)

@@ -62,12 +62,22 @@ class RowView:
     def _states(self) -> dict[int, str]:
         return dict.fromkeys(self.planned, "missing") | dict(zip(self.runs.index, self.runs["state"], strict=True))
 
+    @cached_property
+    def _columns(self) -> dict[str, dict[int, Any]]:
+        """Tables read hundreds of cells of each row, which is slow through pandas."""
+        columns: dict[str, dict[int, Any]] = defaultdict(dict)
+        values, present = self.ended.to_numpy(), self.ended.notna().to_numpy()
+        names, seeds = list(self.ended.columns), list(self.ended.index)
+        for line, place in zip(*present.nonzero(), strict=True):
+            columns[names[place]][seeds[line]] = values[line, place]
+        return columns
+
     def seeds(self, *states: str) -> list[int]:
         return sorted(seed for seed, state in self._states.items() if state in states)
 
     def column(self, name: str) -> dict[int, Any]:
         """By seed, of the runs that count and have it."""
-        return dict(self.ended[name].dropna().items()) if name in self.ended else {}  # type: ignore[arg-type]
+        return self._columns.get(name, {})
 
     def first(self, name: str) -> Any:
         """What all seeds share, such as the model's size. None without a run."""
@@ -89,7 +99,7 @@ class RowView:
 
     @cached_property
     def probes(self) -> Probes:
-        """The runs that count agree in them."""
+        """Of all its runs that count, which agree with each other."""
         found = (probes for name in ("edited_relatives", "probes") for probes in self.column(name).values())
         return {key: numbers for probes in found for key, numbers in probes.items()}
 
@@ -109,8 +119,11 @@ class RowView:
     @cached_property
     def setups(self) -> dict[int, str]:
         """By seed, what a speed depends on beside the model."""
-        found = zip(self.ended.index, *(self.ended[name] for name in ("machine", "precision", "compiled")), strict=True)
-        return {seed: f"{on}, {dtype}, {'compiled' if compiled else 'eager'}" for seed, on, dtype, compiled in found}
+        precision, compiled = self.column("precision"), self.column("compiled")
+        return {
+            seed: f"{machine}, {precision[seed]}, {'compiled' if compiled[seed] else 'eager'}"
+            for seed, machine in self.column("machine").items()
+        }
 
     @property
     def split(self) -> str:

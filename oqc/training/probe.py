@@ -1,6 +1,6 @@
 """Probes of the code that trains a model. `oqc.models.probe` says how probes are taken.
 
-Each runs on a fixed toy, at a fixed rate, so that rows with different layers and rates can be held against each other.
+Each runs on a fixed toy, at a fixed learning rate, so that rows with different settings can be compared.
 """
 
 from typing import Any

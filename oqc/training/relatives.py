@@ -5,6 +5,7 @@ configured it. Where that gives other numbers than the other run recorded, it ke
 """
 
 from contextlib import suppress
+from pkgutil import resolve_name
 
 from oqc.config.compose import stored_settings
 from oqc.config.settings import Settings
@@ -13,22 +14,23 @@ from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash
 from oqc.tasks import task_for
 
-_probed: dict[str, Probes] = {}  # a process imports each layer once, so it need not probe one twice
+# By the layer's class and configuration. A class that is imported anew after an edit is another object.
+_probed: dict[tuple[object, str], Probes] = {}
 
 
 def edited_relatives(settings: Settings) -> Probes:
     """Empty unless the layer has been edited."""
-    found: Probes = {}
-    one_seed_each = {
-        file.parent.name.rpartition("-")[0]: file.parent for file in settings.output_dir.glob("*/result.json")
-    }
-    for folder in map(RunFolder, one_seed_each.values()):
+    if not settings.ffn:
+        return {}
+    target, own_hash, found = settings.ffn.target, config_hash(settings), Probes()
+    results = settings.output_dir.glob("*/result.json")
+    one_seed_each = {file.parent.name.rpartition("-")[0]: RunFolder(file.parent) for file in results}
+    for folder in one_seed_each.values():
         with suppress(Exception):  # the record may be damaged, or the layer may no longer take its keys
             result = folder.read_result()
-            is_relative = settings.ffn and result.identity.get("ffn._target_") == settings.ffn.target
-            if is_relative and result.probes and result.hidden and result.hash != config_hash(settings):
-                layer = task_for(stored_settings(folder.read_config())).layer(result.hidden, result.data)
-                if (key := repr((layer.conditions, result.hidden))) not in _probed:
+            if result.identity.get("ffn._target_") == target and result.hash != own_hash and result.probes:
+                layer = task_for(stored_settings(folder.read_config())).layer(result.hidden or 0, result.data)
+                if (key := (resolve_name(target), repr([layer.conditions, result.hidden]))) not in _probed:
                     _probed[key] = layer.outputs() | layer.learning()
                 found |= _probed[key] if changed_parts(result.probes, _probed[key]) else {}
     return found

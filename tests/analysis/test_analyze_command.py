@@ -168,12 +168,12 @@ def test_a_diverged_run_is_an_error_only_when_it_alone_is_named(finished, oqc_an
         oqc_analyze(diverged.path)
 
 
-def test_gate_maps_come_as_png_and_pdf(finished, oqc_analyze, tmp_path):
+@pytest.mark.parametrize("kind", ["png", "pdf"])
+def test_gate_maps_go_into_the_named_file_alone(finished, oqc_analyze, tmp_path, kind):
     run, _, _ = finished("oqc_dynamic")
-    oqc_analyze(run.path, "--gate-maps", tmp_path / "new" / "gates.png")
-    with Image.open(tmp_path / "new" / "gates.png") as picture:
-        assert picture.format == "PNG"
-    assert (tmp_path / "new" / "gates.pdf").read_bytes().startswith(b"%PDF")
+    oqc_analyze(run.path, "--gate-maps", tmp_path / "new" / f"gates.{kind}")
+    (file,) = (tmp_path / "new").iterdir()
+    assert file.read_bytes()[1:4] == kind.upper().encode()
 
 
 @pytest.mark.parametrize(

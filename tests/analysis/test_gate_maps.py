@@ -1,10 +1,9 @@
 import pytest
 import torch
-from matplotlib.figure import Figure
 from torch import nn
 
 from oqc.layers.feed_forward import FeedForward
-from oqc.tasks.images.analysis.gate_maps import draw_gate_maps, gate_maps, save_gate_maps
+from oqc.tasks.images.analysis.gate_maps import draw_gate_maps, gate_maps
 
 
 def test_each_gate_lands_on_its_patch():
@@ -22,25 +21,3 @@ def test_a_row_for_each_class_and_a_column_for_each_layer(small_model, split):
     last = gate_maps(model, split.images[:4])[1]
     assert axes[-1].images[-1].get_array().data == pytest.approx(last[3].numpy())
     assert axes[-1].images[-1].get_clim() == pytest.approx((last.min().item(), last.max().item()))
-
-
-@pytest.mark.parametrize(("given", "other"), [("g.png", "g.pdf"), ("g.pdf", "g.png")])
-@pytest.mark.parametrize("there", ["nothing", "ours", "the user's", "ours, edited", "ours, inside the user's"])
-def test_the_other_format_replaces_only_our_own_output(tmp_path, caplog, given, other, there):
-    given, other = tmp_path / given, tmp_path / other
-    save_gate_maps(Figure((0.1, 0.1), facecolor="red"), given)
-    ours = other.read_bytes()
-    edits = {"the user's": b"mine", "ours, edited": ours + b"a note", "ours, inside the user's": b"a paper" + ours}
-    given.write_bytes(b"named, so replaced")
-    other.write_bytes(before := edits.get(there, ours))
-    if there == "nothing":
-        other.unlink()
-    caplog.set_level("INFO", "oqc")
-    caplog.clear()
-
-    save_gate_maps(Figure((0.1, 0.1), facecolor="blue"), given)
-    kept = there in edits
-    assert given.read_bytes()[1:4] == given.suffix[1:].upper().encode()
-    assert (other.read_bytes() == before) == kept
-    said = {record.args[0]: record.levelname for record in caplog.records}
-    assert said == {given: "INFO", other: "WARNING" if kept else "INFO"}

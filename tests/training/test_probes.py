@@ -15,7 +15,7 @@ from oqc.layers import feed_forward, hosts
 from oqc.records.code import changed_parts
 from oqc.tasks import task_for
 from oqc.tasks.images.build import build_model
-from oqc.tasks.images.data.augment import pipeline
+from oqc.tasks.images.data.augment import pipeline, randaugment
 from oqc.tasks.images.deep_vit import DeepViT
 from oqc.tasks.images.task import ImageTask
 from oqc.training import probe
@@ -49,7 +49,7 @@ def scaled(owner, name):
         (mlp_with(lambda z: F.gelu(z, approximate="tanh")), ["layer"]),
         (mlp_with(lambda z: F.gelu(z).clamp(max=20)), ["layer"]),
         (mlp_with(lambda z: F.gelu(z.detach()) + z - z.detach()), ["layer's gradient"]),
-        ((feed_forward, "init_by_fan_in", lambda module: None), ["layer's start"]),
+        ((feed_forward, "init_by_fan_in", lambda module: None), ["layer's initialization"]),
         ((hosts.MLP, "no_weight_decay", lambda self: ["up.weight"], False), ["weight decay"]),
         (scaled(Attention, "forward"), ["backbone"]),
         (scaled(DeepViT, "forward_features"), ["backbone"]),
@@ -62,6 +62,48 @@ def test_a_change_is_seen_in_its_part_and_a_rewrite_is_not(monkeypatch, patch, p
     before = probes("ffn=mlp")
     monkeypatch.setattr(*patch)
     assert changed_parts(before, probes("ffn=mlp"))[:1] == parts
+
+
+class Stateful(nn.Module):
+    """Its output starts at zero, which hides what it does in training until it has taken a step."""
+
+    dropout, momentum, warmup = 0.1, 0.1, 100
+
+    def __init__(self, width, hidden, **keys_of_mlp):
+        super().__init__()
+        self.norm, self.out, self.steps = nn.BatchNorm1d(width, momentum=self.momentum), nn.Linear(width, width), 0
+        nn.init.zeros_(self.out.weight)
+
+    def forward(self, x):
+        self.steps += self.training
+        scale = min(1, self.steps / self.warmup) if self.training else 1
+        return self.out(scale * F.dropout(self.norm(x.mT).mT, self.dropout, self.training))
+
+
+@pytest.mark.parametrize("edit", [("dropout", 0.2), ("momentum", 0.2), ("warmup", 200)])
+def test_an_edit_that_shows_only_after_the_first_step_is_seen(monkeypatch, edit):
+    monkeypatch.setattr(nn, "Stateful", Stateful, raising=False)
+    before = probes("ffn=mlp", "ffn._target_=torch.nn.Stateful")
+    monkeypatch.setattr(Stateful, *edit)
+    assert changed_parts(before, probes("ffn=mlp", "ffn._target_=torch.nn.Stateful")) == ["layer's first steps"]
+
+
+def test_an_edit_that_shows_only_at_the_real_image_size_is_seen(monkeypatch):
+    real, before = Attention.forward, probes("dataset.image_size=32", "augment=light", "augment.flip=true")
+    monkeypatch.setattr(pipeline, "flip", lambda x, draws, flip=pipeline.flip: x if x.shape[-1] > 8 else flip(x, draws))
+    monkeypatch.setattr(Attention, "forward", lambda self, x, **rest: real(self, x, **rest) * (1 + (x.shape[1] > 4)))
+    after = probes("dataset.image_size=32", "augment=light", "augment.flip=true")
+    assert changed_parts(before, after) == ["backbone", "augmentation"]
+
+
+def test_a_stronger_translation_is_seen_although_it_is_the_same_at_eight_pixels(monkeypatch):
+    real, before = randaugment._level, probes("dataset.image_size=32")
+
+    def stronger(first, last, magnitude):
+        return real(first, last, magnitude) * (1.2 if math.isclose(last, 150 / 331 * 32) else 1)
+
+    monkeypatch.setattr(randaugment, "_level", stronger)
+    assert changed_parts(before, probes("dataset.image_size=32")) == ["augmentation"]
 
 
 def test_rows_of_one_code_never_differ_whatever_their_settings():

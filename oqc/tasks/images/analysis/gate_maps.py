@@ -1,8 +1,6 @@
 """The dynamic gate, drawn over sample images."""
 
-import hashlib
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +16,7 @@ from oqc.analysis.observe import Step, evaluating, observe
 from oqc.errors import OQCError
 from oqc.files import write_atomically
 from oqc.layers.grid import fit_grid
-from oqc.tasks.images.analysis.pictures import FORMATS, STYLE, rendered, shortened
+from oqc.tasks.images.analysis.pictures import STYLE, rendered, shortened
 from oqc.tasks.images.data.dataset import Split
 
 log = logging.getLogger(__name__)
@@ -96,28 +94,6 @@ def _draw_layer(figure: Figure, column: np.ndarray, pixels: np.ndarray, gates: n
 
 
 def save_gate_maps(figure: Figure, path: Path) -> None:
-    """Under `path`, and beside it in the other format unless a file that is not ours has that name."""
-    for kind in FORMATS:
-        target = path.with_suffix(f".{kind}")
-        if target != path and os.path.lexists(target) and not _is_ours(target):
-            log.warning("Kept %s, which may be your own. Remove it or choose another name to get both formats.", target)
-            continue
-        content = rendered(figure, kind)
-        write_atomically(target, content + _checksum_line(content))
-        log.info("Wrote %s", target)
-
-
-def _checksum_line(content: bytes) -> bytes:
-    """It ends our files, where readers of both formats ignore it.
-
-    A mark in the metadata would not do: it survives editing, and LaTeX copies it into a PDF that includes ours.
-    """
-    return f"% oqc {hashlib.sha256(content).hexdigest()}\n".encode()
-
-
-def _is_ours(path: Path) -> bool:
-    try:
-        content = path.read_bytes()
-    except OSError:
-        return False
-    return content.endswith(_checksum_line(content[: -len(_checksum_line(b""))]))
+    """As PNG or PDF, by the ending of `path`."""
+    write_atomically(path, rendered(figure, path.suffix[1:]))
+    log.info("Wrote %s", path)
