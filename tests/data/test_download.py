@@ -18,7 +18,10 @@ from oqc.tasks.images.data import catalog
 
 ARCHIVE, TRAIN, TEST = "cifar-100-binary.tar.gz", "train-0.parquet", "test-0.parquet"
 REVISION = "a" * 40
-HUB_FOLDERS = (f"/datasets/some/one/resolve/{REVISION}/cifar100/", "/datasets/zh-plus/tiny-imagenet/resolve/main/data/")
+HUB_FOLDERS = (
+    f"/datasets/some/one/resolve/{REVISION}/cifar100/",
+    "/datasets/zh-plus/tiny-imagenet/resolve/5a77092c28e51558c5586e9c5eb71a7e17a5e43f/data/",
+)
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""The official datasets: what they hold, and where they can be had."""
+"""The official datasets: what they hold, and where to download them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -50,7 +50,7 @@ class Official:
     test_per_class: int
     test_names: tuple[str, ...]  # what copies call the labelled split that is not train, best first
     columns: tuple[str, str]  # of image and label, in parquet
-    telltale_files: tuple[str, ...]  # patterns that give away a copy in a folder of any name
+    marker_files: tuple[str, ...]  # patterns that identify a copy in a folder of any name
     sources: tuple[Source, ...]  # best first
     names: tuple[str, ...] = ()  # by label, where all copies agree on the numbers
     aliases: Mapping[str, str] = field(default_factory=dict)  # a public copy's class name -> the official one
@@ -78,7 +78,7 @@ CIFAR100 = Official(
     test_per_class=100,
     test_names=("test", "val", "valid", "validation"),
     columns=("img", "fine_label"),
-    telltale_files=("meta", "fine_label_names.txt", "train/aquarium_fish"),
+    marker_files=("meta", "fine_label_names.txt", "train/aquarium_fish"),
     sources=(
         (
             HubFile(
@@ -102,7 +102,7 @@ CIFAR100 = Official(
 )
 
 _STANFORD, _STANFORD_MD5 = "cs231n.stanford.edu/tiny-imagenet-200.zip", "md5:90528d7ca1a48142e341f4ef8d21d0de"
-_TINY_HUB = ("zh-plus/tiny-imagenet", "main")
+_TINY_HUB = ("zh-plus/tiny-imagenet", "5a77092c28e51558c5586e9c5eb71a7e17a5e43f")
 
 TINYIMAGENET = Official(
     kind="tinyimagenet",
@@ -113,7 +113,7 @@ TINYIMAGENET = Official(
     test_per_class=50,
     test_names=("val", "valid", "validation", "test"),  # the official test folder has no labels
     columns=("image", "label"),
-    telltale_files=("wnids.txt", "val/val_annotations.txt"),
+    marker_files=("wnids.txt", "val/val_annotations.txt"),
     sources=(
         (WebFile(f"https://{_STANFORD}", 248, _STANFORD_MD5),),
         (WebFile(f"http://{_STANFORD}", 248, _STANFORD_MD5),),

@@ -17,7 +17,7 @@ from oqc.tasks.images.data.trees import Tree, is_clutter
 log = logging.getLogger(__name__)
 
 _READERS = (read_binary, read_python, read_parquet, read_official)
-# How the top-level names of a copy start. When data_dir is itself a copy, all else in it is none of ours.
+# How the top-level names of a copy start. When data_dir is itself a copy, nothing else in it is read.
 PARTS_OF_A_COPY = ("train", "test", "val", "data", "meta", "fine_label_names")
 
 _DEPTH = 3
@@ -31,11 +31,11 @@ def find_copies(official: Official, folder: Path) -> list[Path]:
     """
     if is_archive(folder):
         return [folder]
-    telltales = [*official.telltale_files, *_PARQUET_FILES]
+    markers = [*official.marker_files, *_PARQUET_FILES]
     if _is_named(official, folder.resolve()):
-        telltales.append("train*")
+        markers.append("train*")
     try:
-        itself = [folder] if any(any(folder.glob(pattern)) for pattern in telltales) else []
+        itself = [folder] if any(any(folder.glob(pattern)) for pattern in markers) else []
         return [*_named_below(official, folder), *itself]
     except OSError as error:
         raise OQCError(f"Cannot read {error.filename}: {error.strerror}. Check data_dir.") from error
@@ -80,5 +80,5 @@ def choose_copy(
     if errors and not readable:
         raise errors[0]
     for skipped in errors:
-        log.warning("Passed over: %s", skipped)
+        log.warning("Skipped a copy: %s", skipped)
     return max(readable, key=lambda copy: len(copy[1].train), default=None)
