@@ -32,4 +32,4 @@ def create_model(
 def load_dataset(name: str, data_dir: Path | str | None = None, overrides: Sequence[str] = ()) -> Dataset:
     """`.classes`, and `.train` and `.test`, each with `.images` (uint8, N×3×H×W) and `.labels`."""
     settings, default_dir = compose_dataset(name, listed(overrides))
-    return load(settings, default_dir if data_dir is None else Path(data_dir).expanduser())
+    return load(settings, default_dir if data_dir is None else Path(data_dir).expanduser(), verbose=True)

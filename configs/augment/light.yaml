@@ -2,4 +2,4 @@ defaults: [none, _self_]
 
 name: light
 crop_padding: 0.125
-flip: true
+flip: null  # mirror only the datasets that are known to allow it: cifar100 and tinyimagenet

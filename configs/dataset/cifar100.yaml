@@ -1,5 +1,5 @@
 kind: cifar100
 name: cifar100
 image_size: 32
-path: null  # a copy under any name; else data_dir is searched
-allow_partial: false  # accept a copy with other counts than the official ones
+path: null  # a folder or archive of the dataset. If null, data_dir is searched
+allow_partial: false  # accept a copy whose image counts differ from the official ones

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     device = choose_device(args.device)
     model = load_model(args.folder, args.backbone, allow_changed_code=args.allow_changed_code).to(device)
     dataset = stored_settings(RunFolder(args.folder.expanduser()).read_config()).dataset
-    # Also where a backbone takes more pixels: its adapter has only seen images that came through this size.
+    # Use the dataset's size even if the backbone takes more pixels, because the adapter was trained that way.
     size, given_white = dataset.image_size, args.white_level or dataset.white_level
 
     shown = 0
@@ -95,7 +95,7 @@ def _image_files(path: Path) -> list[Path]:
     names = folder_tree(path).names
     files = sorted(path / name for name in names if name.lower().endswith(SUFFIXES))
     if not files:
-        raise OQCError(f"{path} holds no images. They end in {', '.join(SUFFIXES)}.")
+        raise OQCError(f"{path} holds no images. An image file ends in {', '.join(SUFFIXES)}.")
     if others := [name for name in names if not name.lower().endswith(SUFFIXES)]:
-        log.info("Not images, and left out of %s: %s", path, first_few(others))
+        log.info("Skipping the files in %s that are not images: %s", path, first_few(others))
     return files

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, ValidationInfo, field_validator
 
 from oqc.config.checking import validated
 from oqc.config.section import Name, Probability, Section, Share, UserPath
 
+MAX_IMAGE_SIZE = 4096
+# A mirrored image keeps its class in these datasets. In others it may not, as with digits or arrows.
+_SAFE_TO_MIRROR = ("cifar100", "tinyimagenet")
 _AUGMENTATIONS = {
     "crop_padding": "crop",
     "flip": "flip",
@@ -19,40 +22,55 @@ _AUGMENTATIONS = {
     "erasing": "erasing",
 }
 
+Names = Name | tuple[Name, ...]
+
 
 class DatasetSettings(Section):
     kind: Literal["cifar100", "tinyimagenet", "digits", "folder"]
     name: Name
-    image_size: PositiveInt
+    image_size: Annotated[int, Field(gt=0, le=MAX_IMAGE_SIZE)]
     allow_partial: bool = False
     path: UserPath | None = None
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     fingerprint: str | None = None  # of the content at `path`; a sweep fills it in
 
-    # What the user's own folder does not tell by itself.
+    # How to read the user's own images, where the conventions do not settle it.
     train: Name | None = None
     test: Name | None = None
-    labels: Name | None = None
+    exclude: Names | None = None
+    labels: Names | None = None
     image_column: Name | None = None
-    label_column: Name | None = None
+    label_column: Names | None = None
     split_column: Name | None = None
+    group_column: Name | None = None
     white_level: Annotated[int, Field(ge=1, le=65535)] | None = None
 
     @property
     def task(self) -> str:
         return "images"
 
+    @property
+    def tables_outside(self) -> dict[str, Path]:
+        """The tables of labels that do not lie below `path`."""
+        names = [name for name in each_of(self.labels) if name.startswith("../")]
+        return {name: Path(os.path.normpath(self.path.absolute() / name)) for name in names if self.path}
+
     @field_validator("train", "test", "labels")
     @classmethod
-    def _seen_from_path(cls, name: str | None, info: ValidationInfo) -> str | None:
-        """Also where it is typed as the shell completes it, since a record holds no absolute path."""
-        if name is None or (root := info.data.get("path")) is None:
-            return name
-        typed = Path(name.replace("\\", "/")).expanduser()
-        from_here = Path(os.path.relpath(typed, root))
-        may_lie_there = info.field_name == "labels" or ".." not in from_here.parts  # only a table may be outside
-        is_completed = root.exists() and typed.exists() and not (root / typed).exists() and may_lie_there
-        return (from_here if typed.is_absolute() or is_completed else typed).as_posix()
+    def _relative_to_path(cls, names: Names | None, info: ValidationInfo) -> Names | None:
+        if names is None or (root := info.data.get("path")) is None:
+            return names
+        found = tuple(_relative(name, root, may_be_outside=info.field_name == "labels") for name in each_of(names))
+        return found[0] if isinstance(names, str) else found
+
+
+def _relative(name: str, root: Path, *, may_be_outside: bool) -> str:
+    """A record holds no absolute path. The user may type one, or a path from the current folder."""
+    typed = Path(name.replace("\\", "/")).expanduser()
+    from_root = Path(os.path.relpath(typed, root))
+    is_allowed = may_be_outside or ".." not in from_root.parts
+    is_from_here = root.exists() and typed.exists() and not (root / typed).exists() and is_allowed
+    return (from_root if typed.is_absolute() or is_from_here else typed).as_posix()
 
 
 class AugmentSettings(Section):
@@ -66,6 +84,10 @@ class AugmentSettings(Section):
     erasing: Probability
 
 
+def each_of(names: Names | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else names or ()
+
+
 def effective_dataset(values: dict[str, Any]) -> dict[str, Any]:
     if values.get("name") is None and values.get("path") is not None:
         values = values | {"path": str(values["path"]), "name": Path(str(values["path"])).resolve().name}
@@ -73,7 +95,9 @@ def effective_dataset(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def effective_augment(values: dict[str, Any], dataset: dict[str, Any]) -> dict[str, Any]:
-    """The augmentation that a run on this dataset gets."""
+    """With `flip: null`, the dataset decides whether images are mirrored."""
+    if values.get("flip") is None:
+        return values | {"flip": dataset["kind"] in _SAFE_TO_MIRROR}
     return values
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import pickle
+import shlex
 import socket
 import tarfile
 import time
@@ -14,7 +15,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from oqc.config.compose import compose_dataset
 from oqc.config.dataset import DatasetSettings
+from oqc.errors import OQCError
 from oqc.tasks.images.data import catalog
 from oqc.tasks.images.data.load import load
 
@@ -124,7 +127,9 @@ class Make:
     @staticmethod
     def load(kind, data_dir, **values):
         size = {"tinyimagenet": 64, "digits": 8}.get(kind, 32)
-        return load(DatasetSettings(**{"kind": kind, "name": kind, "image_size": size} | values), data_dir)
+        return load(
+            DatasetSettings(**{"kind": kind, "name": kind, "image_size": size} | values), data_dir, verbose=True
+        )
 
     @staticmethod
     def held(dataset):
@@ -214,3 +219,22 @@ def own(make, tmp_path, offline):
         return make.load("folder", tmp_path / "data", path=make.write(tmp_path / name, files), **values)
 
     return load
+
+
+@pytest.fixture
+def answered(make, tmp_path, offline):
+    """Loads files, and answers each question by pasting a line that it prints. Each answer must be asked for."""
+
+    def load_answered(files, *answers, name="asked", keys=()):
+        overrides = [f"dataset.path={make.write(tmp_path / name, files)}", "dataset.image_size=4", *keys]
+        for wanted in answers:
+            with pytest.raises(OQCError) as question:
+                load(compose_dataset("folder", overrides)[0], tmp_path / "data")
+            lines = [line for line in str(question.value).splitlines() if line.startswith("  ")]
+            offered = [shlex.split(line, comments=True) for line in lines]
+            pasted = [f"dataset.{key}" for key in wanted.split(" & ")]
+            assert pasted in offered, question.value
+            overrides += pasted
+        return load(compose_dataset("folder", overrides)[0], tmp_path / "data", verbose=True)
+
+    return load_answered

@@ -93,7 +93,10 @@ def test_faults_are_named(make, own, names, message):
 
 def test_a_class_may_have_a_splits_word_in_its_name(make, own):
     splits = make.encoded(make.pixels(("bullet_train", "test_tube/red", "test_tube/blue")))
-    assert own(make.class_folders(splits[:1], folders=("",))).classes == ["bullet_train", "test_tube"]
+    assert own(make.class_folders(splits[:1], folders=("",)), group_column="none").classes == [
+        "bullet_train",
+        "test_tube",
+    ]
 
 
 @pytest.mark.parametrize(("format", "suffix"), [("HEIF", ".HEIC"), ("AVIF", ".avif")])

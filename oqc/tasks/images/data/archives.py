@@ -27,7 +27,7 @@ def is_archive(path: Path) -> bool:
 
 
 def open_archive(path: Path, scratch: Path) -> AbstractContextManager[Tree]:
-    """`scratch` takes a temporary file."""
+    """`scratch` is the folder for a temporary file."""
     return _open_zip(path) if path.suffix.lower() == ".zip" else _open_tar(path, scratch)
 
 
@@ -51,14 +51,14 @@ def _open_zip(path: Path) -> Iterator[Tree]:
 
         def read(name: str) -> bytes:
             with _naming_damage(path), archive.open(members[name]) as file:
-                return file.read(members[name].file_size + 1)  # bounded, should the stated size be a lie
+                return file.read(members[name].file_size + 1)  # bounded, in case the stated size is wrong
 
         yield Tree(path, sorted(members), read, folders)
 
 
 @contextmanager
 def _open_tar(path: Path, scratch: Path) -> Iterator[Tree]:
-    # A compressed tar reads well only from front to back, so its files go into one nameless file first.
+    # A compressed tar reads well only from front to back, so its files go into one temporary file first.
     with tempfile.TemporaryFile(dir=scratch) as spool:
         spans: dict[str, tuple[int, int]] = {}
         folders = []
@@ -113,7 +113,7 @@ def _check_member(archive: Path, name: str, size: int, total: int) -> None:
 
 
 def _plain_name(name: str) -> str:
-    """As a tree has it, or "" for clutter."""
+    """The name as a tree lists it, or "" for hidden and system files."""
     parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
     return "" if any(map(is_clutter, parts)) else "/".join(parts)
 

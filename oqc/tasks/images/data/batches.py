@@ -84,7 +84,7 @@ class TrainBatches:
         self._chunk_size = self.batch_size * max(1, int(budget // batch_bytes))
 
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """The batches of `epoch` from step `start` on. Images beyond the last whole batch sit it out."""
+        """The batches of `epoch` from step `start` on. The last incomplete batch is dropped."""
         if not 0 <= start <= self.steps_per_epoch:
             raise ValueError(f"start={start} is outside an epoch of {self.steps_per_epoch} steps")
         count = self.steps_per_epoch * self.batch_size

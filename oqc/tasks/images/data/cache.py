@@ -45,8 +45,10 @@ class Contents(BaseModel):
     signatures: dict[str, str] = Field({}, alias="stamps")  # of the copies whose change makes this stale
     origins: Origins = Field(default_factory=Origins)
     white_level: int | None = None  # the 16-bit value that became 255. None without such images
-    nearly_black: int = 0  # how many of them that leaves so
+    nearly_black: int = 0  # how many 16-bit images are nearly black on that scale
     pictures: list[int] | None = None  # rows with the same number show one picture. None: not compared
+    groups: list[int] | None = None  # rows with the same number stay on one side of a split. None: no groups
+    group_question: str = ""  # must be answered before the train split is divided
     leaks: list[tuple[str, str]] = []  # a test image, and a train image of the same picture
     contradictions: list[tuple[str, str]] = []  # two images of one picture, in different classes
     train_labels: list[int]
@@ -64,7 +66,7 @@ def cache_folders(data_dir: Path) -> list[Path]:
     """Where a cache of `data_dir` may be. New files go into the first."""
     inside = data_dir / CACHE_FOLDER
     chosen = os.environ.get("OQC_CACHE_DIR")
-    # A folder for each data_dir, so that one's data never stands in for another's.
+    # Each data_dir has its own folder, so that their caches are never confused.
     outside = (Path(chosen).expanduser() if chosen else user_cache_path("oqc") / CACHE_FOLDER) / path_key(data_dir)
     return [inside, outside, data_dir] if not chosen and is_writable(inside) else [outside, inside, data_dir]
 

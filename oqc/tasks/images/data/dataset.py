@@ -15,6 +15,7 @@ class Split:
     images: "Tensor"  # uint8, N×3×H×W
     labels: "Tensor"  # int64, N
     pictures: "ndarray | None" = None  # N numbers, equal for copies of one picture in either split. None: not compared
+    groups: "ndarray | None" = None  # N numbers, equal for images that a split must keep together
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -34,3 +35,4 @@ class Dataset:
     fingerprint: str  # of the images and their labels, whatever the layout of the copy
     partial: bool  # the copy has other counts than the official dataset
     white_level: int | None = None  # the 16-bit value that became 255. None without such images
+    group_question: str = ""  # must be answered before the train split is divided

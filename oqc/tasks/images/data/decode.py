@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,12 +21,14 @@ from oqc.tasks.images.data.depth import FULL_RANGE, choose_white
 from oqc.tasks.images.data.duplicates import number_pictures
 from oqc.tasks.images.data.images import Traits, decode_images
 from oqc.tasks.images.data.listing import Listing, Sample, printable
-from oqc.tasks.images.data.subsets import set_aside
+from oqc.tasks.images.data.subsets import set_aside, set_aside_groups
 
 DEFAULT_TEST_SHARE = 0.2
-WORKERS_FROM = 4000  # fewer images do not repay starting them
+MAX_DECODED_BYTES = 256 << 30  # enough for ImageNet at 224 px
+_MAX_BYTES_IN_MEMORY = 4 << 30  # for a dataset that has no cache file
+WORKERS_FROM = 4000  # with fewer images, starting worker processes takes longer than it saves
 _MAX_WORKERS = 8
-_PUBLIC_LEAK_SHARE = 0.01  # a public dataset has a few copies, and is taken with them, as everyone else takes it
+_PUBLIC_LEAK_SHARE = 0.01  # public datasets have a few duplicates, which everyone else keeps too
 _CHUNK_BYTES = 1 << 22
 
 
@@ -35,23 +38,29 @@ def decoding(
 ) -> Iterator[tuple[Contents, Iterator[np.ndarray]]]:
     """Yield what the dataset holds, and its pixels in chunks of n×3×size×size: train, then test.
 
-    The order is known only once every image is, so the pixels wait in a temporary file under `scratch`.
+    The order depends on all the images, so the pixels wait in a temporary file under `scratch`.
     """
     samples, classes, size = listing.train + listing.test, listing.classes, settings.image_size
+    check_decoded_size(len(samples), size, scratch)
     numbers = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers[sample.label] for sample in samples])
 
     with tempfile.TemporaryFile(dir=scratch) as spool:
         traits, white = _decode_into(spool, samples, settings)
         pictures = _pictures(samples, traits, size)
+        groups = _groups(samples, pictures)
         keys = [image.digest + label.to_bytes(4, "big") for image, label in zip(traits, labels.tolist(), strict=True)]
         order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
         in_test, origins = order >= len(listing.train), listing.origins
         if not listing.test:
             share = settings.test_share or DEFAULT_TEST_SHARE
-            in_test = set_aside(labels[order], share, pictures[order], at_least=1)
+            if groups is None:
+                in_test = set_aside(labels[order], share, pictures[order], at_least=1)
+            else:
+                in_test = set_aside_groups(labels[order], share, groups[order])
             _check_split(samples, labels, pictures, order[~in_test], order[in_test])
-            origins = replace(origins, split=f"{100 * share:g}% of each class is set aside for the test")
+            amount = f"{100 * share:g}% of each class" + ("" if groups is None else ", as near as whole groups allow,")
+            origins = replace(origins, split=f"{amount} is set aside for the test")
         train, test = order[~in_test], order[in_test]
         rows = np.concatenate([train, test])
         splits = b"".join(hashlib.sha256(b"".join(keys[n] for n in split)).digest() for split in (train, test))
@@ -67,6 +76,8 @@ def decoding(
             origins=origins,
             white_level=white,
             nearly_black=sum(image.levels.is_dark(white) for image in traits if white and image.levels),
+            groups=None if groups is None else groups[rows].tolist(),
+            group_question=listing.group_question,
             train_labels=labels[train].tolist(),
             test_labels=labels[test].tolist(),
         )
@@ -76,8 +87,28 @@ def decoding(
         yield contents, _chunks(spool, rows, size)
 
 
+def check_decoded_size(count: int, size: int, scratch: Path | None) -> None:
+    needed, limit = count * 3 * size * size, MAX_DECODED_BYTES if scratch else _MAX_BYTES_IN_MEMORY
+    cause = f"{count:,} images at dataset.image_size={size} take {needed / 2**30:,.1f} GiB when decoded"
+    if needed > limit:
+        raise OQCError(f"{cause}, and the limit is {limit >> 30} GiB. Choose a smaller size.")
+    if scratch and 2 * needed > (free := shutil.disk_usage(scratch).free):
+        raise OQCError(
+            f"{cause}. Decoding needs twice that, and {scratch} has {free / 2**30:,.1f} GiB free. "
+            "Choose a smaller size, or set OQC_CACHE_DIR to another folder."
+        )
+
+
+def _groups(samples: list[Sample], pictures: np.ndarray) -> np.ndarray | None:
+    """A number for each image's group. Groups that share a copy of a picture count as one."""
+    if not any(sample.group for sample in samples):
+        return None
+    names = ([b"group " + sample.group.encode()] if sample.group else [] for sample in samples)
+    return number_pictures([[b"%d" % picture, *name] for picture, name in zip(pictures, names, strict=True)])
+
+
 def _decode_into(spool: IO[bytes], samples: list[Sample], settings: DatasetSettings) -> tuple[list[Traits], int | None]:
-    """Also the white level. It is known only once every image is, so 16-bit ones may be decoded twice."""
+    """Also return the white level. It depends on all the images, so 16-bit images may be decoded twice."""
     size, assumed, traits = settings.image_size, settings.white_level or FULL_RANGE, []
     for pixels, image in _decode_all(samples, size, assumed):
         spool.write(pixels.data)
@@ -137,6 +168,11 @@ def _check_split(
     if not short.size:
         return
     sample = samples[short[0]]
+    if sample.group:
+        raise OQCError(
+            f"The class {sample.label} cannot be divided into train and test without dividing a group, such as "
+            f"{sample.group}. Add images from another group, or remove the class."
+        )
     cause = f"{sample.origin} is the only image of class {sample.label}"
     for row in short[labels[short] == labels[short[0]]]:
         if (copies := np.flatnonzero(pictures == pictures[row])).size > 1:

@@ -28,8 +28,10 @@ class Levels(NamedTuple):
 
 
 def choose_white(images: Mapping[str, Levels]) -> int:
-    """The smallest usual range that holds every value, unless only outliers need it. One for all, so that a
-    dim image stays dimmer than a bright one."""
+    """The top of the smallest usual range that holds all values except outliers.
+
+    All images share it, so that a dim image stays dimmer than a bright one.
+    """
     brightest = max(images, key=lambda origin: images[origin].bulk)
     highest = Levels(max(levels.peak for levels in images.values()), images[brightest].bulk)
     white = _white_above(highest.peak)
@@ -61,7 +63,7 @@ def load_in_8_bits(image: ImageFile.ImageFile, content: bytes, white: int) -> tu
     image.load()
     if colours is None:
         return image, None
-    if white == FULL_RANGE:  # as Pillow rounds them, which fingerprints rest on
+    if white == FULL_RANGE:  # keep Pillow's rounding, because fingerprints depend on it
         return image, _levels(colours)
     scaled = _scaled(colours, white)
     if image.mode == "RGBA":
@@ -70,7 +72,7 @@ def load_in_8_bits(image: ImageFile.ImageFile, content: bytes, white: int) -> tu
 
 
 def _colours_in_16_bits(image: ImageFile.ImageFile, content: bytes) -> np.ndarray | None:
-    """H×W×3, or None for 8 bits. Of these Pillow keeps the high byte; told the other byte order, it keeps the low."""
+    """H×W×3, or None for 8 bits. Pillow keeps only the high byte, so we read again with the byte order swapped."""
     if image.format not in ("PNG", "TIFF", "PPM") or not image.mode.startswith("RGB"):
         return None
     tiles = image.tile

@@ -29,7 +29,7 @@ _KNOWN_BY_FILE = (*_JPEG, "AVIF", "HEIF")  # their decoders round differently
 
 class Traits(NamedTuple):
     digest: bytes  # for the order and the fingerprint, and so the same on every machine
-    marks: tuple[bytes, ...]  # of the pixels, as stored and upright. Copies of one picture share one
+    marks: tuple[bytes, ...]  # hashes of the pixels, as stored and upright. Copies share one of them
     sides: tuple[int, int]  # at full size, the shorter first
     reduced: bool  # it was decoded at a fraction of its size, and its marks are of that
     levels: Levels | None  # of a 16-bit image

@@ -15,11 +15,12 @@ class Sample(NamedTuple):
     label: str  # the name of its class
     origin: str  # where it is, for messages
     read: Callable[[], bytes | np.ndarray]  # an image file, or uint8 H×W×3 pixels
+    group: str = ""  # images of one group stay on one side of a split
 
 
 @dataclass(frozen=True)
 class Origins:
-    """How a copy was understood, in words."""
+    """Where the labels and the split came from, in words."""
 
     labels: str = ""
     split: str = ""  # empty for a public dataset's own
@@ -33,12 +34,15 @@ class Listing:
     train: list[Sample]
     test: list[Sample]  # empty when the copy has no split of its own
     origins: Origins = field(default_factory=Origins)
+    group_question: str = ""  # must be answered before the train split is divided
+    sort_as: Callable[[str], str] = str  # in a table, the class 10.0 sorts as 10
 
     @property
     def classes(self) -> list[str]:
         """Sorted, so that labels do not depend on the layout."""
-        names = sorted({sample.label for sample in self.train + self.test})
-        return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+        names = sorted({sample.label for sample in self.train + self.test}, key=self.sort_as)
+        are_numbers = all(self.sort_as(name).isdecimal() for name in names)
+        return sorted(names, key=lambda name: int(self.sort_as(name))) if are_numbers else names
 
 
 def differences(listing: Listing, official: Official) -> list[str]:
@@ -71,5 +75,5 @@ def first_few(names: list[str], shown: int = 3) -> str:
 
 
 def printable(name: str) -> str:
-    """Whatever bytes a file's name has."""
+    """A file's name can have bytes that are not valid text."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

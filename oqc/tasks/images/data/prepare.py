@@ -17,20 +17,28 @@ from oqc.tasks.images.data.archives import is_archive, open_archive
 from oqc.tasks.images.data.cache import Decoded
 from oqc.tasks.images.data.catalog import OFFICIAL
 from oqc.tasks.images.data.copies import PARTS_OF_A_COPY, choose_copy, find_copies
-from oqc.tasks.images.data.decode import DEFAULT_TEST_SHARE, decoding
+from oqc.tasks.images.data.decode import DEFAULT_TEST_SHARE, check_decoded_size, decoding
 from oqc.tasks.images.data.download import download
 from oqc.tasks.images.data.layouts.digits import read_digits
 from oqc.tasks.images.data.listing import Listing, differences
-from oqc.tasks.images.data.own.by_table import table_outside
-from oqc.tasks.images.data.own.read import read_own
 from oqc.tasks.images.data.trees import Tree, folder_tree, signature
 
 log = logging.getLogger(__name__)
 
-# What else decides how the user's own images are read, and so names their cache.
-_READING_KEYS = {"train", "test", "labels", "image_column", "label_column", "split_column", "white_level"}
-# Raise it when the user's images are read otherwise. Their caches then serve only where the images are gone.
-_READING_RULES = "2"
+# These keys decide how the user's images are read, so they are part of the cache's name.
+_READING_KEYS = {
+    "train",
+    "test",
+    "exclude",
+    "labels",
+    "white_level",
+    "image_column",
+    "label_column",
+    "split_column",
+    "group_column",
+}
+# Raise this when the rules for reading them change. An older cache is then used only if its images are gone.
+_READING_RULES = "3"
 
 
 def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
@@ -86,11 +94,10 @@ class _Preparation:
     def _signature(self, copy: Path) -> str:
         if self.official:
             return signature(copy, self._prefixes(copy))
-        table = table_outside(self.settings)
-        return _READING_RULES + signature(copy) + (signature(table) if table else "")
+        return _READING_RULES + "".join(map(signature, [copy, *self.settings.tables_outside.values()]))
 
     def _key(self, copy: Path) -> str:
-        """Relative where it can be, so that data_dir can move. Printable, whatever bytes the name has."""
+        """The copy's path as text. It is relative if possible, so that data_dir can be moved."""
         path = copy.relative_to(self.data_dir) if copy.is_relative_to(self.data_dir) else copy
         return os.fsencode(path.as_posix()).decode(errors="replace")
 
@@ -98,7 +105,7 @@ class _Preparation:
         return filter(None, (cache.read_cache(folder / self.file_name) for folder in self.folders))
 
     def _valid_cache(self) -> Decoded | None:
-        """A cache whose source is unchanged, or gone without a successor."""
+        """A cache whose source is unchanged, or whose source is gone while no other copy exists."""
         copies = {self._key(copy): copy for copy in self._copies()}
         for decoded in self._caches():
             signatures = decoded.contents.signatures
@@ -109,7 +116,7 @@ class _Preparation:
         return None if copies else self._cache_without_source()
 
     def _cache_without_source(self) -> Decoded | None:
-        """One that would be refused must not stand in the way of a download."""
+        """A partial cache is skipped unless it is allowed, so that the complete dataset can be downloaded."""
         for decoded in self._caches():
             if self.settings.allow_partial or not decoded.contents.differences:
                 log.info("%s is gone; using what was decoded from it, %s", decoded.contents.source, decoded.path)
@@ -151,6 +158,8 @@ class _Preparation:
 
         if self.official:
             return choose_copy(self.official, copies, open_copy)
+        from oqc.tasks.images.data.own.read import read_own  # it imports pandas, which is slow
+
         return (copies[0], read_own(open_copy(copies[0]), self.settings)) if copies else None
 
     def _download(self) -> Path:
@@ -159,6 +168,8 @@ class _Preparation:
             raise OQCError(f"dataset.path={self.settings.path} is not a folder or an archive of {wanted}.")
         if self.data_dir.is_file():
             raise OQCError(f"data_dir={self.data_dir} is a file. Set it to the folder that holds the data.")
+        count = self.official.classes * (self.official.train_per_class + self.official.test_per_class)
+        check_decoded_size(count, self.settings.image_size, self.folder)
         folder = self.data_dir if is_writable(self.data_dir) else self.folder
         return download(self.official, folder, self.data_dir)
 

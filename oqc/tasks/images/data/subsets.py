@@ -4,6 +4,10 @@ Nothing here draws a random number. Images are stored in the order of their cont
 shuffle already, and one that no seed, machine or library version can change.
 """
 
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from oqc.errors import OQCError
@@ -27,11 +31,17 @@ def select(
             _take(test, np.arange(len(test)), test_subset, "test_subset", f"test images of {name}"),
         )
 
-    held = set_aside(train.labels.numpy(), holdout, train.pictures)
+    if dataset.group_question:
+        raise OQCError(dataset.group_question)
+    if train.groups is None:
+        held = set_aside(train.labels.numpy(), holdout, train.pictures)
+    else:
+        held = set_aside_groups(train.labels.numpy(), holdout, train.groups)
     if not held.any():
         raise OQCError(
             f"holdout={holdout} sets aside no image: the {len(dataset.classes)} classes of {name} have "
-            f"{len(train):,} train images in all. Choose a larger share."
+            f"{len(train):,} train images in all. "
+            + ("Choose a larger share." if train.groups is None else "Each class needs two groups or more.")
         )
     effect = f"images of {name} that holdout={holdout}"
     return (
@@ -50,7 +60,8 @@ def _take(split: Split, pool: np.ndarray, count: int | None, key: str, pool_name
         pool = pool[balanced(split.labels.numpy()[pool], count)]
     if len(pool) == len(split):
         return split
-    return Split(split.images[pool], split.labels[pool], None if split.pictures is None else split.pictures[pool])
+    pictures, groups = (None if numbers is None else numbers[pool] for numbers in (split.pictures, split.groups))
+    return Split(split.images[pool], split.labels[pool], pictures, groups)
 
 
 def leaked(trained: Split, evaluated: Split) -> int | None:
@@ -77,7 +88,7 @@ def balanced(labels: np.ndarray, count: int) -> np.ndarray:
 def set_aside(labels: np.ndarray, share: float, pictures: np.ndarray | None = None, *, at_least: int = 0) -> np.ndarray:
     """A mask of the last `share` of each class. Every class keeps an image outside it.
 
-    Where that would part copies, the share is one of `pictures`, and a picture with two labels stays outside.
+    If that would separate copies, whole pictures are set aside instead, and never one that has two labels.
     """
     aside = _last_of_each_class(labels, share, at_least)
     if pictures is None or not count_leaks(pictures[~aside], pictures[aside]):
@@ -85,6 +96,31 @@ def set_aside(labels: np.ndarray, share: float, pictures: np.ndarray | None = No
     firsts = np.sort(np.unique(pictures, return_index=True)[1])
     firsts = firsts[~in_two_classes(pictures, labels)[firsts]]
     return np.isin(pictures, pictures[firsts[_last_of_each_class(labels[firsts], share, at_least)]])
+
+
+def set_aside_groups(labels: np.ndarray, share: float, groups: np.ndarray) -> np.ndarray:
+    """A mask of whole groups that hold about `share` of each class. Every class keeps an image outside it.
+
+    A group may hold several classes. scikit-learn can do this too, but its result may change between versions.
+    """
+    rows = np.argsort(groups, kind="stable")
+    members = np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1)
+    # Large groups tend to have an early first image. Scrambling its position keeps size out of the order.
+    members.sort(key=lambda group: hashlib.sha256(b"%d" % group[0]).digest())
+    sizes = np.bincount(labels)
+    taken, aside = np.zeros_like(sizes), np.zeros(len(labels), bool)
+
+    def take_if(group: np.ndarray, is_wanted: Callable[[np.ndarray, np.ndarray], Any]) -> None:
+        classes, counts = np.unique(labels[group], return_counts=True)
+        if not aside[group[0]] and (taken[classes] + counts < sizes[classes]).all() and is_wanted(classes, counts):
+            taken[classes] += counts
+            aside[group] = True
+
+    for group in members:  # take a group if that brings its classes closer to their share
+        take_if(group, lambda classes, counts: counts @ ((taken[classes] + counts / 2) / sizes[classes] - share) < 0)
+    for group in sorted(members, key=len):  # then the smallest group of each class that still has none
+        take_if(group, lambda classes, _: not taken[classes].all())
+    return aside
 
 
 def _last_of_each_class(labels: np.ndarray, share: float, at_least: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A tree is named files that can be read. Layouts see nothing else, so a folder and an archive read alike."""
+"""A tree is a set of named files. The readers see only trees, so they treat folders and archives alike."""
 
 import hashlib
 import os
@@ -45,7 +45,7 @@ def folder_tree(path: Path, prefixes: tuple[str, ...] = ("",)) -> Tree:
         elif file.is_file():
             names.append(name)
         else:
-            raise OQCError(f"{path}/{name} is a broken link, to {Path(file).readlink()}. Mend or remove it.")
+            raise OQCError(f"{path}/{name} is a broken link, to {Path(file).readlink()}. Fix or remove it.")
     return Tree(path, sorted(names), lambda name: read_file(f"{path}/{name}"), empty)
 
 

@@ -1,1 +1,1 @@
-"""The user's own images: working out which are train, which are test, and what their classes are."""
+"""The user's own images. A few fixed conventions are read as they are, and anything else gets a question."""

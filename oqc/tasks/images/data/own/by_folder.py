@@ -1,166 +1,121 @@
 """Labels from the names of folders."""
 
-import re
-from collections.abc import Callable
 from functools import cache
-from posixpath import dirname, splitext
+from posixpath import basename, dirname
 
 from oqc.config.dataset import DatasetSettings
 from oqc.errors import OQCError, suggest
-from oqc.tasks.images.data.layouts.folders import image_names, labelled, sample_of
+from oqc.tasks.images.data.layouts.folders import image_names, sample_of
 from oqc.tasks.images.data.listing import first_few
-from oqc.tasks.images.data.own.folders import Folder, folded, without_images
-from oqc.tasks.images.data.own.names import CLASS, choose_test, choose_train, is_plain, key, says_test, says_train
-from oqc.tasks.images.data.own.splits import Samples, Splits
-from oqc.tasks.images.data.own.structure import MASKS, NoClassFolders, alike, class_folders, either_level, nested
+from oqc.tasks.images.data.own.names import CLASS, NONE, TEST, TRAIN, folded, is_below, parts_of, resembles_train
+from oqc.tasks.images.data.own.questions import answer, ask
+from oqc.tasks.images.data.own.splits import Samples, Splits, choose_test, count_unused
+from oqc.tasks.images.data.own.structure import NoClassFoldersError, check_class_folders
 from oqc.tasks.images.data.trees import Tree
 
-_NEEDS_CLASSES = "needs two classes or more: a folder of images for each, or a table of labels"
+
+def read_folders(tree: Tree, images: list[str], keys: DatasetSettings) -> Splits:
+    test_from = _existing("test", keys.test, images) if keys.test and keys.test != NONE else ""
+    rest = [image for image in images if not (test_from and is_below(test_from, image))]
+    train_from = _existing("train", keys.train, rest) if keys.train else _find_train(rest, has_test=bool(keys.test))
+
+    def read(key: str, pattern: str, among: list[str]) -> Samples:
+        """Empty if the images have no class folders."""
+        among, explicit = [image for image in among if is_below(pattern, image)], _with_class_level(pattern, among)
+        level = parts_of(explicit).index(CLASS)
+        found = {each: sample_of(tree, each, each.split("/")[level]) for each in among if is_below(explicit, each)}
+        if explicit == pattern:
+            return found
+        labels = {sample.label for sample in found.values()}
+        if len(labels) < 2 and not (key == "test" and any(sample.label in labels for sample in train.values())):
+            return {}  # no folders, or a single one such as "unknown"
+        is_a_split = key == "test" or resembles_train(basename(pattern))
+        folders = {tuple(image.split("/")[level:-1]) for image in found}
+        check_class_folders(folders, explicit.removesuffix(CLASS), key, may_hold_test=not (is_a_split or keys.test))
+        if is_a_split and (stray := next((image for image in among if image.count("/") == level), None)):
+            raise OQCError(f"{tree.where(stray)} is in no class folder. Move it into one, or remove it.")
+        return found
+
+    if not (train := read("train", train_from, rest)):
+        raise NoClassFoldersError(
+            f"{tree.path} needs two classes or more, but has neither class folders nor a table that names its images."
+        )
+    read_test = cache(lambda pattern: read("test", pattern, images))
+    if not keys.test:
+        test_from = choose_test(_beside(train_from, images), read_test)
+    test = read_test(test_from) if test_from else {}
+    if test_from and not test and not keys.labels:
+        raise OQCError(f"{answer(test=test_from)} has no class folders. Name its table with dataset.labels.")
+
+    patterns = [_with_class_level(train_from, rest), *([_with_class_level(test_from, images)] if test else [])]
+    train = {image: sample for image, sample in train.items() if image not in test}
+    return Splits(train, test, "the names of folders", patterns[0], test_from, _empty(tree, images, patterns))
 
 
-class ByFolder:
-    """`from_tables` labels those images of a flat test folder that a table lists."""
-
-    def __init__(
-        self, tree: Tree, images: list[str], keys: DatasetSettings, from_tables: Callable[[list[str]], Samples]
-    ) -> None:
-        self.tree, self.keys, self.from_tables = tree, keys, from_tables
-        self.root = Folder.of(_without_masks(images))
-        self.barren = without_images([*tree.folders, *map(dirname, tree.names)], image_names(tree))
-        self.missing: list[str] = []
-
-    def read(self) -> Splits:
-        keys, whole = self.keys, self.root
-        test_from = self._checked("test", keys.test) if keys.test else ""
-        if test_from:  # taken out first, so that what remains explains itself
-            in_test = {image for folder in whole.glob(test_from.replace(CLASS, "*")) for image in folder.images()}
-            self.root = Folder.of(image for image in whole.images() if image not in in_test)
-
-        train_from = self._checked("train", keys.train) if keys.train else self._find_train()
-        train = self._by_pattern(self.root, train_from, lambda folder: self._classes_of(folder, train_from))
-        classes = {sample.label for sample in train.values()}
-        test = cache(lambda pattern: self._by_pattern(whole, pattern, lambda folder: self._test(folder, classes)))
-        test_from = test_from or self._find_test(train_from, test)
-        if len(classes) < 2:
-            barren = f", and {self.missing[0]}" if self.missing else ""
-            raise NoClassFolders(f"{self.tree.path} {_NEEDS_CLASSES}. It has only {first_few([*classes])}{barren}.")
-        if test_from and not test(test_from):
-            raise OQCError(f"{key('test', test_from)} has no labels: neither class folders nor a table.")
-        in_test_split = test(test_from) if test_from else {}
-        train = {image: sample for image, sample in train.items() if image not in in_test_split}
-        return Splits(train, in_test_split, "the names of folders", train_from, test_from, self.missing)
-
-    def _checked(self, split: str, pattern: str) -> str:
-        """As seen from the root, where it leaves out folders that wrap everything."""
-        for candidate in (pattern, self.root.unwrapped().path + pattern):
-            if self.root.glob(candidate.replace(CLASS, "*")):
-                return candidate
-        known = [folder.path[:-1] for folder in self.root.walk() if folder.path][:20]
-        hint = suggest(pattern, known) if known else "It has no other folder with images."
-        raise NoClassFolders(f"{key(split, pattern)} names no folder of images in {self.tree.path}. {hint}")
-
-    def _by_pattern(self, root: Folder, pattern: str, read_inside: Callable[[Folder], Samples]) -> Samples:
-        above, explicit, below = f"/{pattern}/".partition(f"/{CLASS}/")
-        samples: Samples = {}
-        spellings: dict[str, set[str]] = {}
-        for parent in root.glob(above):
-            if explicit:
-                others = nested(parent)
-                classes = {name: child.glob(below) for name, child in parent.children.items() if child not in others}
-                found = self._samples(parent, classes)
-            else:
-                found = read_inside(parent)
-            labels = {sample.label for sample in found.values()}
-            for label in sorted(labels):
-                if label not in spellings.setdefault(folded(label), labels):
-                    raise OQCError(
-                        f"{self.tree.where(parent.path)} spells {label} its own way. Name the folders alike."
-                    )
-            samples |= found
-        return samples
-
-    def _samples(self, parent: Folder, classes: dict[str, list[Folder]]) -> Samples:
-        self._miss(parent, [*self.barren[parent.path], *(name for name, folders in classes.items() if not folders)])
-        return {
-            image: sample_of(self.tree, image, name)
-            for name, folders in classes.items()
-            for folder in folders
-            for image in folder.images()
-        }
-
-    def _miss(self, parent: Folder, names: list[str]) -> None:
-        self.missing += [f"the folder {parent.path}{name} has no readable image" for name in names]
-
-    def _find_train(self) -> str:
-        """The outermost folder that is named train and holds folders. A class of that name holds none."""
-        top, found = self.root.unwrapped(), list[str]()
-        for parent in self.root.walk():
-            if found and parent.path.count("/") > found[0].count("/"):
-                break
-            names = [
-                name
-                for name, child in parent.children.items()
-                if says_train(name) and len(child.holds()) > (0 if is_plain(name) else 1)
-            ]
-            if names and (parent is top or any(map(is_plain, names)) or alike(parent)):
-                found.append(parent.path + choose_train(names, self.tree.where(parent.path)))
-        if len(found) > 1:
-            raise OQCError(
-                f"{self.tree.path} holds several datasets, with {first_few(found)}. Choose with "
-                f"{key('train', found[0])}. Write {CLASS} for a level whose folders are the classes."
-            )
-        return found[0] if found else top.path[:-1] or "."
-
-    def _classes_of(self, folder: Folder, pattern: str) -> Samples:
-        inner = folder.unwrapped()
-        where = self.tree.where(inner.path)
-        above = f"{pattern}/{inner.path.removeprefix(folder.path)}".removeprefix("./")
-        if not (classes := class_folders(inner, where, above)):
-            raise NoClassFolders(f"{where} {_NEEDS_CLASSES}.")
-        if inner.files and says_train(folder.name) and len(classes) > 1:
-            raise OQCError(f"{self.tree.where(inner.files[0])} is in no class folder. Move it into one, or remove it.")
-        return self._samples(inner, {child.name: [child] for child in classes})
-
-    def _find_test(self, train: str, samples: Callable[[str], Samples]) -> str:
-        """Beside the part of `train` that says so, or else among the classes."""
-        parts = train.split("/")
-        place = next((n for n in reversed(range(len(parts))) if says_train(parts[n])), len(parts))
-        parents = self.root.glob(train.partition(CLASS)[0])
-        patterns = {child.name: child.path[:-1] for parent in parents for child in nested(parent.unwrapped())}
-        patterns = {name: pattern for name, pattern in patterns.items() if says_test(name)}
-        # What only wraps the classes, as in `train/train/`, the other split names in its own way.
-        rest = parts[place + 1 :] if CLASS in parts else []
-        parents = self.root.glob("/".join(parts[:place]).replace(CLASS, "*")) if place < len(parts) else []
-        for parent in parents:
-            beside = (name for name in parent.children if folded(name) != folded(parts[place]))
-            patterns |= {name: "/".join([*parts[:place], name, *rest]) for name in beside}
-
-        if chosen := choose_test(patterns, lambda name: samples(patterns[name]), str(self.tree.path)):
-            return patterns[chosen]
-        for parent in parents:
-            self._miss(parent, [name for name in self.barren[parent.path] if says_test(name) and is_plain(name)])
-        if not self.keys.train and (unknown := sorted(name for name in patterns if not says_test(name))):
-            raise OQCError(
-                f"{self.tree.where(train)} lies beside {first_few(unknown)}. Name the test split with "
-                f"{key('test', patterns[unknown[0]])}, use the train split alone with {key('train', train)}, or say "
-                f"that all these are classes with {key('train', '/'.join([*parts[:place], CLASS]))}."
-            )
-        return ""
-
-    def _test(self, folder: Folder, classes: set[str]) -> Samples:
-        """Empty where it has no labels."""
-        inner = folder if folder.children.keys() & classes else folder.unwrapped()
-        names = {self.tree.where(image): image for image in inner.images()}
-        if samples := labelled(self.tree, list(names.values()), inner.path, classes):
-            if same := alike(inner):
-                raise OQCError(either_level("test", self.tree.where(inner.path), inner.path, same))
-            self._miss(inner, self.barren[inner.path])
-            return {names[sample.origin]: sample for sample in samples}
-        return self.from_tables(list(names.values()))
+def _with_class_level(pattern: str, images: list[str]) -> str:
+    """The pattern with CLASS at its end, below any folders that only wrap another one, as in `train/train/`."""
+    if CLASS in (parts := parts_of(pattern)):
+        return pattern
+    paths = {tuple(image.split("/")[:-1]) for image in images if is_below(pattern, image)}
+    while any(len(path) > len(parts) + 1 for path in paths):
+        folders = {path[: len(parts) + 1] for path in paths if len(path) > len(parts)}
+        if len(folders) > len({folder[:-1] for folder in folders}):
+            break
+        names = {folder[-1] for folder in folders}
+        parts.append(names.pop() if len(names) == 1 else "*")
+    return "/".join([*parts, CLASS])
 
 
-def _without_masks(images: list[str]) -> list[str]:
-    """`7_mask.png` beside `7.jpg` annotates that picture."""
-    stems = {splitext(image)[0] for image in images}
-    masks = (re.fullmatch(rf"(.+)[-_. ](?:{'|'.join(MASKS)})[-_ \d]*\.\w+", image, re.IGNORECASE) for image in images)
-    return [image for image, mask in zip(images, masks, strict=True) if not (mask and mask[1] in stems)]
+def _existing(key: str, pattern: str, images: list[str]) -> str:
+    """The user may omit the folders that wrap the whole dataset."""
+    for candidate in (pattern, _with_class_level(".", images).removesuffix(CLASS) + pattern):
+        if any(is_below(candidate, image) for image in images):
+            return candidate
+    known = sorted({"/".join(dirname(image).split("/")[:depth]) or "." for image in images for depth in (1, 2)})[:20]
+    raise NoClassFoldersError(f"{answer(**{key: pattern})} names no folder of images. {suggest(pattern, known)}")
+
+
+def _subfolders(pattern: str, images: list[str]) -> list[str]:
+    level = len(parts_of(pattern))
+    return sorted({image.split("/")[level] for image in images if is_below(f"{pattern}/*", image)})
+
+
+def _find_train(images: list[str], *, has_test: bool) -> str:
+    top = _with_class_level(".", images).removesuffix(CLASS)
+    names = _subfolders(top, images)
+    train = next((name for name in names if folded(name) in TRAIN and _subfolders(top + name, images)), None)
+    if train is None:
+        return top[:-1] or "."
+    if (others := [name for name in names if name != train and folded(name) not in TEST]) and not has_test:
+        answers = {answer(train=top + train): f"leave out {first_few(others)}"}
+        answers |= {answer(train=top + train, test=top + name): f"test on {name}" for name in others[:10]}
+        answers[answer(train=top + CLASS)] = "all of these folders are classes"
+        raise ask(f"The folder {top}{train} lies beside {first_few(others)}.", answers)
+    return top + train
+
+
+def _beside(train: str, images: list[str]) -> dict[str, str]:
+    """The folders that could be the test split, by name, each as a value of dataset.test."""
+    parts, found = parts_of(train), {}
+    for place in (place for place, part in enumerate(parts) if resembles_train(part)):
+        for name in _subfolders("/".join(parts[:place]), images):
+            same_shape = "/".join([*parts[:place], name, *parts[place + 1 :]])
+            fits = CLASS in parts and any(is_below(same_shape, image) for image in images)
+            found[name] = same_shape if fits else "/".join([*parts[:place], name])
+    return found
+
+
+def _empty(tree: Tree, images: list[str], patterns: list[str]) -> list[str]:
+    """Messages about the class folders, and a test folder, in which the patterns find no image."""
+    folders = {folder.rstrip("/") for folder in tree.folders} | set(map(dirname, tree.names))
+    without_images = sorted(count_unused(folders, image_names(tree)))
+    empty = [folder for folder in without_images if len(patterns) == 1 and folded(basename(folder)) in TEST]
+    for pattern in patterns:
+        above = pattern.partition(CLASS)[0]
+        level = len(parts_of(above))
+        empty += [folder for folder in without_images if folder.count("/") == level and is_below(above, folder)]
+        used = {image.split("/")[level] for image in images if is_below(pattern, image)}
+        empty += [
+            above + name for name in _subfolders(above, images) if name not in used and not pattern.endswith(CLASS)
+        ]
+    return [f"The folder {folder} has no readable image" for folder in empty]

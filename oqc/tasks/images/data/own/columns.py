@@ -1,166 +1,105 @@
-"""Which columns of a table hold the label and the split."""
+"""Which columns of a table hold the labels and the split."""
 
 import re
-import unicodedata
-from contextlib import suppress
+from collections.abc import Sequence
 
+from oqc.config.dataset import DatasetSettings, each_of
 from oqc.errors import OQCError, suggest
 from oqc.tasks.images.data.listing import first_few
-from oqc.tasks.images.data.own.folders import folded
-from oqc.tasks.images.data.own.names import key, says_test, says_train, words
+from oqc.tasks.images.data.own.names import CLASS, TRAIN, comparable, folded, is_split, plain
+from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.table import Table
 
-_LABEL_WORDS = {"label", "labels", "class", "classes", "category", "target"}
-_MOST_SPLITS = 5
-_GAPS = ("na", "n/a", "nan", "null", "none", "-", "?")
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
-_NO_CLASS = "Unlabeled"  # a column of Roboflow's
 _FLAGS = {"": False, "0": False, "false": False, "1": True, "true": True}
+_ROBOFLOW_NO_CLASS = "Unlabeled"
 
 
-def split_column(table: Table, wanted: str | None) -> str | None:
+def examples(cells: Sequence[str]) -> str:
+    values = sorted(set(cells) - {""})
+    return f"{len(values):,} values: {first_few(values)}"
+
+
+def _split_column(table: Table, keys: DatasetSettings) -> str | None:
+    """By convention, the column that is called `split`, or that holds only names such as train and test."""
+    if keys.split_column:
+        return table.column(keys.split_column)
+    only_splits = (name for name, cells in table.columns.items() if all(is_split(comparable(c)) for c in set(cells)))
+    return table.column("split") or next(only_splits, None)
+
+
+def splits_in(table: Table, keys: DatasetSettings) -> list[str]:
+    """The split of each row, or "" if neither a column nor a name such as `train.csv` gives it."""
+    if not (column := _split_column(table, keys)):
+        return [table.stem if is_split(table.stem) else ""] * len(table.ids)
+    cells, flagged = table.columns[column], folded(column).removeprefix("is_")
+    if is_split(flagged) and _are_flags(cells):  # as in fastai's is_valid
+        return ["train" if _FLAGS[comparable(cell)] == (flagged in TRAIN) else "test" for cell in cells]
+    return [comparable(cell) for cell in cells]
+
+
+def label_columns(table: Table, keys: DatasetSettings) -> tuple[str, ...]:
+    """One column of class names, several columns of 0 and 1, or CLASS if the folders give the labels."""
+    wanted = each_of(keys.label_column)
+    for name in (*wanted, *each_of(keys.split_column)):
+        if name != CLASS and not table.column(name):
+            raise OQCError(f"{table.name} has no column {name}. {suggest(name, table.columns)}")
     if wanted:
-        return table.column(wanted)
-    for name, cells in table.columns.items():
-        typed = set(cells) - {""}
-        values = set(map(loose, typed))
-        is_split = any(map(says_train, typed)) and (any(map(says_test, typed)) or len(values) == 1)
-        if _marks_a_split(name, cells):
-            return name
-        if (is_split or folded(name) == "split") and len(values) <= _MOST_SPLITS and folded(name) not in _LABEL_WORDS:
-            return name
-    return None
+        return wanted
+    taken = (_split_column(table, keys), table.column(keys.group_column or ""))
+    if not (names := [name for name in table.columns if name not in taken]):
+        raise ask(f"{table.name} has no column of labels.", {answer(label_column=CLASS): "the folders are the classes"})
+    if column := (names[0] if len(names) == 1 else table.column("label")):
+        _check_values(table, column)
+        return (column,)
+    flags = [name for name in names if _are_flags(table.columns[name])]
+    if flags == names:
+        return tuple(flags)
+    answers = {answer(label_column=name): examples(table.columns[name]) for name in names[:30]}
+    if len(flags) > 1:
+        answers[answer(label_column=flags)] = "each of these columns of 0 and 1 is a class"
+    raise ask(f"Several columns of {table.name} could hold the classes.", answers)
 
 
-def parts_in(table: Table, split: str) -> list[str]:
-    """The split of each row."""
-    cells = table.columns[split]
-    if _marks_a_split(split, cells):
-        return ["train" if _FLAGS[plain(cell).lower()] == says_train(split) else "test" for cell in cells]
-    return [loose(cell) for cell in cells]
-
-
-def _marks_a_split(name: str, cells: list[str]) -> bool:
-    """As fastai's `is_valid` does."""
-    return words(name)[:1] == ["is"] and (says_train(name) or says_test(name)) and _are_flags(cells)
-
-
-def _are_flags(cells: list[str]) -> bool:
-    return all(plain(cell).lower() in _FLAGS for cell in set(cells))
-
-
-def label_column(table: Table, wanted: str | None, split: str | None) -> str | None:
-    """None where there is a column of 0 and 1 for each class."""
-    columns = {name: cells for name, cells in table.columns.items() if name != split}
-    if not columns:
-        raise OQCError(f"{table.where} names images, but has no column of labels.")
-    if wanted:
-        if found := table.column(wanted):
-            return found
-        raise OQCError(
-            f"{table.where} has no column {wanted}, which dataset.label_column names. {suggest(wanted, columns)}"
-        )
-    named = [name for name in columns if _LABEL_WORDS.intersection(words(name))]
-    if flags := _one_hot(table, split):
-        ones = {sum(_FLAGS[plain(cell).lower()] for cell in row) for row in set(zip(*flags.values(), strict=True))}
-        # A class may be called target. Then it is still one of its row's.
-        if ones == {1} or not any(folded(name) in _LABEL_WORDS for name in named):
-            return None
-    names = named or [name for name in columns if could_be_classes(columns[name])]
-    # Numbers beside names say the same.
-    if (named or len(columns) == 1) and names and all(same_classes(columns[names[0]], columns[name]) for name in names):
-        column = min(names, key=lambda name: all(cell.isdecimal() for cell in columns[name] if cell))
-        _check_one_class_each(table, column)
-        return column
-    names = names or list(columns)
-    odd = [row for row, cells in enumerate(zip(*columns.values(), strict=True)) if not _are_flags(list(cells))]
-    mend = f" If each is a class, mend line {table.lines[odd[0]]}: it holds more than 0 and 1." if odd else ""
-    raise OQCError(
-        f"Cannot tell which column of {table.where} holds the classes: {first_few(names, 10)}. "
-        f"Name it, as in {key('label_column', names[0])}.{mend if 2 * len(odd) < len(table.ids) else ''}"
-    )
-
-
-def _check_one_class_each(table: Table, column: str) -> None:
-    values = set(table.columns[column]) - {""}
-    among_numbers = len(values) > 2 and sum(not plain(value).isdecimal() for value in values) == 1
-    for value in sorted(values):
-        parts = set(re.split(r"[\s,;|]+", value))
-        faults = {
-            "a measurement": _is_fraction(value),
-            "several classes": len(parts) > 1 and parts <= values,
-            "a missing label": _SPREADSHEET_ERROR.fullmatch(value) or (among_numbers and value.lower() in _GAPS),
-        }
-        if fault := next(filter(faults.get, faults), None):
-            raise OQCError(
-                f"{table.where}, line {table.lines[table.columns[column].index(value)]}: {value} looks like {fault}. "
-                f"Give each image one class or none, or take each value for a class with {key('label_column', column)}."
+def labels_in(table: Table, main: Table, names: tuple[str, ...]) -> list[str]:
+    """The label of each row, or "" where a row has none. `main` is the table of the train split."""
+    found = {column: table.columns[column] for name in names if (column := table.column(name))}
+    if not found and (other := next((name for name in table.columns if not main.column(name)), None)):
+        problem = f"{table.name} has no column {names[0]}. If its column {other} holds true labels, rename it."
+        raise ask(problem, {answer(labels=main.name): f"do not read {table.name}"})
+    if not found or len(names) == 1:  # Kaggle's test.csv has no labels
+        return next(iter(found.values()), [""] * len(table.ids))
+    labels = []
+    for line, *cells in zip(table.lines, *found.values(), strict=True):
+        marked = [name for name, cell in zip(found, cells, strict=True) if _FLAGS.get(comparable(cell), True)]
+        # A row of zeros may be a class that has no column, such as "healthy".
+        if any(cells) and (len(marked) != 1 or not _are_flags(cells)):
+            raise ask(
+                f"{table.name}, line {line} marks {' and '.join(marked) or 'no class'}, but each image needs a 1 in "
+                "exactly one column. Fix the table, or learn a single column.",
+                {answer(label_column=name): examples(found[name]) for name in list(found)[:30]},
             )
-
-
-def labels_in(table: Table, column: str | None, split: str | None) -> list[str] | None:
-    """Of each row, "" where it has none. None when the table lacks the column."""
-    if column is not None:
-        return [plain(cell) for cell in table.columns[name]] if (name := table.column(column)) else None
-    if not (classes := _one_hot(table, split)):
-        return None
-    classes.pop(_NO_CLASS, None)
-    labels = [""] * len(table.ids)
-    for name, cells in classes.items():
-        for row in (row for row, cell in enumerate(cells) if _FLAGS[plain(cell).lower()]):
-            if labels[row]:
-                raise OQCError(
-                    f"{table.where}, line {table.lines[row]}: {table.ids[row]} is both {labels[row]} and {name}, and "
-                    f"an image can have one class only. To learn one column, pass {key('label_column', name)}."
-                )
-            labels[row] = name
+        labels.append(marked[0] if marked and marked[0] != _ROBOFLOW_NO_CLASS else "")
     return labels
 
 
-def renamed(table: Table, main: Table, column: str) -> str:
-    """What `table` calls `column` of `main`: a column that `main` lacks, with the same values."""
-    values = set(main.columns[column])
-    own = (name for name, cells in table.columns.items() if not main.column(name) and set(cells) == values)
-    return next(own, column)
+def _are_flags(cells: Sequence[str]) -> bool:
+    return all(comparable(cell) in _FLAGS for cell in set(cells))
 
 
-def possible_labels(table: Table) -> dict[str, list[str]]:
-    """The columns that are named like labels, or else all. Under "", what a column for each class amounts to."""
-    split = split_column(table, None)
-    with suppress(OQCError):
-        if labels := labels_in(table, None, split):
-            return {"": labels}
-    columns = {name: cells for name, cells in table.columns.items() if name != split}
-    return {name: cells for name, cells in columns.items() if _LABEL_WORDS.intersection(words(name))} or columns
-
-
-def _one_hot(table: Table, split: str | None) -> dict[str, list[str]]:
-    """The columns of 0 and 1, if there are several and no other could hold the classes."""
-    columns = {name: cells for name, cells in table.columns.items() if name != split}
-    flags = {name: cells for name, cells in columns.items() if _are_flags(cells)}
-    others = (cells for name, cells in columns.items() if name not in flags)
-    return flags if len(flags) > 1 and not any(map(could_be_classes, others)) else {}
-
-
-def plain(cell: str) -> str:
-    """pandas writes whole numbers as 1.0 once a column has a gap, and NumPy as 1.0e+00."""
-    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", unicodedata.normalize("NFC", " ".join(cell.split())))
-
-
-def loose(cell: str) -> str:
-    """Equal for what people type differently and mean alike."""
-    return folded(plain(cell)).rstrip(".")
-
-
-def could_be_classes(cells: list[str]) -> bool:
-    """Captions and measurements cannot."""
-    values = {plain(cell) for cell in set(cells) if cell}
-    return 1 < len(values) <= len(cells) / 2 and not any(map(_is_fraction, values))
-
-
-def _is_fraction(cell: str) -> bool:
-    return bool(re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", plain(cell)))
-
-
-def same_classes(one: list[str], other: list[str]) -> bool:
-    return len(set(zip(one, other, strict=True))) == len(set(one)) == len(set(other))
+def _check_values(table: Table, column: str) -> None:
+    values = set(table.columns[column]) - {""}
+    is_only_text = len(values) > 2 and sum(not plain(value).isdecimal() for value in values) == 1
+    for value in sorted(values):
+        words = set(re.split(r"[\s,;|]+", value))
+        faults = {
+            "a measurement": re.fullmatch(r"-?\d*[.,]\d+(e-?\d+)?", plain(value)),
+            "several classes": len(words) > 1 and words <= values,
+            "a missing label": re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", value)
+            or (is_only_text and value.lower() in ("na", "n/a", "nan", "null", "none", "-", "?")),
+        }
+        if fault := next(filter(faults.get, faults), None):
+            raise ask(
+                f"{table.name}, line {table.lines[table.columns[column].index(value)]}: {value} looks like {fault}. "
+                "Give each image one class or an empty cell, unless the table is right as it is.",
+                {answer(label_column=column): "every value in this column is a class"},
+            )

@@ -1,82 +1,59 @@
-"""Which split is which. Structure shows that folders are splits, but only a name can say which one trains."""
+"""The names that have a fixed meaning, and how names and patterns are compared."""
 
 import re
-import shlex
-from collections.abc import Callable, Iterable
-from itertools import groupby
+import unicodedata
+from functools import lru_cache
 
-from oqc.errors import OQCError
-from oqc.tasks.images.data.listing import first_few
+from oqc.tasks.images.data.listing import printable
 
-CLASS = "CLASS"  # in dataset.train and dataset.test, the level whose folders are the classes
+CLASS = "CLASS"  # in a key, the level of the class folders
+FOLDER = "FOLDER"  # as dataset.group_column, the folders that a class's images lie in
+NONE = "none"  # the answer that there is no such thing. Null means that the user has not answered
 
-# Best first. Each may stand alone, or in a longer name such as `seg_test`, `TestData` or `devset`.
-_TRAIN = ("train", "training", "trainval")
-_TEST = ("test", "testing", "val", "valid", "validation", "dev", "eval", "evaluation", "holdout", "heldout")
-_FILLER = re.compile("(data)?sets?$|data$|images?$|imgs?$")
+TRAIN = ("train", "training")
+TEST = ("test", "testing", "val", "valid", "validation", "dev", "eval", "evaluation", "holdout", "heldout")
 
 
-def words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+def folded(name: str) -> str:
+    """The form in which names are compared. macOS stores "é" as two characters, and Windows ignores case."""
+    return unicodedata.normalize("NFKC", printable(name)).casefold()
 
 
-def _rank(name: str, known: tuple[str, ...]) -> tuple[bool, int] | None:
-    stems = {_FILLER.sub("", word) for word in words(name)}
-    return next(((name.lower() != word, place) for place, word in enumerate(known) if word in stems), None)
+def plain(value: str) -> str:
+    """A whole number without decimals. pandas writes 1 as 1.0 once a column has a gap, and NumPy as 1.0e+00."""
+    return re.sub(r"^(-?\d+)([.,]0+)?([eE]\+0+)?$", r"\1", unicodedata.normalize("NFC", value))
 
 
-def says_train(name: str) -> bool:
-    return bool(_rank(name, _TRAIN)) and not _rank(name, _TEST[:2])
+def comparable(value: str) -> str:
+    """Equal for values that differ only in how they were typed."""
+    return folded(plain(value)).rstrip(".")
 
 
-def says_test(name: str) -> bool:
-    return bool(_rank(name, _TEST)) and not _rank(name, _TRAIN)
+@lru_cache(maxsize=4096)
+def matches(pattern: str, name: str) -> bool:
+    return bool(re.fullmatch("[^/]*".join(map(re.escape, folded(pattern).split("*"))), folded(name)))
 
 
-def says_split(name: str) -> bool:
-    return says_train(name) or says_test(name) or says_fold(name)
+def parts_of(pattern: str) -> list[str]:
+    return [part for part in pattern.split("/") if part not in ("", ".")]
 
 
-def says_fold(name: str) -> bool:
-    return words(name) in (["fold"], ["split"])
+def is_below(pattern: str, image: str) -> bool:
+    """The pattern names folders. Only a last part such as `*.png` names the image itself."""
+    wanted, path = parts_of(pattern.replace(CLASS, "*")), image.split("/")
+    is_deep_enough = len(wanted) < len(path) or (len(wanted) == len(path) and "." in wanted[-1])
+    return is_deep_enough and all(map(matches, wanted, path))
 
 
-def says_batch(name: str) -> bool:
-    """`batch_2` and `HAM10000_images_part_1` do, and `body_part` does not."""
-    return bool(re.search(r"(?<![a-z])(batch|part|chunk|shard|images?|imgs?)[-_ .]*\d+$", name, re.IGNORECASE))
+def is_split(name: str) -> bool:
+    return folded(name) in TRAIN + TEST
 
 
-def is_plain(name: str) -> bool:
-    """`test_set` is, and `test_tube` is not."""
-    return all(_FILLER.sub("", word) in ("", *_TRAIN, *_TEST) for word in words(name))
+# A resemblance is a reason to ask. It never decides which split an image is in.
+def resembles_train(name: str) -> bool:
+    return "train" in folded(name)
 
 
-def choose_train(names: list[str], where: str) -> str:
-    """Of names that all say train."""
-    best = [name for name in names if name.lower() in _TRAIN] or names
-    if len(best) > 1:
-        raise OQCError(
-            f"In {where}, each of {first_few(best)} could be the train split. Choose with {key('train', best[0])}."
-        )
-    return best[0]
-
-
-def choose_test(names: Iterable[str], has_labels: Callable[[str], object], where: str) -> str | None:
-    """The best named that has labels. It looks at no others."""
-    ranked = sorted((_rank(name, _TEST), name) for name in names if says_test(name))
-    for _, equals in groupby(ranked, key=lambda entry: entry[0]):
-        best = [name for _, name in equals if has_labels(name)]
-        if len(best) > 1:
-            raise OQCError(
-                f"In {where}, each of {first_few(best)} could be the test split. Choose with {key('test', best[0])}."
-            )
-        if best:
-            return best[0]
-    return None
-
-
-def key(name: str, value: str) -> str:
-    """An override as it must be typed in a shell."""
-    if re.fullmatch(r"[A-Za-z_.*][\w./*-]*", value, re.ASCII):  # Hydra takes it for text
-        return shlex.quote(f"dataset.{name}={value}")
-    return f"\"dataset.{name}='{value}'\""
+def resembles_test(name: str) -> bool:
+    has_word = re.search(r"test(?![a-z])|(?<![a-z])(test|e?val|dev|h[eo]ldout)", folded(name))
+    return bool(has_word) and not resembles_train(name)

@@ -1,106 +1,65 @@
-"""Whether folders are classes. Those that hold the same folders are not: they may be splits, folds or sites."""
+"""Asking about folders and files that may be splits, folds or masks. No name here decides how data is read."""
 
+import re
 from collections import Counter
+from posixpath import splitext
 
 from oqc.errors import OQCError
 from oqc.tasks.images.data.listing import first_few
-from oqc.tasks.images.data.own.folders import Folder, folded
-from oqc.tasks.images.data.own.names import CLASS, is_plain, key, says_fold, says_split, says_test, says_train, words
+from oqc.tasks.images.data.own.names import CLASS, NONE, TEST, TRAIN, folded, resembles_test, resembles_train
+from oqc.tasks.images.data.own.questions import answer, ask
 
-_CONTAINERS = ("images", "image", "imgs", "img", "unlabeled", "unlabelled")
-MASKS = ("mask", "masks", "seg", "segmentation", "gt")
-_ALSO_CLASSES = ("train", "valid")  # as beside bus, or beside invalid
-_LOOSE = "*.*"  # a folder's own images
+_NO_CLASS = re.compile(
+    rf"({'|'.join(TRAIN + TEST)}|fold|split|batch|images?|imgs?|unlabell?ed)[-_ ]?(set|data|dataset|images|\d+)?"
+)
+_MASK = re.compile(r"(?:(.+)([-_. ]))?(masks?|seg|segmentation|gt)([-_ \d]*)", re.IGNORECASE)
 
 
-class NoClassFolders(OQCError):
+class NoClassFoldersError(OQCError):
     """The labels can only come from a table."""
 
 
-def class_folders(parent: Folder, where: str, above: str) -> list[Folder]:
-    """It refuses where they may be something else. `where` is `parent` in messages, and `above` in a key."""
-    inside, as_classes = nested(parent), key("train", above + CLASS)
-    classes = [child for child in parent.children.values() if child not in inside]
-    if others := sorted(child.name for child in inside if not says_test(child.name)):
-        raise OQCError(
-            f"{where}/{others[0]} holds the same class folders as the folder that it lies in, so it is no class. "
-            f"Choose the outer ones with {as_classes}, or the inner ones with {key('train', above + others[0])}."
+def check_class_folders(folders: set[tuple[str, ...]], above: str, key: str, *, may_hold_test: bool) -> None:
+    """`folders` hold the images. Their paths start at the supposed classes, which lie in the folder `above`."""
+    outer = sorted({path[0] for path in folders})
+    inner = sorted({(path[0], name) for path in folders for name in path[1:] if name != path[0]})
+    counts = Counter(folded(name) for name in [*outer, *(name for _, name in inner)])
+    # `cat/images` beside `dog/images` can be read in one way only.
+    has_choice = len({path[1:] for path in folders}) > 1
+    repeated = sorted({name for _, name in inner if counts[folded(name)] > 1 and has_choice}, key=resembles_test)
+    masks = [name for name in outer if (mask := _MASK.fullmatch(name)) and mask[1] in outer]
+    masks += [name for top, name in inner if _MASK.fullmatch(name) and sum(path[0] == top for path in folders) > 1]
+    trains = sorted({"/".join(path[:2]) for path in folders if len(path) > 2 and resembles_train(path[1])})
+    odd = [name for name in outer if _NO_CLASS.fullmatch(folded(name))]
+    odd = [] if [*map(folded, odd)] in (["train"], ["valid"]) else odd  # beside bus, or beside invalid
+    if not (doubtful := list(dict.fromkeys(masks + odd + repeated + trains))):
+        return
+
+    answers = {answer(**{key: above + path}): "this folder holds the classes" for path in trains[:5]}
+    if repeated and may_hold_test:
+        train, test = next(filter(resembles_train, outer), "*"), next(filter(resembles_test, outer), outer[-1])
+        rest = {} if set(repeated) <= set(outer) else {"train": above + train}
+        answers[answer(**rest, test=above + test)] = f"the classes are {first_few(repeated)}; test on {test}"
+    if repeated:
+        answers[answer(**{key: above + "*"})] = f"the classes are {first_few(repeated)}, from all the folders"
+    for name in repeated[:3]:
+        answers[answer(**{key: f"{above}{CLASS}/{name}"})] = f"the classes are {first_few(outer)}; use only {name}"
+    unwanted = sorted({*masks} or {*odd} or {top for top, name in inner if name in outer})
+    if unwanted:
+        answers[answer(exclude=unwanted)] = "leave out the folders with these names"
+    answers[answer(**{key: above + CLASS})] = f"the classes are {first_few(outer)}, with all the images below them"
+    where = above or "the top folder"
+    question = ask(f"It is not clear which folders in {where} are classes, because of {first_few(doubtful)}.", answers)
+    raise NoClassFoldersError(question) if len(outer) - len(odd) < 2 and not repeated else question
+
+
+def check_no_mask_files(images: list[str]) -> None:
+    """`7_mask.png` beside `7.jpg` may be a mask, but `mustang_gt.jpg` beside `mustang.jpg` is a car."""
+    stems = {splitext(image)[0] for image in images}
+    masks = {image: mask for image in images if (mask := _MASK.fullmatch(splitext(image)[0])) and mask[1] in stems}
+    if masks:
+        patterns = sorted({f"*{mask[2]}{mask[3]}{'*' if mask[4] else '.*'}" for mask in masks.values()})
+        raise ask(
+            f"{first_few(list(masks))} may be masks of the images beside them.",
+            {answer(exclude=patterns): "leave out the files with such a name", answer(exclude=NONE): "keep them"},
         )
-    if same := [child for child in alike(parent) if child not in inside]:
-        raise OQCError(either_level("train", where, above, same))
-    if suspects := _named_like_no_class(classes):
-        raise NoClassFolders(
-            f"In {where}, {first_few(suspects)} may be no class, but a split or a container. Name a table with "
-            f"dataset.labels, or the folder of the classes with dataset.train. If each folder is a class, pass "
-            f"{as_classes}."
-        )
-    names = {folded(child.name) for child in classes}
-    for child in classes:
-        if other := min((child.holds() & names) - {folded(child.name)}, default=None):
-            raise OQCError(
-                f"The class folder {where}/{child.name} holds a folder of another class, {other}. Move it out, or "
-                f"count its images as {child.name} with {as_classes}."
-            )
-    if masks := _masks(classes):
-        raise OQCError(
-            f"In {where}, {masks[0].path.removeprefix(parent.path)} may hold masks. Move such folders out, or count "
-            f"their images too with {as_classes}."
-        )
-    return classes
-
-
-def _masks(classes: list[Folder]) -> list[Folder]:
-    """`cat_masks` beside `cat`, or `masks` among the other images of a class."""
-    names = {tuple(words(each.name)) for each in classes}
-    beside = [each for each in classes if tuple(words(each.name)[:-1]) in names]
-    inside = [inner for each in classes if each.files or len(each.children) > 1 for inner in each.children.values()]
-    return [each for each in [*beside, *inside] if "".join(words(each.name)[-1:]) in MASKS]
-
-
-def alike(parent: Folder) -> list[Folder]:
-    """The subfolders that share what they hold, if for one of them that is at least half. One name in all, as in
-    `cat/images` and `dog/images`, tells nothing."""
-    held = {child: child.holds() for child in parent.children.values()}
-    held = {child: names | {_LOOSE} if names and child.files else names for child, names in held.items()}
-    holders = Counter(name for names in held.values() for name in names)
-    shared = {name for name, count in holders.items() if count > 1}
-    if shared == {_LOOSE}:
-        return []
-    telling = (names for names in held.values() if names and max(len(names), len(shared)) > 1)
-    found = any(2 * len(names & shared) >= len(names) for names in telling)
-    return [child for child, names in held.items() if names & shared] if found else []
-
-
-def nested(parent: Folder) -> set[Folder]:
-    """The subfolders that hold the classes which lie beside them."""
-    children = {folded(name): child for name, child in parent.children.items()}
-    held = {name: {inner for inner in child.holds() if inner in children} for name, child in children.items()}
-    return {children[name] for name, names in held.items() if len(names) > 1 and not any(map(held.get, names))}
-
-
-def _named_like_no_class(classes: list[Folder]) -> list[str]:
-    """Of flat folders, structure can tell nothing."""
-    named = (each for each in classes if says_split(each.name))
-    splits = [each.name for each in named if is_plain(each.name) or says_fold(each.name) or not each.children]
-    if 2 * len(splits) > len(classes):
-        return splits
-    plain = [name for name in splits if is_plain(name)]
-    if len(plain) > 1 or any(folded(name) not in _ALSO_CLASSES for name in plain):
-        return plain
-    return [each.name for each in classes if folded(each.name) in _CONTAINERS]
-
-
-def either_level(split: str, where: str, above: str, same: list[Folder]) -> str:
-    first = max(same, key=lambda folder: len(folder.holds()))
-    names = sorted({name for folder in same for name in folder.unwrapped().children})
-    outer, inner = first_few([folder.name for folder in same]), first_few(names)
-    part = first.unwrapped().path.removeprefix(first.path)
-    part += _LOOSE if first.files else next(filter(says_train, names), names[0])
-    choices = {
-        f"{CLASS}/{part}": f"{outer}, each with its images in {part}",
-        CLASS: f"{outer}, each with all the images below it",
-    }
-    if split == "train" and not first.files:
-        choices = {"*": f"{inner}; {key('test', above + same[-1].name)} tests on that one"} | choices
-    lines = (f"\n  {key(split, above + pattern)} if they are {meaning}" for pattern, meaning in choices.items())
-    return f"In {where}, {outer} hold the same folders ({inner}). Say where the classes are:{''.join(lines)}"
