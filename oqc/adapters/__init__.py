@@ -1,6 +1,10 @@
-"""Adapters in any transformer.
+"""Adapters for any transformer.
 
-`towers` finds the blocks and `sublayers` the places within one; `insert` fills those that a `recipe` asks for; `heads`
-says what else trains, and `notes` what to save. `calls`, `files` and `describe` are what users see. The trainer calls
-`insert` too.
+Users call `calls`, `files` and `describe`. The trainer calls `backbone`, and its configs use `options`, which needs no
+torch. Behind these, a call takes three steps:
+
+1. `towers` and `blocks` find the transformer blocks and their sublayers. They look at the model's `structure`, run
+   small `trials`, and consult the table of `families` for the rest.
+2. `choose` selects the layers and the bottleneck sizes that the call's `recipe` asks for.
+3. `insert` builds the adapters of `modules`, and `attach` connects them to the model.
 """

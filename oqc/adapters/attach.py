@@ -1,7 +1,7 @@
 """Making a module pass its output through an adapter.
 
-The module changes its class. A wrapper would rename its weights, and torch.compile does not notice hooks: it would
-run a block that has one with the graph of a block that has none.
+We change the module's class to do so. A wrapper would rename the module's weights. A hook would go unnoticed by
+torch.compile, which would run an adapted block with the graph that it compiled for a plain one.
 """
 
 import threading
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 
 class _Slot(threading.local):
-    """Carries x from a sublayer's first linear layer to its last. DataParallel's replicas share it, in threads."""
+    """Carries x from a sublayer's first linear layer to its last. It is thread-local because of DataParallel."""
 
     x: Tensor | None = None
 
@@ -22,12 +22,12 @@ class _Slot(threading.local):
 
 
 class _Mixed(nn.Module):
-    """Mixed into the class of a module. Each of these attributes, once set, changes one thing."""
+    """A mixin for the class of an adapted module. Each attribute has an effect only once it is set."""
 
     adapter: Any  # corrects the output
-    adapted_weight: str | None = None  # or else updates this weight, for whoever reads it
-    x_to: _Slot | None = None
-    x_from: _Slot | None = None
+    adapted_weight: str | None = None  # if set, the adapter updates this weight instead
+    x_to: _Slot | None = None  # the module leaves its input here
+    x_from: _Slot | None = None  # the adapter takes its x from here
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         x = args[0] if args else kwargs.get("hidden_states", next(iter(kwargs.values())))
@@ -44,7 +44,7 @@ class _Mixed(nn.Module):
         return z if isinstance(output, Tensor) else type(output)((z, *output[1:]))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """pickle finds classes by name, and a mixed one has none of its own."""
+        """pickle finds classes by name, and our classes cannot be imported by name."""
         return _blank, type(self).__bases__, self.__getstate__()
 
 
@@ -66,7 +66,7 @@ class _MixedWeight(_Mixed):
 
 @cache
 def _class(mixin: type, kind: type) -> type:
-    # Under the same name, by which transformers chooses the modules to shard or to record.
+    # The name stays, because transformers uses it to choose the modules to shard or to record.
     return type(kind.__name__, (mixin, kind), {})
 
 
@@ -88,24 +88,24 @@ def first_output(output: Any) -> Tensor:
     return output if isinstance(output, Tensor) else output[0]
 
 
-def attach(host: nn.Module, adapter: nn.Module, source: nn.Module | None = None) -> None:
-    """`host` now returns adapter(x, z), with z its own output and x the input of `source`, by default its own."""
-    _mix(host).adapter = adapter.train(host.training)
-    if source is not None and source is not host:
-        _mix(host).x_from = _mix(source).x_to = _Slot()
+def attach(target: nn.Module, adapter: nn.Module, source: nn.Module | None = None) -> None:
+    """`target` now returns adapter(x, z), with z its own output and x the input of `source`, by default its own."""
+    _mix(target).adapter = adapter.train(target.training)
+    if source is not None and source is not target:
+        _mix(target).x_from = _mix(source).x_to = _Slot()
 
 
-def attach_to_weight(host: nn.Module, adapter: nn.Module, name: str) -> None:
-    """The weight `name` of `host` now reads as itself plus `adapter.update()`. It is stored as before."""
-    mixed = _mix(host, _MixedWeight)
-    mixed.adapter, mixed.adapted_weight = adapter.train(host.training), name
+def attach_to_weight(target: nn.Module, adapter: nn.Module, name: str) -> None:
+    """The weight `name` of `target` now reads as itself plus `adapter.update()`. It is stored as before."""
+    mixed = _mix(target, _MixedWeight)
+    mixed.adapter, mixed.adapted_weight = adapter.train(target.training), name
 
 
-def detach(host: Any) -> Any:
-    """Take the adapter off `host`, and return it."""
-    adapter = host.adapter
-    del host.adapter
-    vars(host).pop("adapted_weight", None)
-    if host.x_to is None:
-        host.__class__ = type(host).__bases__[1]
+def detach(target: Any) -> Any:
+    """Take the adapter off `target`, and return it."""
+    adapter = target.adapter
+    del target.adapter
+    vars(target).pop("adapted_weight", None)
+    if target.x_to is None:
+        target.__class__ = type(target).__bases__[1]
     return adapter

@@ -1,4 +1,4 @@
-"""Adding adapters to a model of one's own: new ones, or stored ones."""
+"""Adding new or saved adapters to a model, and merging LoRA into its weights."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,11 @@ from oqc.adapters import files
 from oqc.adapters.attach import detach
 from oqc.adapters.choose import towers_for
 from oqc.adapters.heads import head_parameters, never_loaded
+from oqc.adapters.history import histories, own_parameters
 from oqc.adapters.insert import insert, plan
 from oqc.adapters.modules import Adapter, LoRA
-from oqc.adapters.notes import all_notes, own_parameters
-from oqc.adapters.recipe import Layers, Places, Recipe, Sizes, checked_options, listed
+from oqc.adapters.options import as_list, checked_options
+from oqc.adapters.recipe import Layers, Places, Recipe, Sizes
 from oqc.errors import OQCError
 
 M = TypeVar("M", bound=nn.Module)
@@ -34,7 +35,7 @@ def add_adapters(
     heads: Sequence[str] = (),
     **options: Any,
 ) -> M:
-    """Give each transformer block of `model` adapters, in place. Returns `model`, whose outputs start unchanged.
+    """Give each transformer block of `model` adapters, in place. Returns `model`, whose outputs are unchanged.
 
     `kind` is pfeiffer, houlsby, parallel, lora, oqc or cross_modal. The bottleneck is `size`, else width //
     `reduction_factor` (16; cross_modal has size 32): a number, a list with one for each of `layers`, or a dict by
@@ -47,7 +48,7 @@ def add_adapters(
     if places is not None and "at" in options:
         raise OQCError("Give either at or places.")
     recipe = Recipe(kind, checked_options(kind, options), reduction_factor, size, layers, places)
-    return _add(model, recipe, freeze, listed(heads), in_state_dict=True)
+    return _add(model, recipe, freeze, as_list(heads), in_state_dict=True)
 
 
 def add_complements(
@@ -59,7 +60,7 @@ def add_complements(
     gate: str = "scalar",
     freeze: bool = False,
 ) -> M:
-    """Give a transformer a complement beside each feed-forward layer: the adapter "oqc", by default not frozen."""
+    """Add the adapter "oqc" beside each feed-forward layer. By default, the rest of the model is not frozen."""
     options = checked_options("oqc", {"gate": gate})
     recipe = Recipe("oqc", options, reduction_factor, size, layers, pooling=layers is None)
     return _add(model, recipe, freeze, [], in_state_dict=False)
@@ -69,25 +70,25 @@ def _add(model: M, recipe: Recipe, freeze: bool, heads: list[str], *, in_state_d
     recipe = Recipe(**json.loads(json.dumps(asdict(recipe), default=_plain)))  # as it will be stored
     inner = files.unwrapped(model)
     planned, trained = plan(inner, towers_for(inner, recipe), recipe), head_parameters(inner, heads)
-    notes, weights = files.start_notes(inner, in_state_dict=in_state_dict), own_parameters(inner)
+    history, weights = files.start_history(inner, in_state_dict=in_state_dict), own_parameters(inner)
     for name, weight in weights.items():
-        # What an earlier call kept stays as it is, so that its heads go on training.
-        if freeze and (name in trained or name not in notes.kept):
+        # The heads of an earlier call must go on training, so we do not freeze them.
+        if freeze and (name in trained or name not in history.always_saved):
             weight.requires_grad_(name in trained)
-    notes.kept |= trained | (never_loaded(inner) & weights.keys())
-    notes.calls.append((recipe, insert(inner, planned)))
+    history.always_saved |= trained | (never_loaded(inner) & weights.keys())
+    history.calls.append((recipe, insert(inner, planned)))
     return model
 
 
 def _plain(value: Any) -> Any:
-    """Ranges, NumPy's numbers and arrays, and OmegaConf's containers."""
+    """Converts ranges, NumPy's numbers and arrays, and OmegaConf's containers for JSON."""
     return dict(value) if isinstance(value, Mapping) else value.tolist() if hasattr(value, "tolist") else list(value)
 
 
 def load_adapters(model: M, folder: Path | str) -> M:
     """Insert the adapters of `folder` into `model`, which has none, and load them and the heads. Returns `model`.
 
-    `folder` comes from `save_adapters`, `save_pretrained` or a Trainer. What trained then is trainable again.
+    `folder` comes from `save_adapters`, `save_pretrained` or a Trainer. Whatever trained is trainable again.
     """
     folder, inner = Path(folder).expanduser(), files.unwrapped(model)
     if any(isinstance(module, Adapter) for module in inner.modules()):
@@ -114,8 +115,8 @@ def load_adapters(model: M, folder: Path | str) -> M:
     for name, weight in inner.named_parameters():
         weight.requires_grad_(name in stored.trainable)
     for (prefix, recipe), planned in zip(stored.calls, plans, strict=True):
-        files.start_notes(parts[prefix]).calls.append((recipe, insert(inner, planned)))
-    files.start_notes(inner).kept |= stored.others.keys()
+        files.start_history(parts[prefix]).calls.append((recipe, insert(inner, planned)))
+    files.start_history(inner).always_saved |= stored.others.keys()
     return model
 
 
@@ -134,16 +135,16 @@ def _refuse(folder: Path, misfits: list[str]) -> None:
 @torch.no_grad()
 def merge_lora(model: M) -> M:
     """Add each LoRA update to its weight and take the adapter off, so that it costs nothing. Returns `model`."""
-    hosts: list[Any] = [module for module in model.modules() if isinstance(getattr(module, "adapter", None), LoRA)]
-    if not hosts:
+    layers: list[Any] = [module for module in model.modules() if isinstance(getattr(module, "adapter", None), LoRA)]
+    if not layers:
         raise OQCError("The model has no LoRA layers. Other adapters are not linear, and cannot be merged.")
     merged = set()
-    for host in hosts:
-        update = detach(host).update()
-        merged.add((host.in_proj_weight if isinstance(host, nn.MultiheadAttention) else host.weight).add_(update))
-    for prefix, notes in all_notes(model).items():
-        notes.calls = [call for call in notes.calls if call[0].kind != "lora"]
-        # No fresh backbone has these values, so they are saved with whatever adapters remain.
+    for layer in layers:
+        update = detach(layer).update()
+        merged.add((layer.in_proj_weight if isinstance(layer, nn.MultiheadAttention) else layer.weight).add_(update))
+    for prefix, history in histories(model).items():
+        history.calls = [call for call in history.calls if call[0].kind != "lora"]
+        # The merged weights differ from the backbone's, so they must be saved with any remaining adapters.
         part = model.get_submodule(prefix.rstrip("."))
-        notes.kept |= {name for name, weight in part.named_parameters() if weight in merged}
+        history.always_saved |= {name for name, weight in part.named_parameters() if weight in merged}
     return model

@@ -1,7 +1,7 @@
 """Gradient checkpointing in a frozen model of transformers.
 
-transformers makes the output of each frozen embedding require gradients. It is then a leaf, which autograd lets nobody
-change in place, as BLIP and many others do. A copy is no leaf.
+For checkpointing, transformers makes the output of each frozen embedding require gradients. That output is then a leaf
+tensor, which autograd forbids changing in place, as BLIP and many other models do. We hand them a copy instead.
 """
 
 from functools import partial

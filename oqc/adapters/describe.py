@@ -31,7 +31,7 @@ class Description:
 
 
 def describe_adapters(model: nn.Module) -> Description:
-    """The place and size of each adapter, and the trainable share. A shared map counts under its first adapter."""
+    """The place and size of each adapter, and the trainable share. A shared layer counts under its first adapter."""
     rows, counted = [], set[nn.Parameter]()
     for path, module in model.named_modules():
         if isinstance(module, Adapter):

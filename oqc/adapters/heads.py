@@ -1,21 +1,19 @@
-"""What belongs to a task and not to the backbone."""
+"""Finding the parameters that belong to the task and not to the backbone."""
 
-import re
 from collections.abc import Sequence
 
 from torch import nn
 
-from oqc.adapters.choose import matching
-from oqc.adapters.sublayers import is_linear
-from oqc.adapters.towers import find_blocks
-
-_HEAD = re.compile(r"(.*_)?(heads?|classifier)|score|fc|qa_outputs")
+from oqc.adapters.blocks import find_blocks
+from oqc.adapters.families import is_head
+from oqc.adapters.places import matching
+from oqc.adapters.structure import is_linear
 
 
 def head_parameters(model: nn.Module, named: Sequence[str]) -> set[str]:
-    """The names of those in the heads that we find, and in the modules or parameters `named`."""
+    """The names of the parameters in the model's heads, and in the modules or parameters that the user `named`."""
     heads = _heads(model)
-    # A language model's head may be its embedding, which is the backbone's.
+    # A language model's head may be tied to its embedding, which belongs to the backbone and stays frozen.
     inside = {id(each) for head in heads for each in head.modules()}
     others = (module for module in model.modules() if id(module) not in inside)
     tied = {weight for module in others for weight in module.parameters(recurse=False)}
@@ -31,27 +29,29 @@ def _heads(model: nn.Module) -> list[nn.Module]:
         heads = get_classifier()
         return [head for head in (heads if isinstance(heads, tuple) else [heads]) if isinstance(head, nn.Module)]
     base, children = getattr(model, "base_model", None), dict(model.named_children())
-    sublayers = {each for block in find_blocks(model) for part in block.parts.values() for each in part}
+    sublayers = {part for block in find_blocks(model) for part in (block.attention, *block.ffn)}
     body = [name for name, child in children.items() if child is base or sublayers.intersection(child.modules())]
-    outside = [name for name in children if name not in body]
-    weighted = [name for name, child in children.items() if list(child.parameters())]
-    if base is not model and len(body) == 1 and weighted == body:
-        return _heads(children[body[0]])  # a mere wrapper, as for Lightning
-    # Anyone's model, or one like DINOv3, whose base is only its blocks: what follows these, but for a last norm.
-    if base is None or (base is not model and "embeddings" in outside):
-        after = list(children)[list(children).index(body[-1]) + 1 :] if body else []
-        outside = [
-            n for n in outside if _HEAD.fullmatch(n) or (n in after and any(map(is_linear, children[n].modules())))
-        ]
-    elif base is model:  # T5 holds its head beside its towers. CLIP's projections and SigLIP's `head` are pretrained
-        outside = [name for name in outside if _HEAD.fullmatch(name) and name != "head"]
-    return [children[name] for name in outside]
+    outside = {name: child for name, child in children.items() if name not in body}
+    if base is model:  # T5 holds its head beside its towers. SigLIP's `head` is a pretrained pooling layer.
+        return [child for name, child in outside.items() if is_head(name) and name != "head"]
+    with_weights = [name for name, child in children.items() if list(child.parameters())]
+    if len(body) == 1 and with_weights == body:  # only a wrapper, such as a Lightning module
+        return _heads(children[body[0]])
+    if base is not None and "embeddings" not in outside:  # a task model of transformers
+        return list(outside.values())
+    # A user's own model, or one like DINOv3, whose base model is only its blocks. The head follows the blocks.
+    after = list(children)[list(children).index(body[-1]) + 1 :] if body else []
+    return [
+        child
+        for name, child in outside.items()
+        if is_head(name) or (name in after and any(map(is_linear, child.modules())))
+    ]
 
 
 def never_loaded(model: nn.Module) -> set[str]:
-    """Parameters that `from_pretrained` drew at random, as the checkpoint lacked them: often BERT's pooler.
+    """Parameters that `from_pretrained` initialized at random because the checkpoint lacks them, such as BERT's pooler.
 
-    A fresh model would have others. transformers marks those that it loads, and tells of the rest in no other way.
+    They must be saved, because they differ each time the model is built. transformers marks the parameters it loads.
     """
     loaded = {weight for weight in model.parameters() if getattr(weight, "_is_hf_initialized", False)}
     of_timm = {weight for part in model.modules() if hasattr(part, "pretrained_cfg") for weight in part.parameters()}

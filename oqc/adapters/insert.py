@@ -1,4 +1,4 @@
-"""Making the adapters that a recipe asks for, and putting them in their places."""
+"""Building the adapters that a recipe asks for, and putting them in their places."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,15 @@ from torch import nn
 
 from oqc.adapters.attach import attach, attach_to_weight
 from oqc.adapters.checkpointing import allow_checkpointing
-from oqc.adapters.choose import BY_HAND, Choice, Named, choose
+from oqc.adapters.choose import Choice, choose
+from oqc.adapters.families import LIBRARIES, USES_WEIGHTS_DIRECTLY
 from oqc.adapters.modules import Adapter, Bottleneck, ComplementAdapter, CrossModal, LoRA, Place
+from oqc.adapters.places import NamedModule, ask_for_places
 from oqc.adapters.recipe import Recipe
-from oqc.adapters.sublayers import Site, code_words, features, is_linear, weight_like
+from oqc.adapters.structure import in_features, is_linear, out_features, weight_like
+from oqc.adapters.sublayers import Site
 from oqc.adapters.towers import Tower
+from oqc.adapters.trials import calls_its_layers
 from oqc.errors import OQCError
 from oqc.layers.hosts import ACTIVATIONS
 
@@ -22,37 +26,36 @@ from oqc.layers.hosts import ACTIVATIONS
 class Planned:
     site: Site
     adapter: Adapter
+    weight_name: str | None  # the weight that LoRA must update, where its layer is never called
 
 
 @torch.inference_mode(False)
 def plan(model: nn.Module, towers: Sequence[Tower[Any]], recipe: Recipe) -> list[Planned]:
-    """All that can fail. The model stays as it is."""
+    """Build the adapters without changing the model. Every step that can fail happens here, and none in `insert`."""
     chosen, paths = choose(towers, recipe), {module: path for path, module in model.named_modules()}
     made = _paired(chosen, recipe) if recipe.kind == "cross_modal" else _single(chosen, recipe)
     planned: dict[nn.Module, Planned] = {}
-    for choice, point, site, adapter in made:
-        path = paths[site.host]
-        if hasattr(site.host, "adapter") or site.host in planned:
+    for choice, at, site, adapter in made:
+        path = paths[site.target]
+        if hasattr(site.target, "adapter") or site.target in planned:
             raise OQCError(f"Layer {choice.index} has an adapter already, at {path}. Choose other layers.")
-        if "forward" in vars(site.host) or "forward" in vars(site.source):
+        if "forward" in vars(site.target) or "forward" in vars(site.source):
             raise OQCError(f"The forward method of {path} was replaced, as by a device_map. Add adapters before that.")
-        adapter.place = Place(recipe.kind, choice.tower, choice.index, point, choice.size)
-        planned[site.host] = Planned(site, adapter.to(weight_like(site.host)))
+        adapter.place = Place(recipe.kind, choice.tower, choice.index, at, choice.size)
+        owner = model.get_submodule(path.rpartition(".")[0])
+        weight_name = _weight_to_update(site.target, owner) if recipe.kind == "lora" else None
+        planned[site.target] = Planned(site, adapter.to(weight_like(site.target)), weight_name)
     return list(planned.values())
 
 
 def insert(model: nn.Module, planned: Sequence[Planned]) -> list[Adapter]:
-    owners = {child: module for module in model.modules() for child in module.children()}
     for each in planned:
-        host = each.site.host
-        if isinstance(each.adapter, LoRA) and isinstance(host, nn.MultiheadAttention):
-            attach_to_weight(host, each.adapter, "in_proj_weight")
-        elif isinstance(each.adapter, LoRA) and _reads_weights(owners[host]):
-            attach_to_weight(host, each.adapter, "weight")
+        if each.weight_name:
+            attach_to_weight(each.site.target, each.adapter, each.weight_name)
         else:
-            attach(host, each.adapter, each.site.source)
+            attach(each.site.target, each.adapter, each.site.source)
 
-    # In evaluation these would hand their weights to one fused kernel, and call none of their modules.
+    # In evaluation mode, these would pass their weights to one fused kernel, which skips the adapters.
     for module in model.modules():
         fuses = isinstance(module, nn.TransformerEncoderLayer | nn.TransformerEncoder)
         if fuses and any(isinstance(inner, Adapter) for inner in module.modules()):
@@ -61,18 +64,24 @@ def insert(model: nn.Module, planned: Sequence[Planned]) -> list[Adapter]:
     return [each.adapter for each in planned]
 
 
-def _reads_weights(owner: nn.Module) -> bool:
-    """Whether it may multiply by a child's weight itself, and not call the child, as EVA and torchvision's Swin do."""
-    words = code_words(owner)
-    functional = "weight" in words and bool(words & {"linear", "bias"})
-    return functional or isinstance(owner, nn.MultiheadAttention)
+def _weight_to_update(layer: nn.Module, owner: nn.Module) -> str | None:
+    """LoRA normally adds to the output of `layer`. If `owner` uses the weight directly, LoRA must add to the weight."""
+    if isinstance(layer, nn.MultiheadAttention):
+        return "in_proj_weight"
+    if isinstance(owner, nn.MultiheadAttention) or type(owner).__name__ in USES_WEIGHTS_DIRECTLY:
+        return "weight"
+    calls = calls_its_layers(owner)
+    if calls is None:
+        # Updating the weight is slower but always takes effect. A quantized weight, however, cannot be added to.
+        calls = type(owner).__module__.partition(".")[0] in LIBRARIES or type(layer) is not nn.Linear
+    return None if calls else "weight"
 
 
 def _single(chosen: list[list[Choice]], recipe: Recipe) -> Iterator[tuple[Choice, str, Site, Adapter]]:
     for choice in (choice for tower in chosen for choice in tower):
-        for point, site in (_lora_sites if recipe.kind == "lora" else _sublayer_sites)(choice, recipe):
+        for at, site in (_lora_sites if recipe.kind == "lora" else _sublayer_sites)(choice, recipe):
             try:
-                yield choice, point, site, _make(recipe, site, choice.size)
+                yield choice, at, site, _make(recipe, site, choice.size)
             except ValueError as error:
                 raise OQCError(f"Cannot adapt layer {choice.index}: {error}") from error
 
@@ -80,7 +89,8 @@ def _single(chosen: list[list[Choice]], recipe: Recipe) -> Iterator[tuple[Choice
 def _make(recipe: Recipe, site: Site, size: int) -> Adapter:
     options = recipe.options
     if recipe.kind == "lora":
-        return LoRA(*features(site.host), size, options["alpha"] or size, transposed=hasattr(site.host, "nf"))
+        layer, alpha = site.target, options["alpha"] or size
+        return LoRA(in_features(layer), out_features(layer), size, alpha, transposed=hasattr(layer, "nf"))
     if recipe.kind == "oqc":
         return ComplementAdapter(site.width, size, **{key: options[key] for key in ("project", "gate", "gate_init")})
     act_layer = ACTIVATIONS[options["activation"]]
@@ -89,37 +99,39 @@ def _make(recipe: Recipe, site: Site, size: int) -> Adapter:
 
 def _sublayer_sites(choice: Choice, recipe: Recipe) -> Iterator[tuple[str, Site]]:
     layer, reads_x = choice.layer, recipe.kind in ("parallel", "oqc")
-    if isinstance(layer, Named):
-        if reads_x and is_linear(layer.module) and features(layer.module)[0] != layer.width:
-            raise OQCError(f"{recipe.kind} needs places with one width in and out, unlike {layer.path}.")
+    if isinstance(layer, NamedModule):
+        if reads_x and is_linear(layer.module) and in_features(layer.module) != layer.width:
+            raise OQCError(f"{recipe.kind} needs equal input and output widths, but those of {layer.path} differ.")
         yield layer.path, Site(layer.module, layer.module, layer.width)
         return
-    for point in recipe.options["at"]:
-        if (site := layer.site(point)) is None:
-            raise OQCError(f"Found no module that gives the {point} of {layer.path} before the residual. {BY_HAND}")
-        yield point, site if reads_x else Site(site.host, site.host, site.width)
+    for at in recipe.options["at"]:
+        if (site := layer.site(at)) is None:
+            request = ask_for_places(layer.module, layer.path)
+            raise OQCError(f"Found no module that gives the {at} output of {layer.path} before the residual. {request}")
+        yield at, site if reads_x else Site(site.target, site.target, site.width)
 
 
 def _lora_sites(choice: Choice, recipe: Recipe) -> Iterator[tuple[str, Site]]:
-    """A fused qkv gets one pair, under the first point that names it."""
+    """A layer that fuses query, key and value gets one adapter, which is labelled with the first of them in `at`."""
     layer, labels = choice.layer, dict[nn.Module, str]()
-    if isinstance(layer, Named):
+    if isinstance(layer, NamedModule):
         if not is_linear(layer.module):
-            raise OQCError(f"lora needs linear layers as places, unlike {layer.path}.")
+            raise OQCError(f"lora needs linear layers as places, and {layer.path} is not one.")
         labels[layer.module] = layer.path
     else:
-        for point in recipe.options["at"]:
-            # AFBO's grouped maps hold no matrix of the widths that they map between.
-            if not (linears := [each for each in layer.linears(point) if not hasattr(each, "dense_weight")]):
-                raise OQCError(f"{layer.path} has no linear layer for at=[{point}]. {BY_HAND}")
+        for at in recipe.options["at"]:
+            # AFBO's grouped layers have no full weight matrix that an update could be added to.
+            if not (linears := [each for each in layer.lora_targets(at) if not hasattr(each, "dense_weight")]):
+                request = ask_for_places(layer.module, layer.path, linear_only=True)
+                raise OQCError(f"Found no linear layer for at=[{at}] in {layer.path}. {request}")
             for number, linear in enumerate(linears):
-                labels.setdefault(linear, point if len(linears) == 1 else f"{point}{number}")
+                labels.setdefault(linear, at if len(linears) == 1 else f"{at}{number}")
     for linear, label in labels.items():
-        yield label, Site(linear, linear, features(linear)[1])
+        yield label, Site(linear, linear, out_features(linear))
 
 
 def _paired(chosen: list[list[Choice]], recipe: Recipe) -> Iterator[tuple[Choice, str, Site, Adapter]]:
-    """From the top. The lower layers of the deeper tower have no partner, and stay as they are."""
+    """Pairs the layers of two towers, starting with the last. The first layers of a deeper tower get no adapter."""
     if len(chosen) != 2:
         names = ", ".join(tower[0].tower for tower in chosen)
         raise OQCError(f"cross_modal ties two towers, and got {names}. Name two in size={{...}} or places={{...}}.")
@@ -135,6 +147,6 @@ def _paired(chosen: list[list[Choice]], recipe: Recipe) -> Iterator[tuple[Choice
         for choice in pair:
             block, width = choice.layer.module, choice.layer.width
             if isinstance(block, nn.ModuleList):
-                raise OQCError(f"No module computes the whole block {choice.layer.path}. {BY_HAND}")
+                raise OQCError(f"No module computes the whole block {choice.layer.path}. Name modules with places=.")
             adapter = CrossModal(width, shared, stores_shared=choice is pair[0], **options)
             yield choice, "block", Site(block, block, width), adapter

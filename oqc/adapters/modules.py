@@ -1,4 +1,4 @@
-"""Small modules that correct a sublayer's output z, given its input x. Each starts as no correction at all."""
+"""Small modules that correct a sublayer's output z, given its input x. Each is initialized to change nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from oqc.layers.geometry import float32_or_wider, reject, rms
 
 @dataclass(frozen=True)
 class Place:
-    """Where an adapter sits, in words of ours: the libraries rename their modules between releases."""
+    """Where an adapter sits. It holds no module path, because the libraries rename modules between releases."""
 
     kind: str
     tower: str
@@ -23,8 +23,12 @@ class Place:
     size: int
 
     @property
+    def name(self) -> str:
+        return f"layer{self.layer}_{self.at}"
+
+    @property
     def key(self) -> str:
-        return f"{self.kind}/{self.tower}/layer{self.layer}_{self.at}"
+        return f"{self.kind}/{self.tower}/{self.name}"
 
 
 class Adapter(nn.Module):
@@ -81,7 +85,7 @@ class Bottleneck(Adapter):
 
 
 class ComplementAdapter(Adapter):
-    """z + g·Up(reject(rms(Ux ⊙ Vx), rms(Pz))), at rank size/2, where it costs what a bottleneck of `size` does."""
+    """z + g·Up(reject(rms(Ux ⊙ Vx), rms(Pz))), at rank size/2, to match the parameters of a `Bottleneck`."""
 
     def __init__(
         self,
@@ -128,15 +132,16 @@ class LoRA(Adapter):
         return self.up(self.down(x))
 
     def update(self) -> Tensor:
-        """The same as a change of the layer's weight."""
+        """The correction, written as a change of the layer's weight."""
         update = self.scale * self.up.weight @ self.down.weight
         return update.T if self.transposed else update
 
 
 class CrossModal(Adapter):
-    """z + scale·Up(act(Shared(act(Down(norm x))))) around a whole block. A block of another tower has the same Shared.
+    """z + scale·Up(act(Shared(act(Down(norm x))))) around a whole block.
 
-    Only one of the two has it in its `state_dict`, because safetensors refuses a tensor under two names.
+    The adapter of a block in the other tower uses the same layer Shared. Only one of the two adapters has that layer in
+    its `state_dict`, because safetensors refuses a tensor under two names.
     """
 
     def __init__(

@@ -1,15 +1,12 @@
-"""A model's transformer blocks, in towers: the stacks within which layers are counted."""
+"""Grouping a model's blocks into towers, such as an encoder and a decoder. Layers are numbered within each tower."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from torch import nn
 
-from oqc.adapters.sublayers import Block, as_blocks, children, join
-
-_SENSES = {"vision": r"vision|visual|image|img", "text": r"text|language", "audio": r"audio|speech"}
+from oqc.adapters.blocks import Block, find_blocks
+from oqc.adapters.families import MODALITIES
 
 T = TypeVar("T")
 
@@ -21,29 +18,22 @@ class Tower(Generic[T]):
     aliases: tuple[str, ...] = ()
 
 
-def find_blocks(module: nn.Module, path: str = "") -> list[Block]:
-    """The innermost modules that are blocks, in the model's order. One that is used twice counts once."""
-    inner = {block.module: block for name, child in children(module) for block in find_blocks(child, join(path, name))}
-    # T5's block holds its sublayers in a list, which computes nothing.
-    if type(only := getattr(module, "layer", None)) is nn.ModuleList and list(inner) == [only]:
-        return [replace(inner[only], path=path, module=module)]
-    return list(inner.values()) or as_blocks(path, module)
-
-
 def find_towers(model: nn.Module, *, pooling: bool = False) -> list[Tower[Block]]:
-    """A lone block beside stacks of them, such as SigLIP's attention pooling, is no layer, unless `pooling`."""
+    """A single block outside the stacks, such as SigLIP's attention pooling, is included only with `pooling`."""
     blocks = find_blocks(model)
     stacked = [block for block in blocks if any(name.isdigit() for name in block.path.split("."))]
     stacks: dict[str, list[Block]] = {}
     for block in blocks if pooling or not stacked else stacked:
-        stacks.setdefault(_stack(model, block.path), []).append(block)
-    names = dict(zip(stacks, _names(list(stacks)), strict=True))
-    return [Tower(names[path], layers, (path, *path.split("."), *_senses(path))) for path, layers in stacks.items()]
+        stacks.setdefault(_stack_path(model, block.path), []).append(block)
+    return [
+        Tower(_name(path, list(stacks)), layers, aliases=(path, *path.split("."), *_modalities(path)))
+        for path, layers in stacks.items()
+    ]
 
 
-def _stack(model: nn.Module, path: str) -> str:
-    """The outermost list around a block, so that stages make one tower. So does a whole model of timm."""
-    names = path.split(".")
+def _stack_path(model: nn.Module, block_path: str) -> str:
+    """The outermost list or timm model around a block, so that the stages of a model such as Swin form one tower."""
+    names = block_path.split(".")
     for depth, name in enumerate(names):
         above = ".".join(names[:depth])
         if name.isdigit() or hasattr(model.get_submodule(above), "forward_features"):
@@ -51,15 +41,17 @@ def _stack(model: nn.Module, path: str) -> str:
     return ".".join(names[:-1])
 
 
-def _senses(path: str) -> list[str]:
-    return [sense for sense, words in _SENSES.items() if re.search(words, path)]
+def _modalities(path: str) -> list[str]:
+    return [modality for modality, words in MODALITIES.items() if any(word in path for word in words)]
 
 
-def _names(paths: list[str]) -> Iterator[str]:
-    """The first that no other tower has: its sense, a module above it such as `decoder`, or the whole path."""
-    words = [[*_senses(path), *path.split(".")[:-1]] for path in paths]
-    for path, own in zip(paths, words, strict=True):
-        if len(paths) == 1:
-            yield next(iter(_senses(path)), "main")
-        else:
-            yield next((word for word in own if sum(word in other for other in words) == 1), path) or "main"
+def _name(path: str, all_paths: list[str]) -> str:
+    """The first name that no other tower shares: its modality, a module above it such as `decoder`, or its path."""
+    if len(all_paths) == 1:
+        return next(iter(_modalities(path)), "main")
+    taken = {name for other in all_paths if other != path for name in _possible_names(other)}
+    return next((name for name in _possible_names(path) if name not in taken), path) or "main"
+
+
+def _possible_names(path: str) -> list[str]:
+    return [*_modalities(path), *path.split(".")[:-1]]

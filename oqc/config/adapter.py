@@ -1,4 +1,4 @@
-"""The keys of an adapter, reduced to those that shape it, and with a local backbone known by its content."""
+"""The `adapter` section of a config. The options of each kind of adapter are defined in `oqc.adapters.options`."""
 
 import hashlib
 import os
@@ -6,32 +6,17 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
+from oqc.adapters.options import DEFAULTS, Options, checked_options
 from oqc.config.checking import validated
 from oqc.config.section import Name, Section, UserPath
-from oqc.errors import OQCError, suggest
+from oqc.errors import OQCError
 
-_SUBLAYERS = ("attention", "ffn")
-_PROJECTIONS = ("query", "key", "value", "output", "ffn")
-
-_ALWAYS = {"name", "kind", "backbone", "image_size"}
-_PLACED = {"reduction_factor", "size", "layers", "at"}
-_KEYS = {
-    "none": _ALWAYS,
-    "full": _ALWAYS,
-    "sequential": _ALWAYS | _PLACED | {"activation", "scale"},
-    "parallel": _ALWAYS | _PLACED | {"activation", "scale"},
-    "oqc": _ALWAYS | _PLACED | {"project", "gate", "gate_init"},
-    "lora": _ALWAYS | _PLACED | {"alpha"},
-}
-_OPTIONAL = {"image_size", "reduction_factor", "size", "layers", "alpha"}
 _BACKBONE_FILES = ("*.safetensors", "*.bin", "*.pth", "config.json", "preprocessor_config.json")
 
 
-class AdapterSettings(Section):
-    """A pretrained backbone and what trains on it. Keys that do not apply to the kind are None."""
-
+class _CommonSettings(Section):
     name: Name
     kind: Literal["none", "full", "sequential", "parallel", "oqc", "lora"]
     backbone: Name  # of a local folder, only its last part
@@ -42,39 +27,36 @@ class AdapterSettings(Section):
     reduction_factor: PositiveInt | list[PositiveInt] | None = None
     size: PositiveInt | list[PositiveInt] | None = None
     layers: Annotated[list[int], Field(min_length=1)] | None = None
-    at: Annotated[list[str], Field(min_length=1)] | None = None
 
-    activation: Literal["gelu", "silu", "relu"] | None = None
-    scale: PositiveFloat | None = None
-    alpha: PositiveFloat | None = None
-    project: bool | None = None
-    gate: Literal["fixed", "scalar", "channel", "token"] | None = None
-    gate_init: float | None = None
+
+class AdapterSettings(Options, _CommonSettings):
+    """A pretrained backbone and what trains on it. Keys that do not apply to the kind are None."""
+
+    @property
+    def adapter_kind(self) -> str | None:
+        """The kind as `add_adapters` calls it. None for a linear probe and for full fine-tuning."""
+        if self.kind == "sequential":
+            return "houlsby" if "attention" in (self.at or ()) else "pfeiffer"
+        return self.kind if self.kind in DEFAULTS else None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(include=set(DEFAULTS[self.adapter_kind])) if self.adapter_kind else {}
 
 
 def effective_adapter(values: Any) -> dict[str, Any]:
+    """Only the keys that affect the run, so that the others do not change its name."""
     adapter = validated(AdapterSettings, values, "adapter.")
-    kept = adapter.model_dump(include=_KEYS[adapter.kind])
-    for key in sorted(kept.keys() - _OPTIONAL):
-        if kept[key] is None:
-            raise OQCError(f"adapter={adapter.name} needs a value for adapter.{key}.")
-    if "at" in kept:
-        kept["at"] = checked_points(adapter.kind, kept["at"], "adapter.at")
-        if adapter.size is not None:
-            kept["reduction_factor"] = None
-        elif adapter.reduction_factor is None:
+    kept = adapter.model_dump(include={"name", "kind", "backbone", "image_size"})
+    if adapter.adapter_kind:
+        if adapter.size is None and adapter.reduction_factor is None:
             raise OQCError("Give adapter.reduction_factor or adapter.size.")
+        kept["reduction_factor"] = adapter.reduction_factor if adapter.size is None else None
+        kept |= {"size": adapter.size, "layers": adapter.layers}
+        kept |= checked_options(adapter.adapter_kind, adapter.options, prefix="adapter.")
     if folder := local_folder(adapter.backbone):
         kept |= {"backbone": folder.name, "backbone_path": folder, "backbone_digest": _digest(folder)}
     return kept
-
-
-def checked_points(kind: str, at: list[str], key: str) -> list[str]:
-    """In one order, however they were given."""
-    points = _PROJECTIONS if kind == "lora" else _SUBLAYERS
-    for point in [point for point in at if point not in points] if at else ["nothing"]:
-        raise OQCError(f"{key} names {point}, where this adapter cannot go. {suggest(str(point), points)}")
-    return [point for point in points if point in at]
 
 
 def local_folder(backbone: str | Path) -> Path | None:
@@ -100,6 +82,6 @@ def _digest(folder: Path) -> str:
 
 @cache
 def _file_digest(path: Path, size: int, modified: int) -> bytes:
-    """Every row of a study asks. `size` and `modified` make the cache notice a change."""
+    """Cached because every run of a study asks for it. `size` and `modified` make the cache notice a change."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()

@@ -11,9 +11,9 @@ import oqc
 from oqc.cli import main, predict
 from oqc.config.compose import stored_settings
 from oqc.records.folder import RunFolder
+from oqc.tasks.images import task
 from oqc.tasks.images.backbones import load_backbone
 from oqc.tasks.images.data.subsets import select
-from oqc.training import run as training
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +32,8 @@ def run_predict(*arguments):
     [("houlsby", "dinov2"), ("lora", "timm"), ("oqc", "run"), ("linear_probe", "resnet"), ("full", "vit")],
 )
 def test_train_save_and_load(adapter, backbone, backbones, train, evaluated, tmp_path, monkeypatch):
-    trained, save = [], training.save_weights
-    monkeypatch.setattr(training, "save_weights", lambda model, path: (trained.append(model), save(model, path)))
+    trained, save = [], task.save_weights
+    monkeypatch.setattr(task, "save_weights", lambda model, path: (trained.append(model), save(model, path)))
     size = [] if adapter in ("linear_probe", "full") else ["adapter.size=4"]
     run, result = train(tmp_path, f"adapter={adapter}", f"adapter.backbone={backbones[backbone]}", *size)
     assert (result.variant, result.hidden) == (adapter, None)

@@ -1,4 +1,4 @@
-"""A pretrained backbone under a new head."""
+"""A pretrained backbone with a new classification head."""
 
 import inspect
 import re
@@ -10,10 +10,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from oqc.adapters.insert import insert, plan
-from oqc.adapters.recipe import DEFAULTS, Recipe
-from oqc.adapters.sublayers import Block
-from oqc.adapters.towers import Tower, find_blocks
+from oqc.adapters.backbone import adapt_backbone, transformer_blocks
+from oqc.adapters.recipe import Recipe
 from oqc.config.adapter import AdapterSettings
 from oqc.errors import OQCError
 from oqc.tasks.images.classifier import Classifier, Normalize
@@ -73,7 +71,7 @@ class AdaptedClassifier(Classifier):
         self.head = nn.Linear(backbone.width, classes)
         nn.init.normal_(self.head.weight, std=0.01)
         nn.init.zeros_(self.head.bias)
-        # Both only point into the backbone. The names of `trained` are ours, as the libraries rename theirs.
+        # Both refer to modules of the backbone. `trained` has its own names, because libraries rename their modules.
         self._blocks = blocks
         self.trained: dict[str, nn.Module] = {}
 
@@ -112,40 +110,27 @@ class AdaptedClassifier(Classifier):
 
 @torch.inference_mode(False)
 def adapt(backbone: Backbone, settings: AdapterSettings, classes: int) -> AdaptedClassifier:
-    blocks = find_blocks(backbone.network)
-    # The head is drawn first, so that for one seed every adapter starts as the same function.
-    model = AdaptedClassifier(backbone, classes, [block.module for block in blocks])
+    # The head is initialized first, so that all kinds of adapter get the same head from the same seed.
+    model = AdaptedClassifier(backbone, classes, transformer_blocks(backbone.network))
     model.backbone.requires_grad_(settings.kind == "full")
     if settings.kind == "full":
         model.trained = {"backbone": model.backbone}
-    elif settings.kind != "none":
-        model.trained = _insert(model.backbone, blocks, settings)
+    elif kind := settings.adapter_kind:
+        recipe = Recipe(kind, settings.options, settings.reduction_factor, settings.size, settings.layers)
+        model.trained = adapt_backbone(model.backbone, recipe, tower="vision")
 
-    idle = _idle_parameters(model)
-    if idle and settings.kind != "full":
-        raise OQCError(
-            f"{backbone.name} never calls {next(iter(idle))}, so it would not train. Choose another adapter or place."
-        )
-    for parameter in idle.values():  # such as a mask token; DDP would wait for its gradient
+    unused = _unused_parameters(model)
+    if unused and settings.kind != "full":
+        name = next(iter(unused))
+        raise OQCError(f"{backbone.name} never uses {name}, so it would not train. Choose another adapter or place.")
+    for parameter in unused.values():  # such as a mask token; DDP would wait for its gradient
         parameter.requires_grad_(False)
     return model.train()
 
 
-def _insert(network: nn.Module, blocks: list[Block], settings: AdapterSettings) -> dict[str, nn.Module]:
-    if not blocks:
-        raise OQCError("The model has no transformer blocks to adapt. Choose a ViT, or linear_probe or full.")
-    kind: str = settings.kind
-    if kind == "sequential":
-        kind = "houlsby" if "attention" in (settings.at or ()) else "pfeiffer"
-    options = settings.model_dump(include=set(DEFAULTS[kind]))
-    recipe = Recipe(kind, options, settings.reduction_factor, settings.size, settings.layers)
-    adapters = insert(network, plan(network, [Tower("vision", blocks)], recipe))
-    return {f"layer{adapter.place.layer}_{adapter.place.at}": adapter for adapter in adapters}
-
-
 @torch.enable_grad()
-def _idle_parameters(model: AdaptedClassifier) -> dict[str, nn.Parameter]:
-    """Those that are meant to train, but that the logits do not depend on."""
+def _unused_parameters(model: AdaptedClassifier) -> dict[str, nn.Parameter]:
+    """The trainable parameters that the logits do not depend on."""
     trainable = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     size = model.origin.image_size
     logits = model.eval()(torch.zeros(1, 3, size, size))
