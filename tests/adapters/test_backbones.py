@@ -6,9 +6,10 @@ import pytest
 import torch
 import transformers as hf
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import oqc
-from oqc.tasks.images.pixels import measure
+from oqc.tasks.images.pixels import Pixels, measure
 
 SQUARE = {"height": 32, "width": 32}
 SIZED, CROPPED = {"size": SQUARE}, {"size": {"shortest_edge": 32}, "crop_size": SQUARE}
@@ -185,6 +186,22 @@ def test_other_maps_of_pixels_are_noticed(change):
     assert measure(lambda image: to_tensor(image)[None, [1, 2, 0]], "bilinear", 8)[0].channels == [1, 2, 0]
     with pytest.raises(ValueError, match="processor"):
         measure(lambda image: change(to_tensor(image)[None]), "bilinear", 8)
+
+
+def test_resizing_makes_no_tensor_on_the_cpu():
+    """A copy from the CPU inside the training step turns CUDA graphs off."""
+
+    class NoCopies(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            assert function is not torch.ops.aten.lift_fresh.default  # which wraps each tensor made from a Python list
+            return function(*args, **(kwargs or {}))
+
+    pixels, images = Pixels((0.1, 0.2, 0.3), (0.4, 0.5, 0.6), "bicubic", (2, 0, 1)), picture(12) / 50.0 - 2
+    with NoCopies():
+        arranged = pixels.arranged(images, 20)
+    mean, std = torch.tensor([pixels.mean, pixels.std])[..., None, None]
+    scaled = torch.nn.functional.interpolate(images, 20, mode="bicubic", antialias=True)
+    assert torch.equal(arranged, scaled.clamp(-mean / std, (1 - mean) / std)[:, [2, 0, 1]])
 
 
 def test_random_features_are_refused(backbones, monkeypatch):

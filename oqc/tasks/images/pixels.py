@@ -1,4 +1,4 @@
-"""What a backbone's own library does to a picture before the network sees it."""
+"""The preprocessing that a backbone's own library applies to an image."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _FIRST_FILTER = "torch bicubic"
 class Pixels:
     """(RGB / 255 − mean) / std, scaled to the backbone's size with `filter`, in the order `channels`.
 
-    The defaults stand for weight files that store none of this; their tensors hold the mean and std.
+    The defaults are for weight files that do not store these fields. Such files hold the mean and std as tensors.
     """
 
     mean: Sequence[float] = (0, 0, 0)
@@ -33,17 +33,25 @@ class Pixels:
             raise ValueError(f"it scales pictures with the {self.filter} filter, which torch lacks")
 
     def arranged(self, images: Tensor, size: int) -> Tensor:
-        """Normalised images, whole, as the network takes them."""
+        """Resize normalised images without cropping them, and put their channels in the network's order."""
         if images.shape[-2:] != (size, size):
             images = self._scaled(float32_or_wider(images), size).to(images.dtype)
-        return images if list(self.channels) == [0, 1, 2] else images[:, list(self.channels)]
+        if list(self.channels) == [0, 1, 2]:
+            return images
+        # Indexing with a list would copy the list to the device, which a CUDA graph cannot capture.
+        return torch.stack([images[:, channel] for channel in self.channels], dim=1)
 
     def _scaled(self, images: Tensor, size: int) -> Tensor:
         if self.filter == _FIRST_FILTER:
             return F.interpolate(images, (size, size), mode="bicubic", antialias=max(images.shape[-2:]) > size)
         images = F.interpolate(images, (size, size), mode=_MODES[self.filter], antialias=self.filter != "nearest")
-        mean, std = images.new_tensor([self.mean, self.std])[..., None, None]
-        return images.clamp(-mean / std, (1 - mean) / std)  # the libraries scale bytes, which cannot overshoot
+        mean, std = _per_channel(self.mean, images), _per_channel(self.std, images)
+        return images.clamp(-mean / std, (1 - mean) / std)  # the libraries resize bytes, which stay in this range
+
+
+def _per_channel(values: Sequence[float], images: Tensor) -> Tensor:
+    """[3, 1, 1], filled on the device. `new_tensor` would copy from the CPU, which a CUDA graph cannot capture."""
+    return torch.stack([images.new_full((1, 1), value) for value in values])
 
 
 def measure(process: Callable[[Image.Image], Tensor], filter: str, side: int) -> tuple[Pixels, tuple[int, ...]]:
