@@ -1,10 +1,14 @@
-"""Adapter runs as version 0.1.0 stored them."""
+"""Adapters and adapter runs as earlier versions stored them."""
 
 import shutil
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
 import torch
+import transformers as hf
+from safetensors.torch import load_file
+from torch import nn
 
 import oqc
 from oqc.config.compose import compose_settings
@@ -37,3 +41,31 @@ def test_a_checkpoint_of_lora_resumes_to_the_finished_run(tmp_path):
         oqc.load_model(path) for path in (tmp_path / finished("lora").path.name, finished("lora").path)
     )
     torch.testing.assert_close(resumed.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
+
+
+SAVED = STORED.parent / "format_2_adapters"
+
+
+def bert():
+    return hf.BertForSequenceClassification.from_pretrained(SAVED / "bert")
+
+
+def two_towers():
+    def tower():
+        return nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 12, batch_first=True), 1)
+
+    model = nn.Sequential(OrderedDict(image_encoder=tower(), text_encoder=tower(), head=nn.Linear(8, 2)))
+    model.load_state_dict(load_file(SAVED / "two_towers.safetensors"))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("folder", "backbone", "given"),
+    [("save_adapters", bert, "ids"), ("save_pretrained", bert, "ids"), ("state_dict", two_towers, "tokens")],
+)
+def test_saved_adapters_give_the_saved_outputs(folder, backbone, given):
+    expected = load_file(SAVED / "outputs.safetensors")
+    model = oqc.load_adapters(backbone(), SAVED / folder).eval()
+    output = model(expected[given])
+    torch.testing.assert_close(getattr(output, "logits", output), expected[folder])
+    assert oqc.describe_adapters(model).trainable == expected[f"{folder} trainable"]
