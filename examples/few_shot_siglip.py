@@ -3,7 +3,7 @@
     python examples/few_shot_siglip.py --out runs/few_shot
     python examples/few_shot_siglip.py --dataset folder dataset.path=photos dataset.image_size=224 --classes cat dog
 
-There is no new head: an image takes the class whose caption is nearest. Nothing is tuned.
+There is no new head: each image gets the class whose caption is nearest. Nothing is tuned.
 """
 
 import argparse
@@ -14,16 +14,16 @@ from typing import Any
 
 import torch
 import transformers as hf
-from journal import Journal
+from saved_results import SavedResults
 from torch import Tensor
 
 import oqc
 
 TREES = ["maple_tree", "oak_tree", "palm_tree", "pine_tree", "willow_tree"]
 KINDS = {"zero-shot": None, "each tower": "pfeiffer", "cross-modal": "cross_modal"}
-RATE, BATCH, BOTTLENECK = 1e-3, 8, 32
+LEARNING_RATE, BATCH, BOTTLENECK = 1e-3, 8, 32
 
-Examples = tuple[Tensor, Tensor]  # uint8 images, and their places in the chosen classes
+Examples = tuple[Tensor, Tensor]  # uint8 images, and their indices in the chosen classes
 
 
 def measure(options: Any, kind: str | None, train: Examples, test: Examples) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def measure(options: Any, kind: str | None, train: Examples, test: Examples) -> 
 
     if kind:
         oqc.add_adapters(model, kind, size=BOTTLENECK, layers=range(-options.layers, 0))
-        optimizer = torch.optim.AdamW(model.parameters(), RATE)
+        optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE)
         order = torch.Generator().manual_seed(options.seed)
         batches = [
             rows for _ in range(options.epochs) for rows in torch.randperm(len(train[0]), generator=order).split(BATCH)
@@ -63,7 +63,7 @@ def measure(options: Any, kind: str | None, train: Examples, test: Examples) -> 
     }
 
 
-def drawn(split: Any, labels: list[int], count: int, seed: int) -> Examples:
+def sample(split: Any, labels: list[int], count: int, seed: int) -> Examples:
     """Up to `count` images of each label."""
     order = torch.randperm(len(split.labels), generator=torch.Generator().manual_seed(seed))
     rows = torch.cat([order[split.labels[order] == label][:count] for label in labels])
@@ -89,13 +89,13 @@ def main(arguments: list[str] | None = None) -> None:
         raise SystemExit(f"There is no class {unknown[0]}. Give --classes from: {', '.join(data.classes)}.")
     labels = [data.classes.index(name) for name in options.classes]
     train, test = (
-        drawn(data.train, labels, options.shots, options.seed),
-        drawn(data.test, labels, options.test_images, 0),
+        sample(data.train, labels, options.shots, options.seed),
+        sample(data.test, labels, options.test_images, 0),
     )
     protocol = {key: value for key, value in vars(options).items() if key != "out"} | {"data": data.fingerprint}
-    journal = Journal(options.out / "results.json", protocol)
+    saved = SavedResults(options.out / "results.json", protocol)
     for row, kind in KINDS.items():
-        journal.once(row, partial(measure, options, kind, train, test))
+        saved.get_or_measure(row, partial(measure, options, kind, train, test))
 
 
 if __name__ == "__main__":

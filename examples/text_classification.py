@@ -2,7 +2,8 @@
 
     python examples/text_classification.py train.csv test.csv --out runs/text
 
-Each method's rate is chosen on a part of train. The test file is used once for each row, after the last epoch.
+Each method's learning rate is chosen on a part of the training file. The test file is used once for each
+configuration, after the last epoch.
 """
 
 import argparse
@@ -16,15 +17,15 @@ from typing import Any
 import pandas as pd
 import torch
 import transformers as hf
-from journal import Journal
 from matplotlib.figure import Figure
+from saved_results import SavedResults
 from torch import Tensor, nn
 
 import oqc
 
-# The head is new, and needs a high rate under every method. For the frozen encoder, that rate is the one searched.
-HEAD_RATE = 1e-2
-RATES = {
+# The head is new, so it needs a high learning rate with every method. With a frozen encoder, we search the head's.
+HEAD_LR = 1e-2
+LEARNING_RATES = {
     "frozen": [1e-2, 3e-2, 1e-1],
     "full": [3e-5, 1e-4, 3e-4],
     "lora": [1e-3, 3e-3, 1e-2],
@@ -43,7 +44,7 @@ class Classifier(nn.Module):
         # On short texts in bfloat16, a CPU's fused attention is the slower one.
         self.encoder = hf.AutoModel.from_pretrained(name, attn_implementation="eager")
         self.head = nn.Linear(self.encoder.config.hidden_size, classes)
-        for module in self.modules():  # so short a training needs no dropout, which is slow on a CPU
+        for module in self.modules():  # such a short training needs no dropout, and dropout is slow on a CPU
             if isinstance(module, nn.Dropout):
                 module.p = 0.0
         kind, _, factor = row.partition("/")
@@ -62,7 +63,7 @@ def fit(options: Any, classes: int, collate: Any, row: str, rate: float, train: 
     hf.set_seed(options.seed)
     model, start = Classifier(options.model, classes, row), time.process_time()
     tuned = [parameter for parameter in model.encoder.parameters() if parameter.requires_grad]
-    groups = [{"params": tuned}, {"params": model.head.parameters(), "lr": HEAD_RATE if tuned else rate}]
+    groups = [{"params": tuned}, {"params": model.head.parameters(), "lr": HEAD_LR if tuned else rate}]
     with tempfile.TemporaryDirectory() as scratch:
         arguments = hf.TrainingArguments(
             scratch,
@@ -130,7 +131,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--rows", nargs="+", default=ROWS, choices=ROWS)
     parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--search-size", type=int, default=2400, help="texts of train: half to fit, half to score")
+    parser.add_argument("--search-size", type=int, default=2400, help="training texts used to choose the learning rate")
     parser.add_argument("--bfloat16", action="store_true", help="mixed precision, for hardware that has it")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/text"))
@@ -142,7 +143,7 @@ def main(arguments: list[str] | None = None) -> None:
         raise SystemExit(f"{options.test} has the label {unknown[0]!r}, which {options.train} lacks.")
     protocol = {key: getattr(options, key) for key in ("model", "epochs", "search_size", "bfloat16", "seed")}
     protocol["data"] = hashlib.sha256("".join(table.to_json() for table in tables).encode()).hexdigest()[:16]
-    journal = Journal(options.out / "results.json", protocol)
+    saved = SavedResults(options.out / "results.json", protocol)
 
     tokenizer = hf.AutoTokenizer.from_pretrained(options.model)
     train, test = (
@@ -158,12 +159,12 @@ def main(arguments: list[str] | None = None) -> None:
         kind = row.partition("/")[0]
         searched = f"{kind}/16" if "/" in row else row  # one search serves all factors
         trials = [
-            journal.once(f"search {searched} at {rate}", partial(run, searched, rate, part[::2], part[1::2]))
-            for rate in RATES[kind]
+            saved.get_or_measure(f"search {searched} at {rate}", partial(run, searched, rate, part[::2], part[1::2]))
+            for rate in LEARNING_RATES[kind]
         ]
         best = max(trials, key=lambda trial: (trial["accuracy"], trial["rate"]))
-        journal.once(f"test {row}", partial(run, row, best["rate"], train, test))
-        draw(journal.results, options.out / "accuracy.png")
+        saved.get_or_measure(f"test {row}", partial(run, row, best["rate"], train, test))
+        draw(saved.results, options.out / "accuracy.png")
 
 
 if __name__ == "__main__":

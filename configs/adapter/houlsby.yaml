@@ -1,4 +1,4 @@
-# A bottleneck after attention as well: twice the parameters of pfeiffer at the same reduction factor.
+# A bottleneck after both attention and the feed-forward layer. It has twice the parameters of pfeiffer.
 defaults: [pfeiffer, _self_]
 
 name: houlsby

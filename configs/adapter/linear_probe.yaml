@@ -2,4 +2,4 @@
 name: linear_probe
 kind: none
 backbone: facebook/dinov2-small  # a name of transformers or timm, a model's folder, or a finished run
-image_size: null  # the backbone's own
+image_size: null  # null keeps the backbone's own size

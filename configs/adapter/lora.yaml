@@ -1,4 +1,4 @@
-# ΔW = (α/m)·BA, whose rank m is the bottleneck.
+# LoRA adds (α/m)·BA to a weight matrix. Its rank m is the bottleneck size.
 defaults: [linear_probe, _self_]
 
 name: lora
@@ -7,4 +7,4 @@ reduction_factor: 16  # bottleneck = width // reduction_factor; one number, or o
 size: null  # or the bottleneck itself
 layers: null  # all, or a list such as [0, 1, -1]
 at: [query, value]  # query, key, value, output, ffn
-alpha: null  # the rank
+alpha: null  # null sets it to the rank

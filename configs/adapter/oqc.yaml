@@ -1,4 +1,5 @@
-# z + g·Up(reject(rms(Ux ⊙ Vx), rms(Pz))) beside the FFN. Its rank is half the bottleneck: the cost of parallel.
+# A complement beside the feed-forward layer: z + g·Up(reject(rms(Ux ⊙ Vx), rms(Pz))).
+# Its rank is half the bottleneck size, which gives it about as many parameters as parallel.
 defaults: [linear_probe, _self_]
 
 name: oqc

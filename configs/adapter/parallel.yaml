@@ -1,4 +1,4 @@
-# z + scale·Up(act(Down x)), beside the FFN, whose input is x.
+# A bottleneck beside the feed-forward layer, which maps x to z. The output becomes z + scale·Up(act(Down x)).
 defaults: [pfeiffer, _self_]
 
 name: parallel

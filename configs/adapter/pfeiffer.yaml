@@ -1,4 +1,4 @@
-# z + Up(act(Down z)) on the FFN's output z.
+# A bottleneck after the feed-forward layer: its output z becomes z + Up(act(Down z)).
 defaults: [linear_probe, _self_]
 
 name: pfeiffer

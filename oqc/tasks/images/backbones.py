@@ -120,7 +120,7 @@ def _from_transformers(name: str) -> _Loaded:
         model, report = transformers.AutoModel.from_pretrained(
             name, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
-    tower = "vision_model." if hasattr(model, "vision_model") else ""  # of CLIP and its kin, the rest may be missing
+    tower = "vision_model." if hasattr(model, "vision_model") else ""  # CLIP's text tower may be missing
     model = model.get_submodule(tower.rstrip("."))
     # ViT's pooler is a dense layer that most checkpoints never trained.
     if hasattr(getattr(model, "pooler", None), "dense"):
@@ -144,7 +144,7 @@ def _from_transformers(name: str) -> _Loaded:
 
 @contextmanager
 def _quietly(logging: Any) -> Iterator[None]:
-    """Its report on unused weights, such as the old head, would alarm at every run. We check what matters."""
+    """Hides transformers' warning about unused weights, such as the old head. We check for missing weights instead."""
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     if bars:
@@ -158,7 +158,7 @@ def _quietly(logging: Any) -> Iterator[None]:
 
 
 def _fingerprint(network: nn.Module) -> str:
-    """Of the values alone, as the libraries rename and reorder weights between releases."""
+    """A hash of the values alone, because the libraries rename and reorder weights between releases."""
     tensors = (tensor.detach().flatten().contiguous() for tensor in network.state_dict().values())
     digests = sorted(hashlib.sha256(tensor.view(torch.uint8).numpy().data).digest() for tensor in tensors)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""A JSON file of finished measurements, so that an example which was stopped goes on where it was."""
+"""A JSON file of finished measurements, so that an example continues where it was interrupted."""
 
 import json
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 from oqc.files import write_atomically
 
 
-class Journal:
+class SavedResults:
     def __init__(self, path: Path, protocol: dict[str, Any]) -> None:
         """`protocol` holds all that the results depend on, besides their keys."""
         self.path, self.protocol = path, protocol
@@ -17,7 +17,7 @@ class Journal:
             raise SystemExit(f"{path} holds results for another {', '.join(differing)}. Choose another --out.")
         self.results: dict[str, dict[str, Any]] = stored["results"]
 
-    def once(self, key: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def get_or_measure(self, key: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         if key not in self.results:
             self.results[key] = measure()
             content = {"protocol": self.protocol, "results": self.results}
