@@ -38,7 +38,11 @@ def _released_values(values: Mapping[str, Any]) -> dict[str, Any]:
     That value is left out of the hash, so finished runs keep their folders. Never change an entry. Null needs none.
     """
     own_layer = {"ffn.init": "fan_in"} if values.get("ffn._target_") == TARGET else {}
-    return own_layer | {"ffn.gccm_order": "by_chunk", "optimizer._target_": OWN_TARGETS.get(values["optimizer.name"])}
+    return own_layer | {
+        "dataset.group_column": "none",
+        "ffn.gccm_order": "by_chunk",
+        "optimizer._target_": OWN_TARGETS.get(values["optimizer.name"]),
+    }
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

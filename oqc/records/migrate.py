@@ -1,7 +1,7 @@
 """What earlier releases stored, as today's code reads it. The files themselves stay as they are.
 
 Format 1 has no probes, and its plans do not describe their search.
-Up to format 2, GCCM's outputs were ordered by chunk, and a search picked the highest accuracy.
+Up to format 2, GCCM's outputs were ordered by chunk, a search picked the highest accuracy, and splits knew no groups.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -28,10 +28,10 @@ def with_gccm_order(identity: Mapping[str, Any]) -> Content:
 
 
 def config(content: Content) -> Content:
-    """It has no format version, but every later one has the key `gccm_order`."""
-    if isinstance(ffn := content.get("ffn"), dict):
-        return content | {"ffn": {"gccm_order": "by_chunk"} | ffn}
-    return content
+    """A config has no format version, but every later one has these keys."""
+    earlier = {"ffn": {"gccm_order": "by_chunk"}, "dataset": {"group_column": "none"}}
+    present = (section for section in earlier if isinstance(content.get(section), dict))
+    return content | {section: earlier[section] | content[section] for section in present}
 
 
 def weight_facts(content: Content, names: Iterable[str]) -> Content:

@@ -59,9 +59,9 @@ def scaled(owner, name):
     ],
 )
 def test_a_change_is_seen_in_its_part_and_a_rewrite_is_not(monkeypatch, patch, parts):
-    before = probes("ffn=mlp")
+    before = probes("ffn=mlp", "augment.flip=true")
     monkeypatch.setattr(*patch)
-    assert changed_parts(before, probes("ffn=mlp"))[:1] == parts
+    assert changed_parts(before, probes("ffn=mlp", "augment.flip=true"))[:1] == parts
 
 
 class Stateful(nn.Module):
