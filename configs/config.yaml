@@ -2,9 +2,7 @@
 defaults:
   - _self_
   - model: deep_vit
-  # Another name for `ffn`. With this nested group alone, the +ffn=afbo that Hydra suggests would train the default.
-  - optional model/ffn: oqc_lr
-  - ffn: ${model/ffn}
+  - ffn: oqc_lr
   - dataset: cifar100
   - optimizer: adamw
   - augment: standard
@@ -12,7 +10,7 @@ defaults:
   - logger: none
   - experiment: null
 
-seed: 0  # no group, or Hydra would read seed=1 as the choice of a file
+seed: 0  # not a group, or Hydra would read seed=1 as the choice of a file
 epochs: 50
 batch_size: 512  # global: over all devices and micro-batches
 label_smoothing: 0.1
@@ -23,10 +21,10 @@ schedule:
 
 train_subset: null  # a number of images, class-balanced, the same for every seed
 test_subset: null
-holdout: 0.0  # share of train to validate on; such a run never touches the test set
+holdout: 0.0  # the share of the training set to use as a validation split; such a run never sees the test set
 tag: null  # any label; a new one makes a new run
 
-# The keys below leave the result alone, and so the run's hash.
+# The keys below do not change the result, so they are not part of the run's hash.
 data_dir: null  # $OQC_DATA_DIR, else the user's cache folder
 output_dir: runs
 device: auto  # CUDA, else MPS, else the CPU

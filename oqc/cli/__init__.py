@@ -8,8 +8,10 @@ from importlib import import_module
 
 from oqc.errors import OQCError
 from oqc.messages import show_messages
+from oqc.training.memory import explaining_lack_of_memory
 
 COMMANDS = ("train", "sweep", "compare", "tables", "figures", "report", "analyze", "predict", "check", "bench", "data")
+_COMPOSING = ("train", "sweep", "compare", "check", "bench", "data")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +35,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         # In the environment, so that a launcher's workers see it too.
         os.environ["OQC_CONFIG_DIR"] = os.path.abspath(args.config_dir)  # noqa: PTH100
     try:
-        return int(args.run(args))
+        if argv[0] in _COMPOSING:
+            from oqc.config.source import refuse_collision  # loads Hydra
+
+            refuse_collision("config.yaml")
+        with explaining_lack_of_memory():
+            return int(args.run(args))
     except OQCError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from time import time
 
 from oqc.cli import check
-from oqc.cli.sweep import add_sweep_arguments, train_and_tell
+from oqc.cli.sweep import add_sweep_arguments, train_and_report
 from oqc.cli.tables import add_columns_argument
 from oqc.errors import OQCError
 from oqc.records.metric import METRICS
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--against",
         default=_BASELINES,
         metavar="A,B",
-        help=f"trained unless their results ship (default: {_BASELINES})",
+        help=f"the baselines; each is trained unless its results ship with oqc (default: {_BASELINES})",
     )
     parser.add_argument("--no-check", action="store_true", help="go on although `oqc check` would object")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: compare/ in output_dir")
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     from oqc.compare.plan import plan
     from oqc.report.formats import counted
     from oqc.report.output import Output
-    from oqc.sweep.studies import output_dir_of
+    from oqc.sweep.history import output_dir_of
     from oqc.sweep.survey import Survey
     from oqc.training.ranks import is_leader
 
@@ -49,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
             _check(list(planned.overrides))
         minutes, layers = math.ceil(expected_seconds(survey) / 60), ", ".join(tuner.name for tuner in study.tuners)
         log.info(
-            "Tuning and training %s: expect about %s on this machine, and more if a search goes beyond its grid.",
+            "Tuning and training %s: expect about %s on this machine. It takes less if runs go side by side, "
+            "and more if a search goes beyond its grid.",
             layers,
             counted(minutes, "minute"),
         )
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         print(survey.describe(jobs))
         return 0
 
-    outcomes, code = train_and_tell(survey, deadline, list_runs=False)
+    outcomes, code = train_and_report(survey, deadline, list_runs=False)
     if is_leader() and outcomes <= {"done", "diverged"}:
         comparison, out = planned.comparison(), (args.out or output_dir_of(study) / "compare").expanduser()
         print(f"\n{comparison.table(args.columns).text()}\n{comparison.summary}")
@@ -69,4 +70,4 @@ def run(args: argparse.Namespace) -> int:
 def _check(overrides: list[str]) -> None:
     check.add_arguments(parser := argparse.ArgumentParser())
     if check.run(parser.parse_args(overrides)):
-        raise OQCError("The layer fails the check above. Mend it, or go on with --no-check.")
+        raise OQCError("The layer fails the check above. Fix it, or go on with --no-check.")

@@ -47,11 +47,11 @@ def run_sweep(overrides: list[str], args: argparse.Namespace, *, multirun: bool)
     if args.status:
         print(survey.describe(sweep.jobs(survey.studies())))
         return 0
-    return train_and_tell(survey, deadline)[1]
+    return train_and_report(survey, deadline)[1]
 
 
-def train_and_tell(survey: "Survey", deadline: float, *, list_runs: bool = True) -> tuple[set[str], int]:
-    """The outcomes that occurred, and the exit code. Without `list_runs`, they are listed only if some are open."""
+def train_and_report(survey: "Survey", deadline: float, *, list_runs: bool = True) -> tuple[set[str], int]:
+    """The outcomes that occurred, and the exit code. Without `list_runs`, only an unfinished sweep is listed."""
     from oqc.sweep import run
 
     sweep, ended = survey.sweep, run.run_sweep(survey, deadline)
@@ -59,7 +59,7 @@ def train_and_tell(survey: "Survey", deadline: float, *, list_runs: bool = True)
     if (len(ended) > 1 or (ended and sweep.launcher)) and (list_runs or outcomes - {"done", "diverged"}):
         print(survey.describe(sweep.jobs(survey.studies())))
     if left := [f"  {job}" for job, outcome in ended if outcome == "left"]:
-        print("Left for lack of time; the same command takes them up:", *left, sep="\n")
+        print("The time ran out before these runs ended. The same command resumes them:", *left, sep="\n")
     if outcomes <= {"done", "diverged"} and "diverged" in outcomes and (untuned := survey.untuned()):
         raise OQCError(f"Every trial for {', '.join(untuned)} diverged, so there is no setting to train it with.")
     went_wrong = any(outcome == "failed" or (outcome == "diverged" and not job.is_trial) for job, outcome in ended)

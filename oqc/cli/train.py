@@ -74,7 +74,8 @@ def _show_runs(overrides: list[str], args: argparse.Namespace) -> None:
 
 
 def _show_hydras(overrides: list[str], args: argparse.Namespace) -> None:
-    from oqc.config.compose import explained, hydra_app
+    from oqc.config.compose import explained
+    from oqc.config.loader import hydra_app
     from oqc.config.overrides import expand
 
     for place, chosen in enumerate(expand(overrides) if args.multirun else [overrides]):

@@ -1,1 +1,1 @@
-"""`oqc compare`: one layer among its rivals, trained as a sweep and placed by the report."""
+"""`oqc compare`: trains one layer and its baselines as a sweep, and ranks them."""

@@ -1,12 +1,14 @@
 """What a comparison takes from the shipped leaderboard, and what it has to train."""
 
 import logging
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from oqc.config.compose import compose_settings
-from oqc.config.overrides import check, expand, key_of
+from oqc.config.overrides import check, key_of, seeds_of
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.models.seeding import seeded
@@ -21,10 +23,13 @@ from oqc.report.comparison import Comparison
 from oqc.report.formats import file_name
 from oqc.report.leaderboard import entries
 from oqc.report.protocol import shared as common
-from oqc.sweep.jobs import Sweep
+from oqc.report.views import StudyView
+from oqc.sweep.history import output_dir_of
+from oqc.sweep.jobs import Job, Sweep
 from oqc.sweep.launcher import is_hydras, read_launcher
 from oqc.sweep.rows import compose_row
-from oqc.sweep.studies import compose_study, output_dir_of, read_study
+from oqc.sweep.studies import compose_study, read_study
+from oqc.sweep.survey import Survey
 from oqc.tasks import task_for
 from oqc.training.probe import probe_run
 
@@ -41,10 +46,9 @@ class Plan:
     shipped: Sequence[Entry]
 
     def comparison(self) -> Comparison:
-        """From the records, once the sweep has ended."""
-        (study,) = self.sweep.studies
-        root = output_dir_of(study)
-        view = next(v for v in collect(root).views if v.study.key == study.key and v.output_dir == root)
+        """Read from the records, once the sweep has ended."""
+        (study,) = Survey(self.sweep).studies()
+        root, view = output_dir_of(study), _view_of(study, self.sweep.jobs([study]))
         trained = {entry.name: entry for entry in entries(view)}
         if lacking := [tuner.name for tuner in study.tuners if tuner.name not in trained]:
             raise OQCError(f"Not all runs of {', '.join(lacking)} count. `oqc tables {root}` says why.")
@@ -52,6 +56,17 @@ class Plan:
         subject, names = trained.pop(study.baseline), [entry.name for entry in self.shipped]
         baselines, trials = [*trained.values(), *self.shipped], common([row.identity for row in view.trials])
         return Comparison(view.key, subject, baselines, names, trials, view.protocol, view.split, view.metric)
+
+
+def _view_of(study: Study, jobs: Sequence[Job]) -> StudyView:
+    """A report reads all that lies below a folder, so it is given one that holds only the planned records."""
+    with TemporaryDirectory() as scratch:
+        study.write(root := Path(scratch))
+        for run in (job.folder for job in jobs):
+            (copy := root / run.path.name).mkdir(exist_ok=True)
+            for file in filter(Path.exists, (run.result, run.config, run.metrics)):
+                shutil.copyfile(file, copy / file.name)
+        return collect(root).views[0]
 
 
 def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
@@ -65,15 +80,14 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
     if parts["experiment"]:
         raise OQCError(f"A comparison runs under the study {STUDY}. Change its protocol with overrides, as epochs=30.")
     if "holdout" in map(key_of, shared):
-        raise OQCError("A comparison tunes on holdout and ends on the test set. study.search.holdout sets the share.")
+        raise OQCError("A comparison makes its own validation split. Set its size with study.search.holdout.")
     if not (choices := [check(each).partition("=")[2] for each in layer if key_of(each) == "ffn"]):
         raise OQCError("Name the layer to compare, as in `oqc compare ffn=mine`. docs/compare.md shows how.")
     name = " ".join([choices[-1], *(each for each in layer if key_of(each) != "ffn")])
     baselines = {baseline: [check(f"ffn={baseline}")] for baseline in against if baseline != name}
 
     study = read_study(STUDY, shared)
-    seeds = [compose_settings(chosen).seed for chosen in expand(parts["seed"])] if parts["seed"] else study.seeds
-    seeds = list(dict.fromkeys(seeds or []))
+    seeds = seeds_of(parts["seed"]) or list(dict.fromkeys(study.seeds or []))
     shipped = _shipped(study, shared, seeds, but=name)
     trained = {name: layer} | {
         baseline: own for baseline, own in baselines.items() if baseline not in {e.name for e in shipped}
@@ -93,9 +107,9 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
 
 
 def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str) -> list[Entry]:
-    """The entries that a run here and now would only repeat. It says what becomes of the others."""
+    """The shipped results that training here would only repeat. It logs why the others do not apply."""
     board = read_stored(leaderboard.SHIPPED, Leaderboard)
-    standing, changed = [], defaultdict(list)
+    valid, changed = [], defaultdict(list)
     for entry in (entry for entry in board.entries if entry.name != but):
         chosen = (f"{key}={value}" for key, value in as_point(entry.setting).items())
         row = compose_row([f"experiment={STUDY}", *shared, f"ffn={entry.name}", *chosen])
@@ -104,14 +118,14 @@ def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str
         if change := _changes(entry, row.settings) if same_protocol else "protocol":
             changed[change].append(entry.name)
         else:
-            standing.append(entry.model_copy(update={"by_seed": {seed: entry.by_seed[seed] for seed in seeds}}))
+            valid.append(entry.model_copy(update={"by_seed": {seed: entry.by_seed[seed] for seed in seeds}}))
     if not board.entries:
         log.info("This release ships no results of baselines.")
     for change, names in changed.items():
         log.info("The shipped results of %s do not apply: the %s changed.", ", ".join(names), change)
-    if standing:
-        log.info("Shipped results stand for %s.", ", ".join(entry.name for entry in standing))
-    return standing
+    if valid:
+        log.info("Using the shipped results of %s.", ", ".join(entry.name for entry in valid))
+    return valid
 
 
 def _changes(entry: Entry, settings: Settings) -> str:

@@ -6,21 +6,22 @@ from typing import NamedTuple
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from oqc.config.compose import compose_with_hydra, explained
-from oqc.config.overrides import CONFIG_NAME, RUN_GROUPS, check, choices, expand, key_of
+from oqc.config.compose import explained
+from oqc.config.loader import compose_with_hydra
+from oqc.config.overrides import CONFIG_NAME, RUN_GROUPS, check, choices, expand, key_of, seeds_of
 from oqc.errors import OQCError
 
 
 class Grid(NamedTuple):
     points: list[list[str]]  # the overrides of each combination, without the seeds and the study
-    seeds: list[str]  # the overrides of `seed`
+    seeds: list[int]  # those that `seed=` lists
     experiment: str | None
     study: str | None  # the experiment, if it has rows
     multirun: bool  # by -m, or by `hydra.mode`
 
 
 def read_grids(overrides: Sequence[str], *, multirun: bool) -> Iterator[Grid]:
-    """One for each choice of the files that can speak for a sweep. The command line wins over them, as in Hydra."""
+    """One grid for each experiment and base config. The command line wins over the grids in those files."""
     files = [each for each in overrides if key_of(each) not in RUN_GROUPS and choices(key_of(each))]
     rest = [each for each in overrides if each not in files]
     for chosen in expand(files):
@@ -42,10 +43,11 @@ def read_grids(overrides: Sequence[str], *, multirun: bool) -> Iterator[Grid]:
             if not (is_study and key_of(override) in ("experiment", "seed")):
                 check(override)  # refuses several values
         swept = [*chosen, *(each for each in params if key_of(each) not in map(key_of, overrides)), *rest]
-        apart = ("seed", "experiment") if is_study else ("seed",)
-        points = expand([each for each in swept if key_of(each) not in apart])
-        seeds = [each for each in swept if key_of(each) == "seed"]
-        yield Grid(points, seeds, experiment, experiment if is_study else None, many)
+        # A seed that is an interpolation has no value before its run is composed, so it stays in the points.
+        seeds = [each for each in swept if key_of(each) == "seed" and (is_study or "${" not in each)]
+        apart = [*seeds, *(each for each in swept if is_study and key_of(each) == "experiment")]
+        points = expand([each for each in swept if each not in apart])
+        yield Grid(points, seeds_of(seeds), experiment, experiment if is_study else None, many)
 
 
 def _launches_alike(config: DictConfig, experiment: str | None) -> bool:

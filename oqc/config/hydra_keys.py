@@ -10,9 +10,9 @@ from oqc.config.checking import dotted_keys
 from oqc.config.overrides import RUN_GROUPS
 from oqc.errors import OQCError
 
-# They shape a whole sweep.
+# These keys describe a whole sweep.
 _ACTED_ON = re.compile(r"hydra\.(launcher|sweeper\.params|mode)(\.|$)|hydra/launcher$")
-_SO_ANYWAY = {"hydra.job.chdir": False, "hydra.output_subdir": None, "hydra/sweeper": "basic"}
+_ALREADY_TRUE = {"hydra.job.chdir": False, "hydra.output_subdir": None, "hydra/sweeper": "basic"}
 _INSTEAD = {
     r"hydra\.(run|sweep|output_subdir)\b": "Runs go to output_dir=DIR, each in a folder named by its config.",
     r"hydra\.job\.chdir": "The working folder never changes.",
@@ -27,10 +27,10 @@ def instead_of(key: str) -> str:
     return next(text for pattern, text in _INSTEAD.items() if re.match(pattern, key))
 
 
-def refuse_idle_keys(config: DictConfig, package: str | None, group: str, file: Path) -> None:
+def refuse_ignored_keys(config: DictConfig, package: str | None, group: str, file: Path) -> None:
     """`config` is one file of `group`, whose header puts it at `package`."""
     for key, value in _hydra_keys(config, package).items():
-        if key in _SO_ANYWAY and value == _SO_ANYWAY[key]:
+        if key in _ALREADY_TRUE and value == _ALREADY_TRUE[key]:
             continue
         if not _ACTED_ON.match(key):
             raise OQCError(f"{file} sets {key}, which has no effect here. {instead_of(key)}")

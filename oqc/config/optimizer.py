@@ -31,7 +31,7 @@ def effective_optimizer(values: dict[str, Any]) -> dict[str, Any]:
     if target != OWN_TARGETS[name]:
         raise OQCError(f"optimizer.name={name} is not optimizer._target_={target}. Give that its own name.")
     own = validated(OwnOptimizer, values | {"_target_": target}, "optimizer.")
-    # It would make a new run that computes the same.
-    if (idle := {"adamw": "momentum", "sgd": "betas"}.get(name)) and getattr(own, idle) is not None:
-        raise OQCError(f"optimizer.{idle} has no effect on {name}. Leave it out.")
+    # An unused key would make a new run that computes the same.
+    if (unused := {"adamw": "momentum", "sgd": "betas"}.get(name)) and getattr(own, unused) is not None:
+        raise OQCError(f"optimizer.{unused} has no effect on {name}. Leave it out.")
     return own.model_dump(by_alias=True, exclude_none=True)

@@ -2,18 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import product
+from functools import lru_cache
+from itertools import accumulate, islice, product
+from math import prod
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, RangeSweep
 from hydra.errors import HydraException
 
+from oqc.config.checking import validated
+from oqc.config.limits import MAX_NESTING, MAX_RUNS, check_run_count
 from oqc.config.paths import config_dirs, user_config_dir
+from oqc.config.section import Section, Seed
 from oqc.errors import OQCError, suggest
 
-# Those of configs/config.yaml that make up one run.
+# The groups of configs/config.yaml that make up one run.
 RUN_GROUPS = ("model", "ffn", "dataset", "optimizer", "augment", "adapter", "logger")
-# --config-name as an override, so that it goes wherever they do: into each row, and into a study's stored command.
+# --config-name is passed on as an override, so that it reaches each run and a study's stored command.
 CONFIG_NAME = "config_name"
 # These can be set whether or not the layer's file lists them.
 _ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init", "ffn.gccm_order")
@@ -26,7 +31,11 @@ def listed(overrides: Sequence[str]) -> list[str]:
     return list(overrides)
 
 
+@lru_cache(maxsize=1024)
 def parse(override: str) -> Override:
+    depths = accumulate((sign in "[{(") - (sign in "]})") for sign in override)
+    if max(depths, default=0) > MAX_NESTING:
+        raise OQCError(f"The value of {key_of(override)[:80]} is nested too deeply. The limit is {MAX_NESTING} levels.")
     try:
         return OverridesParser.create().parse_overrides([_unaliased(override)])[0]
     except HydraException as error:
@@ -41,7 +50,7 @@ def key_of(override: str) -> str:
 
 
 def _unaliased(override: str) -> str:
-    """The group `model/ffn` is another name for `ffn`. configs/config.yaml does the same for defaults lists."""
+    """The group `model/ffn` is another name for `ffn`."""
     return re.sub(r"^([+~]*)model/ffn(?==|$)", r"\1ffn", override)
 
 
@@ -49,6 +58,15 @@ def choices(group: str) -> list[str]:
     """The options of a config group. Empty when `group` is not one."""
     below = "" if group == CONFIG_NAME else group
     return sorted({file.stem for folder in config_dirs() for file in (folder / below).glob("[!.]*.yaml")})
+
+
+def chooses_files(override: str) -> bool:
+    """Whether the override decides which files are read. Any other changes a value once they are merged."""
+    parsed = parse(override)
+    if parsed.key_or_group == CONFIG_NAME or parsed.is_hydra_override():
+        return True
+    is_group = any((folder / parsed.key_or_group).is_dir() for folder in config_dirs())
+    return is_group and not isinstance(parsed.value(), dict)
 
 
 def groups() -> dict[str, list[str]]:
@@ -78,7 +96,23 @@ def check(override: str) -> str:
 
 def expand(overrides: Sequence[str]) -> list[list[str]]:
     """Every combination of the swept values, as in Hydra's multirun."""
-    return [list(combination) for combination in product(*map(_alternatives, overrides))]
+    alternatives = [_alternatives(override) for override in overrides]
+    check_run_count(prod(map(len, alternatives)))
+    return [list(combination) for combination in product(*alternatives)]
+
+
+class _Seeded(Section):
+    seed: Seed
+
+
+def seeds_of(overrides: Sequence[str]) -> list[int]:
+    """The seeds that overrides such as `seed=0,1` list, each once. Empty without overrides."""
+    seeds = []
+    for *_, last in expand(overrides) if overrides else []:
+        text = last.partition("=")[2]
+        value = text if text.isdigit() else parse(last).value()  # the parser is too slow for a long range
+        seeds.append(validated(_Seeded, {"seed": value}).seed)
+    return list(dict.fromkeys(seeds))
 
 
 def _alternatives(override: str) -> list[str]:
@@ -87,6 +121,10 @@ def _alternatives(override: str) -> list[str]:
         return [override]
     if not parsed.is_discrete_sweep():
         raise OQCError(f"{override} is not a list of values. Write them out, or use range().")
+    if isinstance(sweep := parsed.value(), RangeSweep):
+        if not sweep.step:
+            raise OQCError(f"{override} never ends. Give a step other than 0.")
+        check_run_count(sum(1 for _ in islice(sweep.range(), MAX_RUNS + 1)))
     key = parsed.get_key_element()
     if parsed.value_type is not None and parsed.value_type.name == "GLOB_CHOICE_SWEEP":
         values = parsed.value().filter(choices(parsed.key_or_group))  # type: ignore[union-attr]

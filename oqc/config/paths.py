@@ -20,7 +20,7 @@ def user_config_dir() -> Path:
 
 
 def config_dirs() -> list[Path]:
-    """Ours first: a file of the user's adds a choice, and never changes what one of our names means."""
+    """The bundled folder, and then the user's if it is another one."""
     return [folder for folder in dict.fromkeys([bundled("configs").resolve(), user_config_dir()]) if folder.is_dir()]
 
 

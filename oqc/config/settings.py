@@ -16,7 +16,7 @@ from pydantic import (
 
 from oqc.config.adapter import AdapterSettings
 from oqc.config.dataset import AugmentSettings, DatasetSettings
-from oqc.config.section import Name, Section, Share, UserPath
+from oqc.config.section import Name, Section, Seed, Share, UserPath
 from oqc.errors import OQCError
 
 GCCMOrder = Literal["by_linear", "by_chunk"]
@@ -50,7 +50,7 @@ class ModelSettings(Section):
 
 
 class TargetSettings(Section):
-    """Any class or function. The keys that are no fields here are its `options`."""
+    """Any class or function. The keys that are not fields here are its `options`."""
 
     model_config = ConfigDict(extra="allow", serialize_by_alias=True)
 
@@ -89,7 +89,7 @@ class LoggerSettings(Section):
 class Settings(Section):
     """Everything that one run needs."""
 
-    seed: Annotated[int, Field(ge=0, lt=2**64)]  # what torch's generators take
+    seed: Seed
     epochs: PositiveInt
     batch_size: PositiveInt
     label_smoothing: Share
@@ -138,7 +138,7 @@ class Settings(Section):
             return self
         size, patch = self.dataset.image_size, self.model.patch_size
         if size % patch:
-            fitting = ", ".join(str(n) for n in range(1, size + 1) if size % n == 0)
+            fitting = ", ".join(str(n) for n in range(1, min(size, 1024) + 1) if size % n == 0)
             raise ValueError(
                 f"model.patch_size={patch} does not divide the {size} px images of {self.dataset.name}. "
                 f"Choose from: {fitting}"

@@ -5,16 +5,19 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, model_validator
 
-from oqc.config.section import Section
+from oqc.config.section import Section, Seed
+from oqc.records.metric import METRICS
 
-Seeds = Annotated[list[NonNegativeInt], Field(min_length=1)]
+_METRICS = {metric.name: metric for metric in METRICS.values()}
+
+Seeds = Annotated[list[Seed], Field(min_length=1)]
 Value = bool | int | float | str
 Point = dict[str, Value]
-Criterion = Literal["loss", "top1"]
+Criterion = str  # what a search goes by: "loss", or the name of a metric
 Scores = Mapping[str, float]  # by setting, in the order of the trials. The lowest is the best
 
 
@@ -22,7 +25,7 @@ class Search(Section):
     """Every row tries the same grid on a validation split, and is tested with its best point."""
 
     grid: dict[str, Annotated[list[Value], Field(min_length=2)]] = Field(min_length=1)
-    extend: NonNegativeInt = 3  # the most steps beyond each end of the grid
+    extend: int = Field(default=3, ge=0, le=1000)  # the most steps beyond each end of the grid
     length: float = Field(default=1.0, gt=0, le=1)  # of a trial, as a share of the epochs
     holdout: float = Field(default=0.1, gt=0, lt=1)
     seeds: Seeds = Field(default_factory=lambda: [0])
@@ -49,14 +52,15 @@ def as_point(setting: str) -> Point:
 
 
 def score(values: Sequence[float | None], criterion: Criterion) -> float:
-    """Of one trial, from the criterion's value on each of its seeds. None stands for a run that diverged."""
-    if criterion == "top1":
-        return -fmean(value or 0 for value in values)
+    """The score of a trial, from the criterion's value on each seed. None stands for a run that diverged."""
+    if metric := _METRICS.get(criterion):
+        worst = metric.bounds[0 if metric.higher_is_better else 1]
+        return -metric.sign * fmean(worst if value is None else value for value in values)
     return fmean(math.inf if value is None else value for value in values)
 
 
 def best(scores: Scores) -> str:
-    """Of equals, the first."""
+    """Among equal scores, the first wins."""
     return min(scores, key=scores.__getitem__)
 
 

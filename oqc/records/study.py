@@ -3,6 +3,7 @@ sweep, stored under `studies/` beside the runs, and shown as a table.
 """
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,13 @@ class Row(Stored):
     hash: str = ""
     identity: dict[str, Any] = Field(default_factory=dict)
     setting: str | None = None  # in a search: the overrides that it tries, or that were chosen for it
-    trial_of: str | None = None  # the row that it is a holdout trial for
+    trial_of: str | None = None  # the row for which it is a trial on the validation split
     tuned_as: str | None = None  # the row whose search chooses its setting, if not its own
     picked_by: Criterion = "loss"  # how its search chose that setting
     # Never stored, as they may hold absolute paths.
     overrides: list[str] = Field(default_factory=list, exclude=True)
     settings: Settings | None = Field(default=None, exclude=True)
+    settings_for: Callable[[int], Settings] | None = Field(default=None, exclude=True)  # of the run with a seed
 
 
 class Study(Stored):
@@ -42,7 +44,7 @@ class Study(Stored):
     key: str = ""  # `name`, with a short hash where several studies come from one file; unique in a folder
     overrides: list[str] = Field(default_factory=list)  # from the command line, where they change the runs
     config_dir: str | None = None  # the command line's --config-dir
-    compared: list[str] | None = None  # of `oqc compare`: the words that name its layer, seeds and rivals
+    compared: list[str] | None = None  # of `oqc compare`: the words that name its layer, seeds and baselines
     description: str = ""
     paper_protocol: bool = False  # at the paper's size, and not changed by overrides
     rows: list[Row]  # in a search: the trials, and the rows that they have decided
@@ -51,7 +53,7 @@ class Study(Stored):
     search: Search | None = None
     baseline: str | None = None  # a row's name
     contrasts: list[tuple[str, str]] = Field(default_factory=list)  # by name: (a, b) is a − b
-    # By hash, the contrasts that stood in the file before both rows had a result. In format 1, all did.
+    # By hash, the contrasts that the file named before both rows had a result. None means all of them.
     named_before: list[tuple[str, str]] | None = None
     # Only during a sweep: a tuner for each row of a search, and the rows of the plan that was stored before.
     tuners: list[Any] = Field(default_factory=list, exclude=True)

@@ -1,14 +1,15 @@
 """The runs that a command line asks for. All are composed and checked before the first one starts."""
 
 import hashlib
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from oqc.config.compose import compose_settings
-from oqc.config.grids import read_grids
-from oqc.config.overrides import expand
+from oqc.config.grids import Grid, read_grids
+from oqc.config.limits import check_run_count
 from oqc.config.settings import Settings
 from oqc.errors import OQCError, suggest
 from oqc.records.folder import RunFolder
@@ -16,17 +17,21 @@ from oqc.records.identity import run_path
 from oqc.records.study import Row, Study
 from oqc.sweep.launcher import Launcher, is_hydras, read_launcher
 from oqc.sweep.rows import compose_row, refuse_twins
-from oqc.sweep.studies import load_study
+from oqc.sweep.studies import count_runs, load_study, read_study
+
+log = logging.getLogger(__name__)
+
+_SLOW_TO_CHECK = 500  # configurations
 
 
 @dataclass(frozen=True)
 class Job:
-    row: str  # the study's name for it, else the variant and what the grid sweeps
+    row: str  # its name in the study, or else the variant and the values that the grid sweeps
     settings: Settings
     command: str = ""  # a digest of the runs that were asked for
-    is_trial: bool = False  # of a search, where diverging is an answer like any other
+    is_trial: bool = False  # of a search, where a run that diverges is no failure
 
-    @property
+    @cached_property
     def folder(self) -> RunFolder:
         return RunFolder(run_path(self.settings))
 
@@ -44,10 +49,9 @@ class Sweep:
     command: str = ""
 
     def jobs_of(self, row: Row) -> list[Job]:
-        assert row.settings
+        assert row.settings_for
         seeds = row.seeds if row.trial_of else self.seeds or row.seeds
-        seeded = (row.settings.model_copy(update={"seed": seed}) for seed in seeds)
-        return [Job(row.name, settings, self.command, row.trial_of is not None) for settings in seeded]
+        return [Job(row.name, row.settings_for(seed), self.command, row.trial_of is not None) for seed in seeds]
 
     def jobs(self, studies: Sequence[Study] | None = None) -> list[Job]:
         """Seed by seed, so that a sweep cut short is still paired. A run that two rows share is trained once."""
@@ -61,7 +65,7 @@ class Sweep:
         return list(jobs.values())
 
     def named(self) -> "Sweep":
-        """With its `command`, once its rows are all there."""
+        """The sweep with its `command` set. Call it once all rows are there."""
         runs = sorted(job.folder.path.name for job in self.jobs())
         return replace(self, command=hashlib.sha256(repr((runs, self.seeds)).encode()).hexdigest()[:12])
 
@@ -69,7 +73,10 @@ class Sweep:
 def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] = ()) -> Sweep:
     """`experiment=` expands to the study's runs with or without `multirun`; `rows` picks some of its rows."""
     hydras = [override for override in overrides if is_hydras(override)]
-    grids = list(read_grids([override for override in overrides if not is_hydras(override)], multirun=multirun))
+    grids, runs = [], 0
+    for grid in read_grids([override for override in overrides if not is_hydras(override)], multirun=multirun):
+        check_run_count(runs := runs + _count_runs(grid))
+        grids.append(grid)
     multirun = all(grid.multirun for grid in grids)
     experiments = [grid.experiment for grid in grids if grid.experiment]
     if rows and not all(grid.study for grid in grids):
@@ -77,27 +84,36 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
     seeds, *other_seeds = (grid.seeds for grid in grids)
     if any(other != seeds for other in other_seeds):
         raise OQCError("These files sweep different seeds. Run them one at a time, or give seed= for all.")
-    sweep = Sweep([compose_settings(chosen).seed for chosen in expand(seeds)] if seeds else [], rows)
+    sweep = Sweep(seeds, rows)
 
     compared: dict[object, list[Row]] = defaultdict(list)
     points = [(grid.study, point) for grid in grids for point in grid.points]
+    if len(points) > _SLOW_TO_CHECK:
+        log.info("Checking %s configurations.", f"{len(points):,}")
+    common = set.intersection(*(set(changes) for _, changes in points))
     for name, changes in points:
         if name is None:
-            swept = [each for each in changes if any(each not in other for _, other in points)]
-            sweep.grid += (new := [_named_after(compose_row(changes), swept)])
+            swept = [each for each in changes if each not in common]
+            sweep.grid += (new := [_named_after(compose_row(changes, seeds), swept)])
         else:
             sweep.studies.append(study := load_study(name, changes, sweep.seeds))
             new, known = study.rows, {row.name for row in study.tuners or study.rows}
             for unknown in set(rows) - known:
                 raise OQCError(f"{name} has no row {unknown}. {suggest(unknown, known)}")
-        compared[name, sweep.jobs_of(new[0])[0].settings.output_dir] += new
+        compared[name, new[0].settings and new[0].settings.output_dir] += new
     for group in compared.values():
         refuse_twins(group)
     sweep.launcher = read_launcher(hydras, experiments, multirun=multirun)
     return sweep.named()
 
 
+def _count_runs(grid: Grid) -> int:
+    """Count before any run is composed. A study's size is taken from the grid's first point."""
+    each = count_runs(read_study(grid.study, grid.points[0]), grid.seeds) if grid.study else len(grid.seeds) or 1
+    return len(grid.points) * each
+
+
 def _named_after(row: Row, swept: Sequence[str]) -> Row:
-    """Its variant and its dataset are shown anyway."""
+    """The variant and the dataset are shown anyway, so the name leaves them out."""
     rest = [each for each in swept if each.partition("=")[2] not in (row.variant, row.dataset)]
     return row.model_copy(update={"name": " ".join([row.name, *rest])})

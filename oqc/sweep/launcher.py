@@ -8,15 +8,18 @@ from typing import Any, Literal, cast
 
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationKeyError, OmegaConfBaseException
 
 from oqc.config.checking import unknown_key
-from oqc.config.compose import compose_with_hydra
 from oqc.config.hydra_keys import instead_of
+from oqc.config.loader import compose_with_hydra
 from oqc.config.overrides import choices, key_of, parse
 from oqc.errors import OQCError, suggest
 
 Kind = Literal["basic", "joblib", "submitit_local", "submitit_slurm"]
+
+# The plugin's own default is never to requeue, as it cannot know that a job resumes.
+MAX_REQUEUES = 100
 
 _GROUP = "hydra/launcher"
 _KINDS: dict[str, Kind] = {
@@ -64,8 +67,11 @@ def read_launcher(overrides: Sequence[str], studies: Sequence[str], *, multirun:
 
 def _compose(overrides: list[str]) -> Launcher:
     try:
-        config = compose_with_hydra([*overrides, "hydra.sweep.dir=OUTPUT_DIR"]).hydra.launcher
+        hydra = compose_with_hydra([*overrides, "hydra.sweep.dir=OUTPUT_DIR"]).hydra
+        config = OmegaConf.create({"hydra": hydra, "output_dir": "OUTPUT_DIR"}).hydra.launcher
         options = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+    except InterpolationKeyError as error:
+        raise OQCError(f"{error.full_key} holds for all runs, so it cannot refer to the values of one.") from error
     except (HydraException, OmegaConfBaseException) as error:
         if refused := re.match(r"Could not override '(hydra\.launcher\..+?)'", str(error)):
             plain = _compose([override for override in overrides if not key_of(override).startswith("hydra.")])
@@ -74,6 +80,8 @@ def _compose(overrides: list[str]) -> Launcher:
             raise unknown_key(refused[1], [f"hydra.launcher.{key}" for key in plain.options]) from error
         causes = (str(cause).partition("\n")[0] for cause in (error, error.__cause__) if cause)
         raise OQCError(f"Cannot set up the launcher: {': '.join(causes)}") from error
+    if any("OUTPUT_DIR" in str(value) for key, value in options.items() if key != "submitit_folder"):
+        raise OQCError("Among the launcher's keys, only submitit_folder can refer to the output folder.")
     target = options.pop("_target_")
     if (kind := _KINDS.get(target.rpartition(".")[2])) is None:
         raise OQCError(f"{target} is not supported. Choose {_GROUP}= from: {', '.join(_KINDS.values())}.")

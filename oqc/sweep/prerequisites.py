@@ -1,4 +1,4 @@
-"""What jobs need before they can start. What several share is tried once, and missed once."""
+"""What jobs need before they can start. A need that several share is checked once and reported once."""
 
 import logging
 from collections import Counter
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def startable(jobs: Sequence[Job], tried: dict[object, str | None], *, run_here: bool) -> list[Job]:
-    """It reports on the others. This also prepares the data, so that a cluster's nodes need no network.
+    """The jobs that can start; the others are reported. It prepares the data, so a cluster's nodes need no network.
 
     `tried` keeps the outcome of each prerequisite from one round of a sweep to the next.
     """
@@ -32,7 +32,7 @@ def startable(jobs: Sequence[Job], tried: dict[object, str | None], *, run_here:
         else:
             ready.append(job)
     for problem, count in problems.items():
-        log.error("%s%s", problem, f"\n{count} runs were not started for that." if count > 1 else "")
+        log.error("%s%s", problem, f"\n{count} runs were not started for this reason." if count > 1 else "")
     return ready
 
 

@@ -1,10 +1,11 @@
-"""Overrides -> a row of runs, named so that no run ever stands in for another."""
+"""Composes a row of runs, and makes sure that no run is ever taken for another."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from oqc.config.compose import compose_settings
+from oqc.config.compose import Template, compose_template
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
@@ -12,12 +13,25 @@ from oqc.records.identity import config_hash, flatten, identity, runs_with_hash
 from oqc.records.study import Row
 from oqc.tasks import task_for
 
-# Where equal content lies, and what equal values are called.
+# These keys say only where equal content lies, or what equal values are called.
 _LABELS = {"dataset.path", "adapter.backbone_path", "augment.name"}
 
 
 def compose_row(overrides: Sequence[str], seeds: Sequence[int] = (), name: str | None = None, **fields: Any) -> Row:
-    settings = _with_fingerprint(compose_settings(overrides))
+    return row_of(compose_template(overrides), seeds, name, **fields)
+
+
+def row_of(template: Template, seeds: Sequence[int], name: str | None, **fields: Any) -> Row:
+    """The row's hash and settings are those of its first seed. They hold for all unless the config reads the seed."""
+    reads_seed = template.reads_seed
+    settings = _with_fingerprint(template.settings(seeds[0] if seeds and reads_seed else None))
+
+    @cache
+    def settings_for(seed: int) -> Settings:
+        if reads_seed:
+            return _with_fingerprint(template.settings(seed))
+        return settings.model_copy(update={"seed": seed})
+
     return Row(
         name=name or settings.variant,
         seeds=list(seeds) or [settings.seed],
@@ -27,8 +41,21 @@ def compose_row(overrides: Sequence[str], seeds: Sequence[int] = (), name: str |
         hash=config_hash(settings),
         identity=identity(settings),
         settings=settings,
+        settings_for=settings_for,
         **fields,
     )
+
+
+def refuse_mixed_seeds(row: Row, seeds: Iterable[int]) -> None:
+    """A study averages the seeds of a row, which is right only if the runs differ in nothing else."""
+    assert row.settings_for
+    for seed in seeds:
+        other = identity(row.settings_for(seed))
+        if keys := sorted(key for key in other | row.identity if other.get(key) != row.identity.get(key)):
+            raise OQCError(
+                f"In {row.name}, {', '.join(keys)} changes with ${{seed}}, but the runs that a study averages must "
+                "differ in the seed alone. Write a row for each seed, or use a grid: oqc train -m seed=0,1,2."
+            )
 
 
 def _with_fingerprint(settings: Settings) -> Settings:
@@ -42,7 +69,7 @@ def _with_fingerprint(settings: Settings) -> Settings:
 
 
 def _data_under_the_plain_name(settings: Settings) -> str | None:
-    """That of stored runs whose name leaves the data out. On the same data, a row keeps that name and those runs."""
+    """The fingerprint of stored runs whose hash leaves the data out. On the same data, a row keeps those runs."""
     for folder in map(RunFolder, runs_with_hash(settings.output_dir, config_hash(settings))):
         with suppress(OQCError):
             return folder.read_result().data.fingerprint

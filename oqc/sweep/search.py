@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
+from oqc.config.compose import Template, compose_template
 from oqc.errors import OQCError
 from oqc.records.result import Result
 from oqc.records.search import Criterion, Point, Search, as_point, as_setting, best, open_sides, score
 from oqc.records.study import Row, Study
-from oqc.sweep.rows import compose_row
+from oqc.sweep.rows import compose_row, refuse_mixed_seeds, row_of
 
 ResultsOf = Callable[[Row], list[Result | None]]
 
 
 class Tuner:
-    """The search of one row. What it has composed it keeps, as it is asked again after each round of runs."""
+    """The search of one row. It keeps the rows that it has composed, because it is asked after each round of runs."""
 
     def __init__(self, row: Row, overrides: Sequence[str], search: Search) -> None:
         self.name, self.seeds, self.tuned_as = row.name, row.seeds, row.tuned_as
@@ -29,7 +30,7 @@ class Tuner:
         self._rows |= {(setting, False): trial for setting, trial in trials.items()}
 
     def further_rows(self, results_of: ResultsOf, extend: int, earlier_rows: Sequence[Row]) -> list[Row]:
-        """The trials beyond the grid that are called for by now and, once none is open, the row that is tested."""
+        """The trials beyond the grid that the results call for and, once all have ended, the row that is tested."""
         made, criterion = self._resume(earlier_rows, results_of)
         trials = due = list({trial.setting: trial for trial in [*made, *self.grid]}.values())
         scores: dict[str, float] = {}
@@ -43,13 +44,14 @@ class Tuner:
             steps = (self._steps(as_point(best(scores)), key, side, extend) for key, side in open_sides(scores))
             due = list(filter(None, (next((row for row in rows if row.hash not in tried), None) for rows in steps)))
             trials = [*trials, *due]
-        further = [trial for trial in trials if trial not in self.grid]
+        in_grid = {trial.setting for trial in self.grid}
+        further = [trial for trial in trials if trial.setting not in in_grid]
         if due or min(scores.values()) == math.inf:
             return further
         return [*further, self.tested_at(best(scores), criterion)]
 
     def _resume(self, earlier_rows: Sequence[Row], results_of: ResultsOf) -> tuple[list[Row], Criterion]:
-        """The stored trials that still count, and their criterion. So a choice holds until a new trial beats it."""
+        """The stored trials that still count, and their criterion. A choice thus holds until a new trial beats it."""
         stored = [row for row in earlier_rows if row.trial_of == self.name]
         made = []
         for row in stored:
@@ -68,9 +70,8 @@ class Tuner:
     def _steps(self, centre: Point, key: str, side: int, extend: int) -> Iterator[Row]:
         """The trials on one side of `centre`, nearest first, as far as the config allows the values."""
         values: list[Any] = sorted({as_point(str(trial.setting))[key] for trial in self.grid})
-        for _ in range(extend):
-            values = [_beyond(values[1], values[0]), *values, _beyond(values[-2], values[-1])]
-        for value in (value for value in values[::side] if (value - centre[key]) * side > 0):
+        outward = islice(_continued(values[::side]), len(values) + extend)
+        for value in (value for value in outward if (value - centre[key]) * side > 0):
             if not (trial := self.row_at(centre | {key: value}, tested=False)):
                 return
             yield trial
@@ -83,6 +84,8 @@ class Tuner:
             self._rows[key] = self._tested(point) if tested else None
             with suppress(OQCError):
                 self._rows[key] = self._rows[key] or self._trial(point)
+            if row := self._rows[key]:
+                refuse_mixed_seeds(row, row.seeds)
         return self._rows[key]
 
     def _tested(self, point: Point) -> Row:
@@ -90,17 +93,27 @@ class Tuner:
 
     def _trial(self, point: Point) -> Row:
         search, setting = self.search, as_setting(point)
-        own = [*self._with(point), f"holdout={search.holdout}"]
+        template = compose_template([*self._with(point), f"holdout={search.holdout}"])
         if search.length < 1:
-            own.append(f"epochs={max(1, round(search.length * self.untuned.identity['epochs']))}")
-        return compose_row(own, search.seeds, f"{self.name} {setting}", setting=setting, trial_of=self.name)
+            epochs = max(1, round(search.length * template.settings(search.seeds[0]).epochs))
+            template = Template(template.values | {"epochs": epochs})
+        return row_of(template, search.seeds, f"{self.name} {setting}", setting=setting, trial_of=self.name)
 
     def _with(self, point: Point) -> list[str]:
         return [*self.overrides, *(f"{key}={value}" for key, value in point.items())]
 
 
+def _continued(values: list[Any]) -> Iterator[Any]:
+    """The values, and then ever more at their spacing, until the numbers overflow."""
+    yield from values
+    with suppress(OverflowError):
+        while len(values) > 1:
+            values = [values[-1], _beyond(*values[-2:])]
+            yield values[-1]
+
+
 def _beyond(inner: Any, outer: Any) -> Any:
-    """The next value: by the ratio of the two where that can be, else by their difference."""
+    """The next value keeps the ratio of the two where that is possible, and otherwise their difference."""
     if isinstance(inner, int) and isinstance(outer, int):
         return outer**2 // inner if min(inner, outer) > 0 and outer**2 % inner == 0 else 2 * outer - inner
     return float(f"{outer**2 / inner if min(inner, outer) > 0 else 2 * outer - inner:.4g}")
@@ -122,3 +135,13 @@ def decided(study: Study, results_of: ResultsOf) -> Study:
         else:
             rows += searched[tuner.name]
     return study.model_copy(update={"rows": rows})
+
+
+def dropped_rows(study: Study) -> Iterator[Row]:
+    """The rows that the search had called for when its plan was last stored, and does not call for now."""
+    tuners, hashes = {tuner.name: tuner for tuner in study.tuners}, {row.hash for row in study.rows}
+    for row in study.earlier_rows:
+        if row.hash not in hashes and row.setting and (tuner := tuners.get(row.trial_of or row.name)):
+            with suppress(OQCError):  # the file may no longer allow that setting
+                if again := tuner.row_at(as_point(row.setting), tested=not row.trial_of):
+                    yield again.model_copy(update={"seeds": row.seeds})

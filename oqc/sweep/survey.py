@@ -1,4 +1,4 @@
-"""How far a sweep is: its folders, held against today's data and code. It fetches no data and writes nothing."""
+"""Compares a sweep's run folders with today's data and code. It downloads nothing and writes nothing."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ from oqc.records.code import Probes
 from oqc.records.need import Need, Origin, need_of
 from oqc.records.result import DataFacts, Result
 from oqc.records.study import Study
+from oqc.sweep.history import with_history
 from oqc.sweep.jobs import Job, Sweep
 from oqc.sweep.search import decided
-from oqc.sweep.studies import with_history
 from oqc.tasks import task_for
 
 
@@ -27,7 +27,7 @@ class Survey:
         return need_of(job.settings, partial(self._origin_now, job.settings), job.command)
 
     def studies(self) -> list[Study]:
-        """With the rows that their searches have decided by now."""
+        """The studies, with the rows that their searches have decided by now."""
         return [
             with_history(decided(study, lambda row: [self.need(job).result for job in self.sweep.jobs_of(row)]))
             for study in self.sweep.studies
@@ -58,24 +58,24 @@ class Survey:
         return "\n".join([*lines, *causes, f"{len(jobs)} run{'s' * (len(jobs) != 1)}: {total}."])
 
     def _origin_now(self, settings: Settings, result: Result | None) -> Origin:
-        """A finished run stands where its data, layer or backbone is not at hand."""
+        """A finished run stays valid if its data, layer or backbone is not available to check it against."""
         assert result
         source = (settings.dataset, settings.data_dir)
         if source not in self._data:
-            self._data[source] = _data_at_hand(settings)
+            self._data[source] = _available_data(settings)
         if result.probes and result.hash not in self._probes:
-            self._probes[result.hash] = _probes_at_hand(settings, result.data)
+            self._probes[result.hash] = _available_probes(settings, result.data)
         return Origin(self._data[source], self._probes.get(result.hash, {}))
 
 
-def _data_at_hand(settings: Settings) -> str | None:
+def _available_data(settings: Settings) -> str | None:
     with suppress(OQCError, OSError):
         if (task := task_for(settings)).is_at_hand():
             return task.prepare()
     return None
 
 
-def _probes_at_hand(settings: Settings, recorded: DataFacts) -> Probes:
+def _available_probes(settings: Settings, recorded: DataFacts) -> Probes:
     from oqc.models.seeding import seeded  # these load torch
     from oqc.training.probe import probe_run
 

@@ -33,6 +33,7 @@ from oqc.training.checkpoints import Checkpoints
 from oqc.training.divergence import first_nonfinite
 from oqc.training.kernels import avoid_kernels
 from oqc.training.loggers import EpochLogger, check_logger, epoch_logger
+from oqc.training.memory import check_memory, explaining_lack_of_memory
 from oqc.training.optimizers import learning_rate
 from oqc.training.probe import probe_run
 from oqc.training.progress import Progress
@@ -45,8 +46,8 @@ from oqc.training.step import TrainStep
 
 log = logging.getLogger(__name__)
 
-# Reading a figure makes the host wait for a GPU, so it looks only every so many steps.
-_GPU_STEPS_BETWEEN_LOOKS = 25
+# Reading the loss makes the CPU wait for a GPU, so it is read only every so many steps.
+_GPU_STEPS_BETWEEN_READS = 25
 # Where epochs are so short that saving after each would take more than this share of the time, some are skipped.
 _SAVING_SHARE = 0.02
 _OVERLAP_EXAMPLES = 32
@@ -70,10 +71,8 @@ class Position:
 
 def train(settings: Settings, command: str = "", deadline: float = math.inf) -> Result:
     """Skip, resume or train the run. `command` is as for `need_of`, and `deadline` counts as time.time() does."""
-    try:
+    with explaining_lack_of_memory():
         return Run(settings, command, deadline).complete()
-    except torch.OutOfMemoryError as error:
-        raise OQCError("The device is out of memory. Set a smaller micro_batch; the result stays the same.") from error
 
 
 class Run:
@@ -84,6 +83,7 @@ class Run:
         self.checkpoints = Checkpoints(self.folder)
         check_logger(settings)
         device = choose_device(settings.device)
+        check_memory(settings, device.type)
         prepare_device(device)
         if device.type == "cpu":
             share_busy_cores()
@@ -106,7 +106,7 @@ class Run:
 
     def complete(self) -> Result:
         with ExitStack() as held:
-            need, checkpoint = self.ranks.leader_decides(lambda: self._lock_and_look(held))
+            need, checkpoint = self.ranks.leader_decides(lambda: self._lock_and_inspect(held))
             result = need.result or self._train(need, checkpoint)
             if not self.ranks.leads:
                 return result
@@ -120,7 +120,7 @@ class Run:
                 self.folder.write_result(result)
         return result
 
-    def _lock_and_look(self, held: ExitStack) -> tuple[Need, dict[str, Any] | None]:
+    def _lock_and_inspect(self, held: ExitStack) -> tuple[Need, dict[str, Any] | None]:
         held.enter_context(self.folder.lock())
         self.folder.remove_scraps()
         checkpoint, then = self.checkpoints.latest(), None
@@ -179,7 +179,7 @@ class Run:
     def _train_epoch(self, epoch: int) -> Divergence | None:
         position, batches, seed, device = self.position, self.batches, self.settings.seed, self.runtime.device
         per_epoch, start = batches.steps_per_epoch, len(position.losses)
-        between_looks = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_LOOKS
+        between_reads = 1 if device.type == "cpu" else _GPU_STEPS_BETWEEN_READS
         figures = torch.zeros(per_epoch, 3, device=device)  # loss, gradient norm and auxiliary loss
         self._timed_examples, self._timed_seconds, looked_at = 0, 0.0, perf_counter()
         self.model.train()
@@ -187,7 +187,7 @@ class Run:
             seed_step(device, seed, position.step, self.ranks.index)
             figures[index] = self.step(*batch, lr=self._lr(position.step))
             position.step += 1
-            if (index + 1) % between_looks and index + 1 < per_epoch:
+            if (index + 1) % between_reads and index + 1 < per_epoch:
                 continue
 
             unseen = figures[len(position.losses) : index + 1].tolist()

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -96,26 +97,39 @@ def test_only_what_the_leaderboard_lacks_is_trained_and_the_same_command_resumes
 
 
 @pytest.mark.slow
+def test_records_in_a_subfolder_never_enter_the_table(tmp_path, capsys):
+    words = ["compare", "ffn=mine", *SMALL, "--against", "mlp", "--no-check"]
+    assert main(words) == 0
+    table = capsys.readouterr().out
+    shutil.copytree("runs", "backup")
+    for run in find_runs(Path("backup")):
+        other = {"top1": 99.0, "ended": "2999", "data": run.read_result().data.model_dump() | {"fingerprint": "0"}}
+        run.result.write_text(json.dumps(json.loads(run.result.read_text()) | other))
+    shutil.move("backup", "runs/backup")
+    assert main(words) == 0 and capsys.readouterr().out == table
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["epochs=2", "model.width=32", "seed=0,1,2", "study.search.length=1"])
-def test_another_protocol_trains_the_rivals(shipped, change):
+def test_another_protocol_trains_the_baselines(shipped, change):
     assert trained(change) == ["mine", "mlp"]
 
 
 @pytest.mark.slow
-def test_matching_by_multiply_adds_holds_for_the_rivals_too(shipped):
+def test_matching_by_multiply_adds_holds_for_the_baselines_too(shipped):
     (study,) = plan(["ffn=mine", *SMALL, "ffn.match=macs"], ["afbo"]).sweep.studies
     assert {(row.trial_of, row.identity["ffn.match"]) for row in study.rows} == {("mine", "macs"), ("afbo", "macs")}
 
 
 @pytest.mark.slow
-def test_with_an_empty_leaderboard_all_rivals_are_trained(tmp_path, monkeypatch):
+def test_with_an_empty_leaderboard_all_baselines_are_trained(tmp_path, monkeypatch):
     monkeypatch.setattr(leaderboard, "SHIPPED", tmp_path / "empty.json")
     leaderboard.SHIPPED.write_text(Leaderboard(search=None, entries=[]).model_dump_json())
     assert trained(against=["mlp", "afbo"]) == ["mine", "mlp", "afbo"]
 
 
 @pytest.mark.slow
-def test_other_data_or_code_trains_the_rivals(shipped, board, tmp_path, monkeypatch, caplog):
+def test_other_data_or_code_trains_the_baselines(shipped, board, tmp_path, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "oqc")
     assert trained("seed=1", "precision=float32", "ffn.hidden=8") == ["mine ffn.hidden=8"]
     with monkeypatch.context() as patch:

@@ -22,19 +22,12 @@ LAB = "defaults: [config, _self_, {override ffn: afbo}]\nepochs: 7\ntag: e${epoc
 
 
 @pytest.fixture(autouse=True)
-def write(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OQC_CONFIG_DIR", "")
-    # What Hydra's own printing sets up for the process.
+def undo_hydras_setup(write, monkeypatch):
+    """What Hydra's own printing sets up for the process."""
     monkeypatch.setattr(logging.root, "handlers", [])
     monkeypatch.setattr(HydraConfig.instance(), "cfg", None)
     level = logging.root.level
-
-    def write(name, content):
-        (file := tmp_path / "configs" / f"{name}.yaml").parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
-
-    yield write
+    yield
     logging.root.setLevel(level)
 
 
@@ -83,13 +76,6 @@ def test_an_unreadable_file_is_named_with_its_cause(write, content, cause):
     write("experiment/mine", content)
     with pytest.raises(OQCError, match=rf"mine\.yaml.*{cause}"):
         runs("experiment=mine")
-
-
-def test_a_rival_never_stands_in_for_the_users_layer_of_its_name(write):
-    write("ffn/geglu", "name: geglu\n_target_: timm.layers.Mlp\n")
-    with pytest.raises(OQCError, match=r"geglu\.yaml"):
-        compose_settings(["ffn=geglu"])
-    assert compose_settings(["ffn=convglu"]).variant == "convglu"
 
 
 def test_sweeper_params_are_a_grid_that_the_command_line_overrides(write):
@@ -192,14 +178,13 @@ def test_a_study_remembers_its_primary_config_and_is_no_longer_the_papers(write)
         ("--resolve", "--cfg"),
         ("-cn lob", "lab"),
         ("site=short", "short.yml"),
-        ("-cn config", "bundled"),
         ("sed=1 --cfg job", "seed"),
         ("site=ours", "+site=ours"),
         ("--cfg -p modle", "model"),
     ],
 )
 def test_a_slip_gets_one_line(write, capsys, tmp_path, words, cause):
-    for name in ("lab", "config", "site/ours"):
+    for name in ("lab", "site/ours"):
         write(name, "")
     (tmp_path / "configs/site/short.yml").touch()
     assert main(["train", *words.split()]) == 1

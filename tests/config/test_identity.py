@@ -1,6 +1,6 @@
 import pytest
 
-from oqc.config.compose import compose_settings, compose_values, stored_settings
+from oqc.config.compose import compose_settings, compose_template, stored_settings
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, flatten, run_name
 
@@ -28,7 +28,7 @@ def hash_of(*overrides):
 
 def test_every_key_is_hashed_or_not():
     # An optimizer's name and target change only together.
-    keys = set(flatten(compose_values([]))) - {"adapter", "optimizer.name", "optimizer._target_"}
+    keys = set(flatten(compose_template([]).values)) - {"adapter", "optimizer.name", "optimizer._target_"}
     assert {override.partition("=")[0] for override in HASHED + UNHASHED} == keys
     assert hash_of(*UNHASHED) == hash_of()
     assert len({hash_of(), *map(hash_of, HASHED)}) == len(HASHED) + 1

@@ -86,7 +86,7 @@ def test_a_search_that_starts_over_leaves_no_run_of_the_old_code(tmp_path, edit,
 
     search([1e-9, 2e-9])  # too small to matter, so that the first wins the tie
     edit("tanh")
-    results = search([2e-9, 1e-9], f"rerun={rerun}")
+    results = search([2e-9, 3e-9], f"rerun={rerun}")
     assert [result.identity["optimizer.weight_decay"] for result in results if result.split == "test"] == [2e-9]
     assert len(results) == 3 and len(find_runs(tmp_path / "runs/.archive")) == 3
 
