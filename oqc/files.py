@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ def visible_folders(root: Path) -> Iterator[tuple[Path, list[str]]]:
     """`root` and the folders below it, each once and with its files. Links are followed, and hidden names left out."""
     seen = set()
     tops = [root]
-    for top in tops:  # grows: links come last, so that a folder with a place of its own goes by that
+    for top in tops:  # grows: links come last, so that a folder is found by its real path first
         for folder, children, files in os.walk(top):
             if (real := os.path.realpath(folder)) in seen:
                 children.clear()
@@ -34,8 +35,10 @@ def visible_folders(root: Path) -> Iterator[tuple[Path, list[str]]]:
 def is_writable(folder: Path) -> bool:
     """Whether files can be made in `folder`, which need not exist yet."""
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.access(path, os.F_OK))
-    # The mode counts too: root may write anywhere, but should leave a folder marked read-only alone.
-    return nearest.is_dir() and os.access(nearest, os.W_OK) and bool(nearest.stat().st_mode & 0o222)
+    # Root may write anywhere, but should leave a folder that is marked read-only alone. On Windows that mark
+    # protects no folder, and ordinary ones such as Documents have it.
+    is_protected = sys.platform != "win32" and not nearest.stat().st_mode & 0o222
+    return nearest.is_dir() and os.access(nearest, os.W_OK) and not is_protected
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,8 @@ from oqc.errors import OQCError
 from oqc.sweep.execute import Outcome
 from oqc.sweep.failures import record_failure
 from oqc.sweep.jobs import Job
-from oqc.sweep.launcher import Launcher
-from oqc.sweep.worker import Task, attach_to
+from oqc.sweep.launcher import MAX_REQUEUES, Launcher
+from oqc.sweep.worker import Assignment, SweepLocks, attach_to
 from oqc.tasks import task_for
 from oqc.training.runtime import choose_device
 from oqc.training.signals import on_stop_signals
@@ -31,9 +31,12 @@ from oqc.training.signals import on_stop_signals
 log = logging.getLogger(__name__)
 
 _MOST_CPU_WORKERS = 8  # unless asked for: each holds a model and its activations
-# Of depth × width² × tokens. Below it, a model's operations are too short to keep several cores busy.
+# In depth × width² × tokens. Below this size, a model's operations are too short to keep several cores busy.
 _SMALL_MODEL = 1e7
-_DIED = "Its process died: the system may have run out of memory. Run fewer jobs at once, or lower micro_batch."
+_DIED = (
+    "Its process died, perhaps for lack of memory or at the launcher's time limit. "
+    "Run fewer jobs at once, lower micro_batch, or raise the limit."
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def _thread_limit() -> int:
 
 
 def divide_machine(launcher: Launcher, jobs: Sequence[Job], total: int) -> Shares:
-    """By the sweep's `total` of jobs, so that a run has as many threads when it resumes as when it began."""
+    """It goes by the sweep's `total` of jobs, so that a run resumes with as many threads as it began with."""
     options = launcher.options
     if options.get("tasks_per_node", 1) > 1 or options.get("nodes", 1) > 1:
         raise OQCError("On one machine, torchrun shares a run among processes. docs/clusters.md shows how.")
@@ -96,7 +99,7 @@ def run_side_by_side(launcher: Launcher, jobs: Sequence[Job], total: int, deadli
     shares = divide_machine(launcher, jobs, total)
     gpus = f" on {shares.gpus} GPUs" if shares.gpus > 1 else ""
     log.info("%d to run, %d at a time%s. Threads for each: %d.", len(jobs), shares.workers, gpus, shares.threads)
-    output_dir = jobs[0].settings.output_dir
+    output_dir, visible_gpus = jobs[0].settings.output_dir, os.environ.get("CUDA_VISIBLE_DEVICES")
     workers = [_Loky() if launcher.kind == "joblib" else _Submitit(launcher, output_dir) for _ in range(shares.workers)]
     outcomes: list[Outcome] = ["left"] * len(jobs)
     waiting, signals = list(enumerate(jobs)), list[int]()
@@ -104,9 +107,12 @@ def run_side_by_side(launcher: Launcher, jobs: Sequence[Job], total: int, deadli
 
     with ExitStack() as stack:
         stack.enter_context(on_stop_signals(lambda number, frame: signals.append(number)))
+        locks = stack.enter_context(SweepLocks())
         for worker in workers:
             stack.callback(worker.close)
         while running or (waiting and not signals and time.time() < deadline):
+            if signals:
+                locks.ask_to_stop()
             for index, worker in enumerate(workers):
                 if index in running and running[index][1].done():
                     place, future = running.pop(index)
@@ -114,14 +120,11 @@ def run_side_by_side(launcher: Launcher, jobs: Sequence[Job], total: int, deadli
                         outcomes[place] = outcome
                     else:
                         signals.append(signal.SIGTERM)
-                if index in running and signals:
-                    with suppress(ProcessLookupError):
-                        os.kill(worker.pid, signal.SIGTERM)
                 if index not in running and waiting and not signals and time.time() < deadline:
                     place, job = waiting.pop(0)
-                    label, visible = f"[{place + 1}/{len(jobs)}]", os.environ.get("CUDA_VISIBLE_DEVICES")
-                    task = Task(shares.placed(job, index), label, deadline, shares.threads, visible)
-                    running[index] = place, worker.submit(task)
+                    job, label = shares.placed(job, index), f"[{place + 1}/{len(jobs)}]"
+                    assignment = Assignment(job, label, deadline, shares.threads, visible_gpus, locks.folder)
+                    running[index] = place, worker.submit(assignment)
             time.sleep(0.05)
     if signals:
         log.info("Stopped. The same command resumes.")
@@ -140,16 +143,15 @@ def _outcome(job: Job, future: Any, worker: "_Loky | _Submitit") -> Outcome | No
 
 
 class _Loky:
-    """Its process stays for many jobs, and so reuses what it has compiled."""
+    """One process for many jobs, which reuses what it has compiled."""
 
     executor: Any = None
 
-    def submit(self, task: Task) -> Any:
+    def submit(self, assignment: Assignment) -> Any:
         if self.executor is None:
             # loky's processes do not import the main script again. Its own executor would replace one that grows.
-            self.executor = ProcessPoolExecutor(1, get_context("loky"), attach_to, (os.getpid(),))
-            self.pid = self.executor.submit(os.getpid).result()
-        return self.executor.submit(task)
+            self.executor = ProcessPoolExecutor(1, get_context("loky"), attach_to, (assignment.locks,))
+        return self.executor.submit(assignment)
 
     def close(self) -> None:
         if self.executor is not None:
@@ -161,17 +163,9 @@ class _Submitit:
     """A new process for each job, which submitit warns and requeues as it would on a cluster."""
 
     def __init__(self, launcher: Launcher, output_dir: Path) -> None:
-        self.executor = submitit.LocalExecutor(launcher.log_folder(output_dir))
-        minutes, merged = launcher.options["timeout_min"], launcher.options["stderr_to_stdout"]
-        # 60 is the plugin's default, which nobody chose for a run of ours.
-        self.executor.update_parameters(
-            timeout_min=365 * 24 * 60 if minutes == 60 else minutes, stderr_to_stdout=merged
-        )
-
-    def submit(self, task: Task) -> Any:
-        job = self.executor.submit(task)
-        self.pid = int(job.job_id)  # of its controller, which passes signals on
-        return job
+        executor = submitit.LocalExecutor(launcher.log_folder(output_dir), max_num_timeout=MAX_REQUEUES)
+        executor.update_parameters(**{key: launcher.options[key] for key in ("timeout_min", "stderr_to_stdout")})
+        self.submit = executor.submit
 
     def close(self) -> None:
         pass

@@ -14,12 +14,10 @@ from oqc.errors import OQCError
 from oqc.messages import show_messages
 from oqc.sweep.execute import Outcome, run_job
 from oqc.sweep.jobs import Job
-from oqc.sweep.launcher import Launcher
+from oqc.sweep.launcher import MAX_REQUEUES, Launcher
 
 log = logging.getLogger(__name__)
 
-# The plugin's own default is never to requeue, as it cannot know that a job resumes.
-_REQUEUES = 100
 # submitit knows these under one name for every kind of cluster, and the others with `slurm_` in front.
 _COMMON = (
     "timeout_min",
@@ -38,7 +36,8 @@ def run_on_slurm(launcher: Launcher, jobs: Sequence[Job]) -> list[Outcome]:
         raise OQCError("There is no sbatch here. Run this on a login node, or use hydra/launcher=joblib.")
     options, logs = dict(launcher.options), launcher.log_folder(jobs[0].settings.output_dir)
     del options["submitit_folder"]
-    executor = submitit.AutoExecutor(logs, "slurm", slurm_max_num_timeout=options.pop("max_num_timeout") or _REQUEUES)
+    requeues = options.pop("max_num_timeout") or MAX_REQUEUES
+    executor = submitit.AutoExecutor(logs, "slurm", slurm_max_num_timeout=requeues)
     executor.update_parameters(**{key if key in _COMMON else f"slurm_{key}": value for key, value in options.items()})
     log.info("Submitting %d jobs, with logs in %s. They go on if you stop this command.", len(jobs), logs)
     try:

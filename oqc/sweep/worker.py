@@ -1,12 +1,17 @@
-"""Inside one of the processes that share a machine. It imports torch only once its environment is set."""
+"""A worker process of a sweep, and how the sweep stops it. It imports torch only once its environment is set."""
 
 import logging
 import os
+import shutil
 import signal
+import tempfile
 import threading
-import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from filelock import BaseFileLock, FileLock
 
 from oqc.messages import show_messages
 from oqc.sweep.jobs import Job
@@ -21,22 +26,23 @@ _working = _stopped = False
 
 
 class _Stop(BaseException):
-    """A request to stop is no failure of the job, so it must pass the handler of those."""
+    """A request to stop is not a failure of the job, so it must pass the handler of failures."""
 
 
 @dataclass(frozen=True)
-class Task:
+class Assignment:
     job: Job
     label: str
     deadline: float
     threads: int
     visible_gpus: str | None  # the sweep's CUDA_VISIBLE_DEVICES, which submitit's local executor overwrites
+    locks: Path  # the folder of the sweep's `SweepLocks`
 
     def __call__(self) -> "Outcome | None":
-        """None when a signal has stopped it."""
+        """Train the job. The outcome is None if a signal has stopped it."""
         global _working
-        heed_signals()
-        # torch reads these as it is imported. Else every worker starts a compiling process for each core.
+        attach_to(self.locks)
+        # torch reads these as it is imported. Otherwise every worker starts a compiling process for each core.
         os.environ["OMP_NUM_THREADS"] = str(self.threads)
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(self.threads))
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
@@ -65,7 +71,7 @@ class Task:
         return DelayedSubmission(self)
 
 
-def heed_signals() -> None:
+def _handle_signals() -> None:
     for number in stop_signals():
         # Under submitit, the SIGUSRs have its handler, which requeues.
         if not (number.name.startswith("SIGUSR") and "SUBMITIT_EXECUTOR" in os.environ):
@@ -80,13 +86,45 @@ def _stop(number: int, frame: object) -> None:
         raise _Stop
 
 
-def attach_to(sweep_pid: int) -> None:
-    """Die with the sweep, so that the same command finds the runs free after a kill."""
+class SweepLocks:
+    """Two locks that the sweep holds and its workers wait for. Freeing the first stops them, and the second ends them.
+
+    A signal would not do, since on Windows it kills a process at once. The system frees both if the sweep is killed.
+    """
+
+    def __enter__(self) -> Self:
+        self.folder = Path(tempfile.mkdtemp(prefix="oqc-sweep-"))
+        self._running, self._alive = _locks_in(self.folder)
+        self._running.acquire()
+        self._alive.acquire()
+        return self
+
+    def ask_to_stop(self) -> None:
+        self._running.release()
+
+    def __exit__(self, *exception: object) -> None:
+        self._running.release()
+        self._alive.release()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _locks_in(folder: Path) -> tuple[BaseFileLock, BaseFileLock]:
+    return FileLock(folder / "running"), FileLock(folder / "alive")
+
+
+@cache
+def attach_to(locks: Path) -> None:
+    """Save and stop when the sweep asks. End with the sweep, so that the same command finds the runs free."""
 
     def watch() -> None:
-        while os.getppid() == sweep_pid:
-            time.sleep(0.1)
-        os._exit(1)
+        running, alive = _locks_in(locks)
+        try:
+            with running:
+                signal.raise_signal(signal.SIGTERM)  # within a process, this runs the handler on every system
+            alive.acquire()
+        finally:
+            shutil.rmtree(locks, ignore_errors=True)
+            os._exit(1)
 
-    heed_signals()
+    _handle_signals()
     threading.Thread(target=watch, daemon=True).start()

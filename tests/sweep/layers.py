@@ -22,8 +22,9 @@ class Moody(nn.Sequential):
         self.mood, self.at, self.steps = mood, at, 0
 
     def forward(self, tokens):
-        self.steps += self.training
-        if self.training and self.steps == self.at:
+        is_step = self.training and len(tokens) >= 10  # the probes also train a layer, on fewer examples
+        self.steps += is_step
+        if is_step and self.steps == self.at:
             with Path("visits").open("a") as file:
                 print(self.mood, os.getpid(), max(torch.get_num_threads(), compiler.compile_threads or 99), file=file)
             if self.mood == "raises":
@@ -34,7 +35,7 @@ class Moody(nn.Sequential):
                 os.kill(os.getpid(), signal.SIGKILL)
             if self.mood == "diverges":
                 return tokens * torch.nan
-        if self.training and self.mood == "crawls" and self.steps >= self.at and not Path("go").exists():
+        if is_step and self.mood == "crawls" and self.steps >= self.at and not Path("go").exists():
             time.sleep(0.5)
         return super().forward(tokens)
 

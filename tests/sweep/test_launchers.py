@@ -107,6 +107,13 @@ def test_small_models_get_a_process_for_each_core_unasked(monkeypatch, overrides
     assert (None if launcher.kind == "basic" else (shares.workers, shares.threads)) == workers_and_threads
 
 
+@pytest.mark.parametrize("minutes", [5, 60])
+def test_submitit_local_keeps_the_time_limit(tmp_path, minutes):
+    words = ["hydra/launcher=submitit_local", f"hydra.launcher.timeout_min={minutes}"]
+    worker = pool._Submitit(read_launcher(words, [], multirun=True), tmp_path)
+    assert worker.submit.__self__.parameters["timeout_min"] == minutes
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_a_killed_default_sweep_takes_its_workers_along_and_resumes_exactly(tmp_path):
@@ -136,11 +143,16 @@ def test_joblib_keeps_its_workers_and_computes_the_same(tmp_path):
     assert computed(alone) == computed(only_run(tmp_path / "runs" / alone.path.name))
 
 
+def kill_as_on_windows():
+    kill = os.kill
+    os.kill = lambda pid, number: kill(pid, signal.SIGKILL)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)])
 def test_a_signal_saves_the_running_jobs_and_starts_no_other(tmp_path, send, number):
     sweep = [*MOODY, "+ffn.mood=crawls", "seed=0,1,2", "epochs=300", "checkpoint_minutes=60"]
-    process = Process(tmp_path, command("runs", *JOBLIB, *sweep), env=ENV)
+    process = Process(tmp_path, command("runs", *JOBLIB, *sweep), kill_as_on_windows, ENV)
     try:
         wait_until(lambda: len(visits(tmp_path)) == 2)
     finally:
@@ -149,6 +161,19 @@ def test_a_signal_saves_the_running_jobs_and_starts_no_other(tmp_path, send, num
     runs = find_runs(tmp_path / "runs")
     assert [state(run) for run in runs] == ["interrupted"] * 2 and process.output.count("saved at step") == 2
     assert all(f"saved at step {steps_saved(run)[0]}." in process.output for run in runs)
+
+
+@pytest.mark.slow
+def test_a_signal_also_saves_a_job_of_submitit_local(tmp_path):
+    run = [*MOODY, "+ffn.mood=crawls", "epochs=300", "checkpoint_minutes=60"]
+    process = Process(tmp_path, command("runs", "-m", "hydra/launcher=submitit_local", *run), env=ENV)
+    try:
+        wait_until(lambda: visits(tmp_path))
+    finally:
+        os.kill(process.pid, signal.SIGTERM)
+    assert process.wait() == 128 + signal.SIGTERM, process.output
+    folder = only_run(tmp_path / "runs")
+    assert state(folder) == "interrupted" and steps_saved(folder)
 
 
 @pytest.mark.slow

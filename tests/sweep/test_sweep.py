@@ -5,10 +5,12 @@ import json
 import math
 import shutil
 import socket
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from oqc import files
 from oqc.cli import main
 from oqc.errors import OQCError
 from oqc.records.folder import find_runs
@@ -115,6 +117,14 @@ def test_a_read_only_output_dir_is_left_alone_even_by_root(tmp_path, downloads, 
     assert main(["train", *runs, "output_dir=kept"]) == 1
     assert "kept" in capsys.readouterr().err
     assert not downloads and not list((tmp_path / "kept").iterdir())
+
+
+def test_on_windows_the_read_only_mark_protects_no_folder(tmp_path, monkeypatch):
+    (documents := tmp_path / "Documents").mkdir(mode=0o555)
+    monkeypatch.setattr(files.os, "access", lambda path, mode: path.exists())  # as on Windows, for any folder
+    assert not files.is_writable(documents / "runs")
+    monkeypatch.setattr(files, "sys", SimpleNamespace(platform="win32"))
+    assert files.is_writable(documents / "runs")
 
 
 def test_finished_runs_need_no_data_and_one_model(tmp_path, undisturbed, downloads, monkeypatch, capsys):
