@@ -12,7 +12,7 @@ def entry_name(ffn: FFNSettings, among: Sequence[FFNSettings]) -> str:
     others = [other.model_dump(exclude=form) for other in among if other.name == ffn.name]
     keys: set[str] = set()
     for other in others:
-        # A key that the other lacks mostly follows from one that differs, as the groups do from the host.
+        # A key that the other lacks mostly follows from one that differs, as the groups do from the base layer.
         keys |= {key for key in own.keys() & other.keys() if own[key] != other[key]} or own.keys() - other.keys()
     name = " ".join([ffn.name, *(f"{key}={_written(value)}" for key, value in own.items() if key in keys)])
     return name + (", direct form" if ffn.options.get("factored") is False else "")

@@ -20,7 +20,7 @@ from oqc.training.ranks import Ranks
 from oqc.training.runtime import choose_runtime
 from oqc.training.step import TrainStep, count_passes
 
-# So small that the weights stay near their start, however many steps are timed.
+# So small that the weights stay near their initialization, however many steps are timed.
 LR = 1e-5
 
 

@@ -16,6 +16,7 @@ from oqc.bench.ours import LR, noise
 from oqc.config.settings import Settings
 from oqc.models.counting import count_macs, count_parameters, random_input
 from oqc.records.benchmark import BenchmarkEntry
+from oqc.training.compiling import can_compile
 from oqc.training.runtime import has_bfloat16
 
 
@@ -92,6 +93,10 @@ def _contender(
     )
     if precision == "bfloat16" and not has_bfloat16(device):
         note = "not measured. This hardware only emulates bfloat16, and a ratio to that would flatter us."
+        return Contender(entry.model_copy(update={"note": note}))
+
+    if compiled and not can_compile(device):
+        note = "not measured, because torch.compile fails on this machine. On a CPU it needs a C++ compiler."
         return Contender(entry.model_copy(update={"note": note}))
 
     if compiled:

@@ -12,11 +12,12 @@ from oqc.config.settings import Settings
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
 from oqc.tasks.images.data.load import count_classes
 from oqc.training import provenance
+from oqc.training.memory import check_memory
 from oqc.training.runtime import choose_device, describe_hardware, prepare_device
 
 log = logging.getLogger(__name__)
 
-# The whole loop is timed for these: the one that the peer is held against, and the default.
+# The whole loop is timed for these: the one that is compared with timm, and the default.
 _LOOPED = ("mlp", "oqc_lr")
 
 
@@ -25,6 +26,8 @@ def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds
     shared = variants[0]
     assert shared.model is not None
     device = choose_device(shared.device)
+    for settings in variants:
+        check_memory(settings, device.type)
     prepare_device(device)
     classes = count_classes(shared.dataset, shared.data_dir)
 
@@ -33,7 +36,7 @@ def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds
     for settings, ffn in zip(variants, layers, strict=True):
         name = entry_name(ffn, layers)
         log.info("Preparing %s.", name)
-        # A loop is held against the bare steps of its variant, so there must be no doubt which those are.
+        # A loop is compared with the bare steps of its variant, so there must be no doubt which those are.
         with_loop = name.partition(",")[0] in _LOOPED or len(variants) == 1
         contenders += our_contenders(name, settings, classes, device, with_loop=with_loop)
     if peers:
@@ -44,7 +47,7 @@ def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds
     precisions = sorted({contender.entry.precision for contender in contenders if contender.train})
     peaks = {precision: matmul_gflops(device, precision) for precision in precisions}
     entries = _race(contenders, shared.batch_size, rounds, seconds)
-    # Again, in case the first measurement fell into a slow spell.
+    # Again, in case the machine was busy during the first measurement.
     peaks = {precision: max(peak, matmul_gflops(device, precision)) for precision, peak in peaks.items()}
     return Benchmark(
         hardware=describe_hardware(device),
@@ -60,7 +63,7 @@ def benchmark(variants: Sequence[Settings], *, peers: bool, rounds: int, seconds
 
 
 def _race(contenders: Sequence[Contender], batch_size: int, rounds: int, seconds: float) -> list[BenchmarkEntry]:
-    """Every contender takes one turn a round, so that a slow spell of the machine hits all alike."""
+    """Every contender takes one turn a round, so that a slow phase of the machine affects all alike."""
     turns = {
         (index, task): (timed, steps_for(timed, length))
         for index, contender in enumerate(contenders)

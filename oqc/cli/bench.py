@@ -5,6 +5,7 @@ import argparse
 from oqc.errors import OQCError
 
 _VARIANTS = "mlp,swiglu,afbo,oqc_full,oqc_lr,oqc_static,oqc_dynamic"
+_LARGEST = 10_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +19,8 @@ def run(args: argparse.Namespace) -> int:
     from oqc.config.compose import compose_settings
     from oqc.config.overrides import expand, key_of
 
-    if args.rounds < 1 or not args.seconds > 0:
-        raise OQCError("--rounds and --seconds must be positive.")
+    if not (0 < args.rounds <= _LARGEST and 0 < args.seconds <= _LARGEST):
+        raise OQCError(f"--rounds and --seconds must be positive, and at most {_LARGEST:,}.")
     for override in args.overrides:
         if key_of(override) in ("experiment", "adapter"):
             raise OQCError(f"oqc bench compares feed-forward layers, and does not take {override}.")

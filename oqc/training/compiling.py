@@ -12,26 +12,26 @@ from oqc.models.base import Model
 
 log = logging.getLogger(__name__)
 
-# A model needs one for each shape of pass, mode and kind of block.
-_GRAPHS_A_MODEL = 32
+# A model needs one graph for each shape of pass, mode and kind of block.
+_GRAPHS_PER_MODEL = 32
 
 
-def _is_of_use(record: logging.LogRecord) -> bool:
+def _is_relevant(record: logging.LogRecord) -> bool:
     """PyTorch looks for CUDA even when it compiles for a CPU, and warns where there is a toolkit but no card."""
     return not record.getMessage().startswith("No CUDA runtime is found")
 
 
 @cache
 def can_compile(device: torch.device) -> bool:
-    """By trying, since a compiler, Python's headers, Triton or a card that Triton supports may each be missing."""
-    logging.getLogger("torch.utils.cpp_extension").addFilter(_is_of_use)
+    """Find out by trying, since a compiler, the Python headers, Triton or a supported GPU may each be missing."""
+    logging.getLogger("torch.utils.cpp_extension").addFilter(_is_relevant)
     new = SystemRandom().random()  # or the compiler's cache would answer
     try:
         with catch_warnings(action="ignore"):  # one line below says it all
             torch.compile(lambda x: x + new, dynamic=False)(torch.zeros(8, device=device))
     except Exception as error:
         cause = next((line for line in str(error).splitlines() if "error" in line.lower()), type(error).__name__)
-        log.warning("Runs go on uncompiled. Compiling fails here: %s", cause.strip()[:200])
+        log.warning("torch.compile fails on this machine, so models run uncompiled: %s", cause.strip()[:200])
         return False
     return True
 
@@ -41,8 +41,8 @@ def compile_blocks(model: Model) -> None:
     torch._functorch.config.backward_pass_autocast = "off"
     # The blocks of all models share one limit, past which PyTorch would go on eagerly in a run recorded as compiled.
     limits = torch.compiler.config
-    limits.recompile_limit += _GRAPHS_A_MODEL
-    limits.accumulated_recompile_limit += _GRAPHS_A_MODEL
+    limits.recompile_limit += _GRAPHS_PER_MODEL
+    limits.accumulated_recompile_limit += _GRAPHS_PER_MODEL
     limits.fail_on_recompile_limit_hit = True
     for block in model.blocks.children():
         block.compile(dynamic=False)

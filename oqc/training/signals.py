@@ -21,7 +21,7 @@ def on_stop_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Those that this system has and this process heeds. Under nohup, for one, it ignores SIGHUP."""
+    """Those that this system has and this process does not ignore, as it ignores SIGHUP under nohup."""
     if threading.current_thread() is not threading.main_thread():
         return []
     numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]

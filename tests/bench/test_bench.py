@@ -14,6 +14,7 @@ from oqc.cli import main
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, find_benchmarks
 from oqc.records.result import read_stored
 from oqc.tasks.images.classifier import Classifier
+from oqc.training import runtime
 
 
 def test_contenders_take_turns_and_speeds_are_images_over_seconds():
@@ -115,6 +116,17 @@ def test_the_peer_has_our_shape_and_is_not_timed_in_emulated_bfloat16(shape, tmp
     assert [entry.kind for entry in (mlp, loop, afbo, timm)] == ["ours", "loop", "ours", "timm"]
     assert (timm.params, timm.macs) == (mlp.params - 1, mlp.macs), "the same shape, less the readout's γ"
     assert timm.train and emulated.note and (emulated.train, emulated.peak_share) == (None, None)
+
+
+def test_without_a_compiler_the_rest_is_measured(shape, tmp_path, monkeypatch, capsys):
+    for module in (peer, runtime):
+        monkeypatch.setattr(module, "can_compile", lambda device: False)
+    monkeypatch.setattr(torch, "compile", None)
+    assert main(["bench", "ffn=mlp", *shape, "compile=auto", "--rounds", "1"]) == 0
+    [path] = find_benchmarks(tmp_path)
+    ours, _, timm, _, compiled = read_stored(path, Benchmark).entries
+    assert ours.train and timm.train and not ours.compiled and compiled.train is None
+    assert compiled.note in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize(
