@@ -1,8 +1,9 @@
-"""Each epoch's figures, for W&B or TensorBoard. The record on disk is the truth, so nothing here may stop a run."""
+"""Each epoch's figures, for W&B or TensorBoard. The record on disk is what counts, so nothing here may stop a run."""
 
 import logging
 import os
 import secrets
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -19,7 +20,8 @@ EpochLogger = Callable[[dict[str, Any]], None]
 Finish = Callable[[int], None]  # takes the exit code
 
 _SERVICES = {"wandb": "W&B", "tensorboard": "TensorBoard"}  # each by its package
-_WAIT_SECONDS = 20  # for the server, at a run's start and again at its end
+_WAIT_SECONDS = 20  # for the server, at the start of a run
+_UPLOAD_SECONDS = 60  # for the upload, at its end
 
 
 def check_logger(settings: Settings) -> None:
@@ -84,7 +86,14 @@ def _wandb(settings: Settings, resumed: bool) -> tuple[EpochLogger, Finish]:
         if epoch["epoch"] >= known:
             run.log(flatten(epoch), step=epoch["epoch"], commit=True)
 
-    return write, run.finish
+    def finish(exit_code: int) -> None:
+        try:
+            run.finish(exit_code)
+        except TimeoutError:
+            folder = shlex.quote(run.settings.sync_dir)
+            log.warning("The upload to W&B timed out. Complete it with: wandb sync %s", folder)
+
+    return write, finish
 
 
 def _start_wandb(settings: Settings, resumed: bool) -> Any:
@@ -109,7 +118,11 @@ def _start_wandb(settings: Settings, resumed: bool) -> Any:
             mode=mode,
             reinit="create_new",
             settings=wandb.Settings(
-                init_timeout=_WAIT_SECONDS, finish_timeout=_WAIT_SECONDS, silent=True, console="off"
+                init_timeout=_WAIT_SECONDS,
+                finish_timeout=_UPLOAD_SECONDS,
+                finish_timeout_raises=True,  # its own warning does not name the folder to sync
+                silent=True,
+                console="off",
             ),
         )
 

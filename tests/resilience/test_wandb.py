@@ -1,11 +1,13 @@
-"""The real W&B client: offline, or pointed at a port of this machine where nothing listens."""
+"""The real W&B client: offline, or pointed at a port of this machine."""
 
 import json
 import os
 import signal
 import socket
 import struct
+import threading
 from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 
 import pytest
@@ -105,6 +107,39 @@ def test_a_server_that_is_down_does_not_stop_the_run(tmp_path, env, expected):
 
 def wait_briefly():
     loggers._WAIT_SECONDS = 5
+
+
+class AcceptsNoUpload(BaseHTTPRequestHandler):
+    """Lets a run begin, and then asks it again and again to send its figures later."""
+
+    def do_POST(self):
+        query = self.rfile.read(int(self.headers["Content-Length"]))
+        data = {"viewer": {"entity": "me"}}
+        if b"upsertBucket" in query:
+            project = {"id": "1", "name": "oqc", "entity": {"id": "1", "name": "me"}}
+            bucket = {"id": "1", "name": json.loads(query)["variables"]["name"], "project": project}
+            data = {"upsertBucket": {"bucket": bucket}}
+        self.send_response(200 if self.path == "/graphql" and b"createRunFiles" not in query else 503)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": data}).encode())
+
+
+def upload_briefly():
+    loggers._UPLOAD_SECONDS = 2
+
+
+@needs_wandb
+@pytest.mark.slow
+def test_an_upload_that_times_out_names_the_folder_that_completes_it(tmp_path, env, expected):
+    with ThreadingHTTPServer(("127.0.0.1", 0), AcceptsNoUpload) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env |= {"WANDB_API_KEY": "0" * 40, "WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}"}
+        process = Process(tmp_path, command(tmp_path / "runs", "logger=wandb"), upload_briefly, env)
+        code = process.wait()
+        server.shutdown()
+    assert code == 0 and computed(only_run(tmp_path / "runs")) == expected
+    (stored,) = tmp_path.glob("runs/.wandb/wandb/run-*/*.wandb")
+    assert f"wandb sync {stored.parent}" in process.output
 
 
 def test_a_client_that_fails_midway_does_not_stop_the_run(monkeypatch, caplog):
