@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 
 from oqc.cli import main
 from oqc.records.folder import find_runs
-from oqc.training import run as training
-from oqc.training.step import TrainStep
+from oqc.tasks.images import task as image_task
+from oqc.tasks.images.task import ImageTask
 from tests.resilience.harness import (
     STEP,
     Process,
@@ -53,20 +53,20 @@ def two_ranks(folder, argv, setups=(None, None)):
 
 def note_images(name, patch=setattr):
     """Keep what the model is trained on and evaluated on."""
-    seen, loss, tally = {"trained": [], "evaluated": []}, TrainStep.loss, training.tally
+    seen, loss, tally = {"trained": [], "evaluated": []}, ImageTask.loss, image_task.tally
 
-    def noting_loss(step, logits, targets):
-        if step.model.classes:  # the probe's toy model has none
+    def noting_loss(task, logits, targets):
+        if targets.shape[1] == 10:  # the digits, and not the toy of the probes
             seen["trained"].append(targets.clone())
-        return loss(step, logits, targets)
+        return loss(task, logits, targets)
 
     def noting_tally(model, split, batch_size):
         seen["evaluated"].append(split.images.clone())
         torch.save(seen, name)
         return tally(model, split, batch_size)
 
-    patch(TrainStep, "loss", noting_loss)
-    patch(training, "tally", noting_tally)
+    patch(ImageTask, "loss", noting_loss)
+    patch(image_task, "tally", noting_tally)
 
 
 def assert_close(run, reference):
