@@ -29,7 +29,7 @@ def unknown_key(key: str, known: Iterable[str]) -> OQCError:
 
 
 def validated(kind: type[M], values: Any, section: str = "") -> M:
-    """`values` as a `kind`. `section` is where they stand in the config, such as "ffn."."""
+    """`values` as a `kind`. `section` is their place in the config, such as "ffn."."""
     try:
         return kind.model_validate(values)
     except ValidationError as error:
@@ -51,7 +51,7 @@ def validated(kind: type[M], values: Any, section: str = "") -> M:
 
 
 def _spelling(value: Any, wanted: str) -> str:
-    """Where Hydra's grammar is not what one would guess."""
+    """A hint for the cases in which Hydra's grammar is not what one would guess."""
     if isinstance(value, str) and value.lower() == "none":
         return " No value is written null."
     if isinstance(value, list) and wanted in ("be a valid number", "be a valid integer"):

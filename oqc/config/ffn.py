@@ -16,6 +16,7 @@ from oqc.layers.catalog import HOSTS, Activation, default_rank
 
 TARGET = "oqc.FeedForward"
 
+# The key `host` names the base layer, to which the complement is added.
 _HOST_KEYS = {key for host in HOSTS.values() for key in host.options}
 _COMPLEMENT_KEYS = {"rank", "feature", "project", "gate", "gate_init", "eps"}
 

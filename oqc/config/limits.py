@@ -25,7 +25,12 @@ _LARGEST = {
     "augment.randaugment_ops": 1000,
 }
 # A user's layer may mean something else by these keys.
-_LARGEST_OF_BUNDLED_LAYERS = {"ffn.kernel_size": 1000, "ffn.experts": 10**4}
+_LARGEST_OF_BUNDLED_LAYERS = {
+    "ffn.kernel_size": 1000,
+    "ffn.occm_groups": 10**5,
+    "ffn.gccm_groups": 1000,
+    "ffn.experts": 10**4,
+}
 
 
 def check_run_count(count: int) -> None:
@@ -36,7 +41,7 @@ def check_run_count(count: int) -> None:
 def check_sizes(settings: Settings) -> None:
     values = dotted_keys(settings.model_dump())
     is_bundled = settings.ffn is not None and settings.ffn.target.startswith("oqc.")
-    for key, limit in (_LARGEST | (_LARGEST_OF_BUNDLED_LAYERS if is_bundled else {})).items():
+    for key, limit in ((_LARGEST_OF_BUNDLED_LAYERS if is_bundled else {}) | _LARGEST).items():
         value = values.get(key)
         for number in value if isinstance(value, list) else [value]:
             if isinstance(number, int | float) and number > limit:

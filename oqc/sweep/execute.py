@@ -62,7 +62,7 @@ def report(job: Job, result: Result) -> Outcome:
             divergence.module,
         )
         return "diverged"
-    split, asked = result.split.capitalize(), job.settings.precision
+    split, asked = "Test" if result.split == "test" else "Validation", job.settings.precision
     other = (
         "" if asked in ("auto", result.precision) else f" with precision={result.precision} (a tag= makes a new run)"
     )

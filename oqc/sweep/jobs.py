@@ -54,7 +54,7 @@ class Sweep:
         return [Job(row.name, row.settings_for(seed), self.command, row.trial_of is not None) for seed in seeds]
 
     def jobs(self, studies: Sequence[Study] | None = None) -> list[Job]:
-        """Seed by seed, so that a sweep cut short is still paired. A run that two rows share is trained once."""
+        """Ordered by seed, so that a sweep cut short has trained all rows alike. A shared run is listed once."""
         rows = [*self.grid, *(row for study in studies or self.studies for row in study.rows)]
         tuners = (tuner for study in self.studies for tuner in study.tuners)
         searches = {tuner.tuned_as or tuner.name for tuner in tuners if tuner.name in self.only}

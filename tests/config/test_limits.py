@@ -77,6 +77,7 @@ def test_ordinary_aliases_work(write):
         *(f"{key}={10**12}" for key in ("epochs", "batch_size", "model.width", "model.depth", "ffn.hidden")),
         "model.mlp_ratio=1e300",
         "model.width=65536",
+        "ffn.gccm_groups=100000000",
         "ffn=moe ffn.experts=1000000",
         "tag=" + "[" * 2000 + "]" * 2000,
         "epochs=range(1,2,0)",
