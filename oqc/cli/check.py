@@ -35,8 +35,10 @@ def run(args: argparse.Namespace) -> int:
     from oqc.models.counting import count_macs, count_parameters
     from oqc.models.seeding import seeded
     from oqc.tasks import task_for
+    from oqc.training.memory import check_memory
 
     settings = compose_settings(args.overrides)
+    check_memory(settings, "cpu")
     with seeded(settings.seed):
         task = task_for(settings)
         model = task.build()

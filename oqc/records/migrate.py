@@ -1,7 +1,8 @@
 """What earlier releases stored, as today's code reads it. The files themselves stay as they are.
 
 Format 1 has no probes, and its plans do not describe their search.
-Up to format 2, GCCM's outputs were ordered by chunk, a search picked the highest accuracy, and splits knew no groups.
+Up to format 2, GCCM's outputs were ordered by chunk, all datasets were mirrored, splits knew no groups, and a search picked
+the highest accuracy in trials of any length.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -55,9 +56,16 @@ def study(content: Content) -> Content:
     content = content | {"rows": rows}
     if content["format_version"] < 2:
         content = _study_of_format_1(content)
-    if any(is_by_chunk(row.get("identity", {})) for row in rows):  # so that its command still completes it
-        content = content | {"overrides": [*content.get("overrides", []), BY_CHUNK], "paper_protocol": False}
-    return content
+    if search := content.get("search"):
+        content = content | {"search": search | {"least_steps": 0}}
+    # Its command must still complete it, so it gets the defaults of its day as overrides.
+    identities, overrides = [row.get("identity", {}) for row in rows], content.get("overrides", [])
+    if any(map(is_by_chunk, identities)):
+        overrides, content = [*overrides, BY_CHUNK], content | {"paper_protocol": False}
+    mirrored = (each.get("augment.flip") and each.get("dataset.kind") in ("digits", "folder") for each in identities)
+    if all(mirrored) and "augment.flip=true" not in overrides:
+        overrides = [*overrides, "augment.flip=true"]
+    return content | {"overrides": overrides}
 
 
 def _study_of_format_1(content: Content) -> Content:

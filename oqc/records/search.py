@@ -27,6 +27,8 @@ class Search(Section):
     grid: dict[str, Annotated[list[Value], Field(min_length=2)]] = Field(min_length=1)
     extend: int = Field(default=3, ge=0, le=1000)  # the most steps beyond each end of the grid
     length: float = Field(default=1.0, gt=0, le=1)  # of a trial, as a share of the epochs
+    # A trial is not shortened below this. After a few dozen steps, the loss cannot tell learning rates apart.
+    least_steps: int = Field(default=500, ge=0)
     holdout: float = Field(default=0.1, gt=0, lt=1)
     seeds: Seeds = Field(default_factory=lambda: [0])
 

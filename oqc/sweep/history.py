@@ -31,9 +31,10 @@ def with_history(study: Study) -> Study:
         for row in study.rows
     ]
     search = study.search
-    # Searching further could replace runs whose test results are known, so only the study's file can ask for it.
-    if search and earlier.search and "extend" not in search.model_fields_set:
-        search = search.model_copy(update={"extend": earlier.search.extend})
+    # Searching otherwise could replace runs whose test results are known, so only the study's file can ask for it.
+    if search and stored and stored.search:
+        limits = stored.search.model_dump(include={"extend", "least_steps"} - search.model_fields_set)
+        search = search.model_copy(update=limits)
     facts = {
         "key": key,
         "added_seeds": added,
@@ -47,12 +48,14 @@ def with_history(study: Study) -> Study:
 
 def _key_and_plan(study: Study) -> tuple[str, Study | None]:
     # The rows that a search adds are left out, because the study must keep its key as they arrive.
-    fixed = "".join(row.hash for row in [trial for tuner in study.tuners for trial in tuner.grid] or study.rows)
-    hashed_key = f"{study.name}-{hashlib.sha256(fixed.encode()).hexdigest()[:6]}"
+    fixed = [row.hash for row in [trial for tuner in study.tuners for trial in tuner.grid] or study.rows]
+    hashed_key = f"{study.name}-{hashlib.sha256(''.join(fixed).encode()).hexdigest()[:6]}"
     plans = list(_plans_named(study.name, output_dir_of(study)))
-    for plan in plans:
-        if plan.key == hashed_key or _is_same(study, plan):
-            return plan.key, plan
+    same = [plan for plan in plans if plan.key == hashed_key or _is_same(study, plan)]
+    # An override may have moved into the file, which leaves the runs as they were.
+    same += [plan for plan in plans if set(fixed) <= {row.hash for row in plan.rows}]
+    if same:
+        return same[0].key, same[0]
     name_is_free = not study.overrides and all(plan.key != study.name for plan in plans)
     return study.name if name_is_free else hashed_key, None
 

@@ -7,11 +7,13 @@ from itertools import islice, product
 from typing import Any
 
 from oqc.config.compose import Template, compose_template
+from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.records.result import Result
 from oqc.records.search import Criterion, Point, Search, as_point, as_setting, best, open_sides, score
 from oqc.records.study import Row, Study
 from oqc.sweep.rows import compose_row, refuse_mixed_seeds, row_of
+from oqc.tasks import task_for
 
 ResultsOf = Callable[[Row], list[Result | None]]
 
@@ -95,9 +97,13 @@ class Tuner:
         search, setting = self.search, as_setting(point)
         template = compose_template([*self._with(point), f"holdout={search.holdout}"])
         if search.length < 1:
-            epochs = max(1, round(search.length * template.settings(search.seeds[0]).epochs))
-            template = Template(template.values | {"epochs": epochs})
+            template = Template(template.values | {"epochs": self._trial_epochs(template.settings(search.seeds[0]))})
         return row_of(template, search.seeds, f"{self.name} {setting}", setting=setting, trial_of=self.name)
+
+    def _trial_epochs(self, settings: Settings) -> int:
+        steps_per_epoch = max(1, task_for(settings).planned_examples() // settings.batch_size)
+        fewest = min(math.ceil(self.search.least_steps / steps_per_epoch), settings.epochs)
+        return max(1, fewest, round(self.search.length * settings.epochs))
 
     def _with(self, point: Point) -> list[str]:
         return [*self.overrides, *(f"{key}={value}" for key, value in point.items())]

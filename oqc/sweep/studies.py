@@ -52,10 +52,12 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
         "paper_protocol": study.paper_protocol and not changes,
         "added_seeds": [seed for seed in seeds if any(seed not in row.seeds for row in study.rows)],
     }
-    study = with_history(study.model_copy(update=facts))
-    for row in [*study.rows, *(tuner.untuned for tuner in tuners)]:
-        refuse_mixed_seeds(row, row.seeds if row.trial_of else {*row.seeds, *study.added_seeds})
-    return study
+    composed = with_history(study.model_copy(update=facts))
+    if composed.search and study.search and composed.search.least_steps != study.search.least_steps:
+        return compose_study(study.model_copy(update={"search": composed.search}), experiment, overrides, seeds)
+    for row in [*composed.rows, *(tuner.untuned for tuner in tuners)]:
+        refuse_mixed_seeds(row, row.seeds if row.trial_of else {*row.seeds, *composed.added_seeds})
+    return composed
 
 
 def count_runs(study: Study, seeds: Sequence[int]) -> int:

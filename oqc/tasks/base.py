@@ -57,6 +57,10 @@ class Task(ABC, Generic[M]):
         """Prepare the data, and log what was understood of it."""
 
     @abstractmethod
+    def planned_examples(self) -> int:
+        """About how many examples an epoch has. It needs no download."""
+
+    @abstractmethod
     def facts(self) -> DataFacts:
         """Of the examples that the run trains and is evaluated on."""
 

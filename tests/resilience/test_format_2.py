@@ -66,6 +66,21 @@ def test_the_plans_command_resumes_its_run_and_keeps_its_choices(capsys):
     assert plan.is_primary("wrapped", "afbo")
 
 
+def test_the_old_order_may_be_written_into_the_studys_file():
+    file = Path("configs/experiment/tune.yaml")
+    file.write_text(file.read_text().replace("[ffn=", "[ffn.gccm_order=by_chunk, ffn="))
+    before = results()
+    assert main(["sweep", "tune"]) == 0 and results() == before
+    (plan,) = map(read_plan, Path("runs/studies").iterdir())
+    assert plan.is_primary("wrapped", "afbo")
+
+
+def test_the_command_of_a_plan_that_mirrored_digits_still_does():
+    path = Path("runs/studies/tune.json")
+    path.write_text(path.read_text().replace('"augment.flip": false', '"augment.flip": true'))
+    assert "augment.flip=true" in shlex.split(read_plan(path).command)
+
+
 def test_a_choice_outlasts_a_narrower_grid(capsys):
     file = Path("configs/experiment/tune.yaml")
     file.write_text(file.read_text().replace("0.01, 0.02, ", ""))

@@ -103,7 +103,7 @@ def test_the_search_goes_on_until_the_best_has_worse_neighbours(tmp_path, search
 
 @pytest.mark.slow
 def test_several_keys_on_a_shorter_schedule(tmp_path):
-    search = "{grid: {optimizer.lr: [0.1, 0.2], batch_size: [8, 16]}, length: 0.5}"
+    search = "{grid: {optimizer.lr: [0.1, 0.2], batch_size: [8, 16]}, length: 0.5, least_steps: 0}"
     *trials, row = searched(tmp_path, search, lambda i: peak_at(0.4)(i) + peak_at(8, "batch_size")(i)).rows
     points = [(trial.identity["optimizer.lr"], trial.identity["batch_size"]) for trial in trials]
     assert {(0.2, 8), (0.8, 8), (0.4, 4), (0.4, 16)} < set(points) and len(set(points)) == len(points)
@@ -144,6 +144,22 @@ def test_values_come_only_from_a_row_that_searches(tmp_path, name):
     with_twin(tmp_path, name)
     with pytest.raises(OQCError, match=r"tuned_as.*afbo"):
         load_study("tune")
+
+
+@pytest.mark.parametrize(("epochs", "trial_epochs"), [(20, 20), (100, 63), (200, 100)])
+def test_a_short_run_has_trials_of_500_steps_or_of_its_own_length(epochs, trial_epochs):
+    study = load_study("tune", [f"epochs={epochs}", "+study.search.length=0.5"])  # an epoch has 8 steps
+    assert {trial.identity["epochs"] for trial in study.rows} == {trial_epochs}
+
+
+def test_a_search_of_format_2_keeps_its_shorter_trials(tmp_path):
+    search = "{grid: {optimizer.lr: [0.1, 0.2, 0.4]}, length: 0.5%s}"
+    old = searched(tmp_path, search % ", least_steps: 0", peak_at(0.2))
+    stored = json.loads(old.model_dump_json(exclude={"search": {"least_steps"}})) | {"format_version": 2}
+    (tmp_path / "runs/studies").mkdir(parents=True)
+    (tmp_path / "runs/studies/tune.json").write_text(json.dumps(stored))
+    again = searched(tmp_path, search % "", peak_at(0.2), "top1")
+    assert [row.hash for row in again.rows] == [row.hash for row in old.rows]
 
 
 def test_a_setting_reads_back():

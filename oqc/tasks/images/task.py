@@ -58,6 +58,14 @@ class ImageTask(Task[Classifier]):
     def announce(self) -> None:
         announce(prepare(self.settings.dataset, self.settings.data_dir).contents, self.settings)
 
+    def planned_examples(self) -> int:
+        settings = self.settings
+        if official := OFFICIAL.get(settings.dataset.kind):
+            images = official.classes * official.train_per_class
+        else:
+            images = len(prepare(settings.dataset, settings.data_dir).contents.train_labels)
+        return settings.train_subset or round(images * (1 - settings.holdout))
+
     def facts(self) -> DataFacts:
         data, (trained, evaluated) = self._dataset, self._splits
         counts = {"train": len(trained), "evaluated": len(evaluated), "leaked": leaked(trained, evaluated)}
