@@ -1,8 +1,8 @@
 """What earlier releases stored, as today's code reads it. The files themselves stay as they are.
 
 Format 1 has no probes, and its plans do not describe their search.
-Up to format 2, GCCM's outputs were ordered by chunk, all datasets were mirrored, splits knew no groups, and a search picked
-the highest accuracy in trials of any length.
+Up to format 2, GCCM's outputs were ordered by chunk, all datasets were mirrored, and splits knew no groups. A search
+picked the highest accuracy, in trials of any length.
 """
 
 from collections.abc import Callable, Iterable, Mapping
