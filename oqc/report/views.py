@@ -97,12 +97,6 @@ class RowView:
         """The metric of each finished run."""
         return self.measure(self.metric.name)
 
-    @cached_property
-    def probes(self) -> Probes:
-        """Of all its runs that count, which agree with each other."""
-        found = (probes for name in ("edited_relatives", "probes") for probes in self.column(name).values())
-        return {key: numbers for probes in found for key, numbers in probes.items()}
-
     @property
     def has_old_order(self) -> bool:
         return is_by_chunk(self.identity)
@@ -132,10 +126,15 @@ class RowView:
 
 def changed_code(rows: Sequence[RowView]) -> list[str]:
     """The parts of the code that were not the same for all these rows."""
-    first: Probes = {}
-    for row in reversed(rows):
-        first |= row.probes
-    return sorted({part for row in rows for part in changed_parts(row.probes, first)})
+    runs = [(row, seed) for row in rows for seed in row.column("probes")]
+    earlier: Probes = {}
+    changed: set[str] = set()
+    for row, seed in sorted(runs, key=lambda run: run[0].column("ended").get(run[1], "")):
+        # What a run found in other configurations of its layer counts only against runs that had ended before it.
+        for name in ("probes", "edited_relatives"):
+            changed.update(changed_parts(row.column(name)[seed], earlier))
+        earlier |= row.column("probes")[seed]
+    return sorted(changed)
 
 
 def why_not_compared(rows: Sequence[RowView]) -> str:

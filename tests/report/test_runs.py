@@ -105,3 +105,10 @@ def test_the_printed_command_names_the_folder_as_a_shell_and_hydra_read_it(tmp_p
     *words, folder = shlex.split(capsys.readouterr().out.partition("To complete the study: ")[2])
     assert words == ["oqc", "sweep", "study"] and parse(folder).value() == str(tmp_path / name)
     assert str(tmp_path) not in (tmp_path / "tables/study.md").read_text()
+
+
+@pytest.mark.parametrize(("ended", "compared"), [(1, False), (3, True)])
+def test_an_edit_that_a_run_noticed_does_not_count_against_later_runs(tmp_path, ended, compared):
+    write_runs(tmp_path, LR, [61.0], edited_relatives=code(layer=1)["probes"], **code(ended=2))
+    write_runs(tmp_path, AFBO, [60.0], **code(ended=ended, layer=2))
+    assert summary(tmp_path).delta_mean.notna().any() == compared
