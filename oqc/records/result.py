@@ -1,6 +1,7 @@
 """`result.json`: the outcome of one run."""
 
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -86,10 +87,15 @@ class Result(Stored):
         return {key: getattr(self, key, None) for key in self.metric.labels}
 
     @model_validator(mode="after")
-    def _finished_runs_have_their_metric(self) -> Self:
-        value, (low, high) = self.figures[self.metric.name], self.metric.bounds
-        if self.status == "finished" and not (isinstance(value, int | float) and low <= value <= high):
-            raise ValueError(f"a finished run needs {self.metric.name}, from {low:g} to {high:g}")
+    def _figures_are_valid(self) -> Self:
+        metric = self.metric
+        if self.status == "finished" and self.figures[metric.name] is None:
+            raise ValueError(f"a finished run needs {metric.name}")
+        bounds = dict.fromkeys(metric.labels, metric.bounds) | {metric.speed: (0, math.inf)}
+        for key, (low, high) in bounds.items():
+            value = getattr(self, key, None)
+            if value is not None and not (isinstance(value, int | float) and low <= value <= high):
+                raise ValueError(f"{key} must be a number from {low:g} to {high:g}")
         return self
 
 

@@ -1,5 +1,6 @@
 """Which runs count, in `load_results` and in every view of it."""
 
+import json
 import shlex
 
 import pandas as pd
@@ -112,3 +113,10 @@ def test_an_edit_that_a_run_noticed_does_not_count_against_later_runs(tmp_path, 
     write_runs(tmp_path, LR, [61.0], edited_relatives=code(layer=1)["probes"], **code(ended=2))
     write_runs(tmp_path, AFBO, [60.0], **code(ended=ended, layer=2))
     assert summary(tmp_path).delta_mean.notna().any() == compared
+
+
+@pytest.mark.parametrize("damage", [{"top5": "high"}, {"top5": 250}, {"images_per_second": "fast"}])
+def test_a_record_with_an_impossible_figure_is_left_out(tmp_path, damage):
+    first, _ = write_runs(tmp_path, AFBO, [60.0, 61.0])
+    first.result.write_text(json.dumps(json.loads(first.result.read_text()) | damage))
+    assert oqc.load_results(tmp_path).seed.tolist() == [1]
