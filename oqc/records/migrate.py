@@ -62,8 +62,9 @@ def study(content: Content) -> Content:
     identities, overrides = [row.get("identity", {}) for row in rows], content.get("overrides", [])
     if any(map(is_by_chunk, identities)):
         overrides, content = [*overrides, BY_CHUNK], content | {"paper_protocol": False}
-    mirrored = (each.get("augment.flip") and each.get("dataset.kind") in ("digits", "folder") for each in identities)
-    if all(mirrored) and "augment.flip=true" not in overrides:
+    all_mirrored = all(each.get("augment.flip") for each in identities)
+    default_changed = any(each.get("dataset.kind") in ("digits", "folder") for each in identities)
+    if all_mirrored and default_changed and "augment.flip=true" not in overrides:
         overrides = [*overrides, "augment.flip=true"]
     return content | {"overrides": overrides}
 

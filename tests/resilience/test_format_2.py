@@ -75,9 +75,11 @@ def test_the_old_order_may_be_written_into_the_studys_file():
     assert plan.is_primary("wrapped", "afbo")
 
 
-def test_the_command_of_a_plan_that_mirrored_digits_still_does():
+@pytest.mark.parametrize("first_dataset", ["digits", "cifar100"])
+def test_the_command_of_a_plan_that_mirrored_digits_still_does(first_dataset):
     path = Path("runs/studies/tune.json")
-    path.write_text(path.read_text().replace('"augment.flip": false', '"augment.flip": true'))
+    plan = path.read_text().replace('"dataset.kind": "digits"', f'"dataset.kind": "{first_dataset}"', 1)
+    path.write_text(plan.replace('"augment.flip": false', '"augment.flip": true'))
     assert "augment.flip=true" in shlex.split(read_plan(path).command)
 
 
