@@ -46,6 +46,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     with ExitStack() as stack:
         for module in model.modules():
             stack.enter_context(replaced(module, "training", False))
+            if isinstance(module, FeedForward):  # only training checks the fused kernels before it uses them
+                stack.enter_context(replaced(module, "kernels", ()))
         # A user's own layer may draw numbers in any mode.
         generators = [] if device.type == "cpu" else [device]
         stack.enter_context(torch.random.fork_rng(generators, device_type=device.type))

@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
 
     import torch
 
+    from oqc.analysis.observe import evaluating
     from oqc.config.compose import stored_settings
     from oqc.records.folder import RunFolder
     from oqc.tasks.images.build import load_model
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
                 log.error("%s", error)
         if not readable:
             continue
-        with torch.no_grad():
+        with evaluating(model):
             best = model(torch.stack(pixels).to(device)).softmax(-1).topk(min(args.top, len(model.classes)))
         for file, probabilities, labels in zip(readable, best.values.tolist(), best.indices.tolist(), strict=True):
             guesses = (f"{model.classes[label]}\t{p:.4f}" for label, p in zip(labels, probabilities, strict=True))

@@ -45,13 +45,6 @@ def choose_kernels(model: nn.Module, dtype: torch.dtype, *, compiled: bool) -> N
             layer.kernels = (kernel,)
 
 
-def avoid_kernels(model: nn.Module) -> None:
-    """For a model that runs too briefly to be worth a check."""
-    for layer in model.modules():
-        if isinstance(layer, FeedForward):
-            layer.kernels = ()
-
-
 def _compare(fused: Callable[[Any, Tensor], Tensor], layer: FeedForward, grid: TokenGrid, dtype: torch.dtype) -> None:
     """Raises unless the output and all gradients are those of the plain form in float32."""
     host, generator = deepcopy(layer.host).requires_grad_(), torch.Generator().manual_seed(0)

@@ -31,7 +31,6 @@ from oqc.training import provenance
 from oqc.training.busy_cores import share_busy_cores
 from oqc.training.checkpoints import Checkpoints
 from oqc.training.divergence import first_nonfinite
-from oqc.training.kernels import avoid_kernels
 from oqc.training.loggers import EpochLogger, check_logger, epoch_logger
 from oqc.training.memory import check_memory, explaining_lack_of_memory
 from oqc.training.optimizers import learning_rate
@@ -114,7 +113,6 @@ class Run:
             if self.settings.analyze and not result.analyses and self.folder.weights.exists():
                 # From the saved weights: a model that was never compiled, and proof that they load.
                 model = self.task.load(self.folder.path).to(self.runtime.device)
-                avoid_kernels(model)
                 analyses = self.task.analyze(model, self.runtime.eval_batch)
                 result = result.model_copy(update={"analyses": analyses})
                 self.folder.write_result(result)

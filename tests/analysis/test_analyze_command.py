@@ -195,3 +195,11 @@ def test_bad_arguments_change_nothing(finished, oqc_analyze, tmp_path, monkeypat
         oqc_analyze(*words.split())
     assert [run.read_result().analyses for run in runs] == [{"separation": 1.0}] * 2
     assert not list(tmp_path.glob("g.*"))
+
+
+def test_an_analysis_uses_no_unchecked_kernel(finished, data_dir, monkeypatch):
+    run, _, _ = finished("oqc_lr")
+    monkeypatch.setattr("oqc.layers.fused.hosts.kernel_for", lambda *arguments: "triton")
+    monkeypatch.setattr("oqc.layers.fused.hosts.with_triton", None)
+    analyses, _ = redo.redo(run, torch.device("cpu"), data_dir=data_dir)
+    assert "errors" not in analyses

@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from oqc.analysis.observe import device_of
+from oqc.analysis.observe import device_of, evaluating
 from oqc.files import write_atomically
 from oqc.tasks.images.analysis.confusion_figure import draw_confusion
 from oqc.tasks.images.analysis.pictures import FORMATS, rendered
@@ -26,7 +26,7 @@ class Confusion:
 
     @classmethod
     def of(cls, model: nn.Module, split: Split, classes: Sequence[str], batch_size: int) -> "Confusion":
-        with torch.no_grad():
+        with evaluating(model):
             answers = [model(batch.to(device_of(model))).argmax(1) for batch in split.images.split(batch_size)]
         return cls(classes, Counter(zip(split.labels.tolist(), torch.cat(answers).tolist(), strict=True)))
 
