@@ -84,7 +84,7 @@ def read(args: argparse.Namespace) -> "Collection":
         from oqc.sweep.studies import load_study  # loads Hydra
 
         studies = [load_study(name, [output_override(collection.root)]) for name in unknown]
-        collection = _collect(args.runs_dir, unstarted=studies)
+        collection = _collect(args.runs_dir, studies=studies)
     if args.study:
         collection = collection.only(args.study)
     if args.baseline is not None:
@@ -99,12 +99,12 @@ def read(args: argparse.Namespace) -> "Collection":
     return collection
 
 
-def _collect(*roots: Path, unstarted: Sequence["Study"] = ()) -> "Collection":
+def _collect(*roots: Path, studies: Sequence["Study"] = ()) -> "Collection":
     from oqc.paper.published import departures, is_of_paper
     from oqc.report.collection import collect
 
     folders = (root.expanduser() for root in roots)
-    return collect(*folders, unstarted=unstarted, departures=departures, of_paper=is_of_paper)
+    return collect(*folders, studies=studies, departures=departures, of_paper=is_of_paper)
 
 
 def _warn(collection: "Collection") -> None:

@@ -1,12 +1,9 @@
 """What a comparison takes from the shipped leaderboard, and what it has to train."""
 
 import logging
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from oqc.config.overrides import check, key_of, seeds_of
 from oqc.config.settings import Settings
@@ -23,9 +20,8 @@ from oqc.report.comparison import Comparison
 from oqc.report.formats import file_name
 from oqc.report.leaderboard import entries
 from oqc.report.protocol import shared as common
-from oqc.report.views import StudyView
 from oqc.sweep.history import output_dir_of
-from oqc.sweep.jobs import Job, Sweep
+from oqc.sweep.jobs import Sweep
 from oqc.sweep.launcher import is_hydras, read_launcher
 from oqc.sweep.rows import compose_row
 from oqc.sweep.studies import compose_study, read_study
@@ -48,7 +44,9 @@ class Plan:
     def comparison(self) -> Comparison:
         """Read from the records, once the sweep has ended."""
         (study,) = Survey(self.sweep).studies()
-        root, view = output_dir_of(study), _view_of(study, self.sweep.jobs([study]))
+        # Only the planned runs are read, because output_dir may hold other comparisons too.
+        folders = (job.folder.path for job in self.sweep.jobs([study]))
+        root, view = output_dir_of(study), collect(*folders, studies=[study]).views[0]
         trained = {entry.name: entry for entry in entries(view)}
         if lacking := [tuner.name for tuner in study.tuners if tuner.name not in trained]:
             raise OQCError(f"Not all runs of {', '.join(lacking)} count. `oqc tables {root}` says why.")
@@ -56,17 +54,6 @@ class Plan:
         subject, names = trained.pop(study.baseline), [entry.name for entry in self.shipped]
         baselines, trials = [*trained.values(), *self.shipped], common([row.identity for row in view.trials])
         return Comparison(view.key, subject, baselines, names, trials, view.protocol, view.split, view.metric)
-
-
-def _view_of(study: Study, jobs: Sequence[Job]) -> StudyView:
-    """A report reads all that lies below a folder, so it is given one that holds only the planned records."""
-    with TemporaryDirectory() as scratch:
-        study.write(root := Path(scratch))
-        for run in (job.folder for job in jobs):
-            (copy := root / run.path.name).mkdir(exist_ok=True)
-            for file in filter(Path.exists, (run.result, run.config, run.metrics)):
-                shutil.copyfile(file, copy / file.name)
-        return collect(root).views[0]
 
 
 def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:

@@ -28,6 +28,7 @@ from oqc.report.views import RowView, StudyView
 Departures = Callable[[str, Identity], Mapping[str, Any]]  # of a configuration from the variant that it is named after
 
 RUNS_DIR = Path("RUNS_DIR")  # stands for an absolute path, which would tie a file to one machine
+_AS_IN_THE_PLAN = ("name", "variant", "dataset", "hash", "setting", "trial_of", "tuned_as", "picked_by")
 _OTHER_FILES = ("paper", "claims", "benchmarks")  # beside the studies' tables
 
 
@@ -72,18 +73,18 @@ class Collection:
 def collect(
     root: Path,
     *more: Path,
-    unstarted: Sequence[Study] = (),
+    studies: Sequence[Study] = (),
     departures: Departures = lambda variant, identity: {},
     of_paper: Callable[[StudyView], bool] = lambda view: False,
 ) -> Collection:
-    """All that `root` holds, together with any `more` folders, and with studies that have no file there yet."""
+    """Read all records below the folders. `studies` are shown beside those that are stored there."""
     roots = (root, *more)
     if file := next((path for path in roots if path.exists() and not path.is_dir()), None):
         raise OQCError(f"{file} is not a folder. Name the folder that holds the runs.")
     problems: list[str] = []
     runs = read_runs(roots, problems)
     stored = [(study, path.parents[1]) for path, study in _read_all(roots, find_studies, read_plan, problems)]
-    stored += [(study, root) for study in unstarted]
+    stored += [(study, root) for study in studies]
     read_benchmark = partial(read_stored, kind=Benchmark)
     benchmarks = [benchmark for _, benchmark in _read_all(roots, find_benchmarks, read_benchmark, problems)]
 
@@ -99,17 +100,14 @@ def collect(
         identity = with_gccm_order(row.identity)
         if fingerprint := identity.pop("dataset.fingerprint", None):
             identity["dataset.path"] = paths.get(fingerprint, f"({fingerprint[:8]})")
-        facts = (
-            row.name,
-            METRICS[row.task],
-            row.variant,
-            row.dataset,
-            row.hash,
-            identity,
-            departures(row.variant, identity),
+        return RowView(
+            metric=METRICS[row.task],
+            identity=identity,
+            departures=departures(row.variant, identity),
+            planned=row.seeds if planned else [],
+            runs=lines,
+            **{name: getattr(row, name) for name in _AS_IN_THE_PLAN},
         )
-        search = (row.setting, row.trial_of, row.tuned_as, row.picked_by)
-        return RowView(*facts, row.seeds if planned else [], lines, *search)
 
     views: list[StudyView] = []
     for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
