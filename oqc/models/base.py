@@ -1,12 +1,23 @@
 """What training needs from the model of any task."""
 
+from collections.abc import Mapping
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 class Model(nn.Module):
     blocks: nn.Module  # its children are compiled one by one
     hidden: int | None = None  # the feed-forward layers' hidden width, where we chose it
+
+    def saved_part(self) -> nn.Module:
+        """The part of the model that its weight file holds."""
+        return self
+
+    def renamed(self, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """Give stored tensors today's names, by position. That is safe if the probes agree, which go by position."""
+        names = list(self.state_dict())
+        return dict(zip(names, stored.values(), strict=True)) if len(names) == len(stored) else stored
 
     @torch.no_grad()
     def scalars(self) -> dict[str, float]:

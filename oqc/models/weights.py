@@ -7,19 +7,19 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
 
 from oqc.errors import OQCError
 from oqc.files import write_atomically
+from oqc.models.base import Model
 from oqc.records import migrate
 from oqc.records.code import Probes, changed_parts
 from oqc.records.folder import RunFolder
 from oqc.records.result import FORMAT_VERSION, check_format
 
 
-def write_weights(module: nn.Module, facts: Mapping[str, Any], path: Path) -> None:
+def write_weights(model: Model, facts: Mapping[str, Any], path: Path) -> None:
     # Copies, because safetensors refuses tied weights.
-    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.saved_part().state_dict().items()}
     # One entry, because safetensors writes several in no fixed order.
     entry = json.dumps({"format_version": FORMAT_VERSION, "order": list(tensors), **facts})
     write_atomically(path, save(tensors, metadata={"oqc": entry}))
@@ -41,8 +41,8 @@ class Weights:
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise OQCError(f"{run.weights} is damaged: {error}") from error
 
-    def load_into(self, module: nn.Module, probe: Callable[[], Probes], *, by_place: bool, allow_changed: bool) -> None:
-        """`module` was built from the run's settings by today's code, and `probe` says what that code computes."""
+    def load_into(self, model: Model, probe: Callable[[], Probes], *, allow_changed: bool) -> None:
+        """`model` was built from the run's settings by today's code, and `probe` says what that code computes."""
         changed = changed_parts(self.result.probes, probe()) if self.result.probes else []
         if changed and not allow_changed:
             raise OQCError(
@@ -50,15 +50,9 @@ class Weights:
                 "its weights now compute something else. Go back to that code, or train again. To load them anyway: "
                 "allow_changed_code=True for load_model, --allow-changed-code for oqc predict."
             )
-        same_code = bool(self.result.probes) and not changed
+        part, same_code = model.saved_part(), bool(self.result.probes) and not changed
         try:
-            module.load_state_dict(named_by_place(module, self.tensors) if by_place and same_code else self.tensors)
+            part.load_state_dict(model.renamed(self.tensors) if part is model and same_code else self.tensors)
         except RuntimeError as error:
             cause = " ".join(str(error).split())[:300]
             raise OQCError(f"{self.run.weights} does not fit the model that its config builds now: {cause}") from error
-
-
-def named_by_place(module: nn.Module, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """The tensors under today's names. Probes fill a module by place, so where they agree, so do the places."""
-    names = list(module.state_dict())
-    return dict(zip(names, stored.values(), strict=True)) if len(names) == len(stored) else stored

@@ -1,7 +1,7 @@
 """All that training, sweeps and comparisons know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,7 +11,6 @@ from torch import Tensor
 from oqc.config.settings import Settings
 from oqc.models.base import Model
 from oqc.models.probe import LayerUnderProbe
-from oqc.models.weights import named_by_place
 from oqc.records.code import Probes
 from oqc.records.metric import METRICS
 from oqc.records.result import DataFacts
@@ -96,10 +95,6 @@ class Task(ABC, Generic[M]):
 
     @abstractmethod
     def load(self, run: Path) -> M: ...
-
-    def renamed(self, model: M, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        """A checkpoint's tensors under the names that `model` has today."""
-        return named_by_place(model, stored)
 
     # Training and evaluation.
 

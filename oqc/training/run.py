@@ -135,7 +135,7 @@ class Run:
         self.step = TrainStep(model, settings, runtime, self.ranks)
         if checkpoint:  # first, as the batches depend on what the model knows of the data
             state = checkpoint["training"]
-            self.step.load_state_dict(state | {"model": self.task.renamed(model, state["model"])})
+            self.step.load_state_dict(state | {"model": model.renamed(state["model"])})
         self.batches = self.task.batches(model, runtime.device)
         self.steps = settings.epochs * self.batches.steps_per_epoch
         how = f"{runtime.device} in {runtime.precision}{', compiled' if runtime.compiled else ''}"

@@ -65,7 +65,7 @@ class AdaptedClassifier(Classifier):
 
     def __init__(self, backbone: Backbone, classes: int, blocks: list[nn.Module]) -> None:
         super().__init__()
-        self.origin = backbone
+        self.origin, self.num_classes = backbone, classes
         self.normalize = Normalize(*(list(map(float, each)) for each in (backbone.pixels.mean, backbone.pixels.std)))
         self.backbone = backbone.network.eval()
         self.head = nn.Linear(backbone.width, classes)

@@ -32,6 +32,7 @@ class Classifier(Model):
     draws it for the global batch, so that splitting a batch over steps or devices changes nothing.
     """
 
+    num_classes: int
     normalize: Normalize
     head: nn.Module  # its input is the features that the analyses measure
     drop_path_rates: Sequence[float] = ()

@@ -58,7 +58,7 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
     """What else a Deep-ViT's training depends on."""
     if not model.hidden:
         return {}
-    layer, backbone = layer_of(settings, model.hidden, len(next(model.head.parameters()))), _backbones()[0]
+    layer, backbone = layer_of(settings, model.hidden, model.num_classes), _backbones()[0]
     with exact():
         weights = summary([flat(backbone.parameters())])
         factors = noise(2, len(backbone.drop_path_rates))

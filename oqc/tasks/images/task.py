@@ -1,6 +1,6 @@
 """Image classification as a task."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from oqc.models.probe import LayerUnderProbe
 from oqc.records.code import Probes
 from oqc.records.result import DataFacts
 from oqc.tasks.base import Batch, Task
-from oqc.tasks.images.adapted_classifier import AdaptedClassifier
 from oqc.tasks.images.analysis.accuracy import Accuracy, tally
 from oqc.tasks.images.analysis.measure import analyze
 from oqc.tasks.images.build import build_model, load_model
@@ -78,10 +77,8 @@ class ImageTask(Task[Classifier]):
         return (self.settings.dataset.image_size // self.settings.model.patch_size) ** 2
 
     def build(self, recorded: DataFacts | None = None) -> Classifier:
-        settings = self.settings
-        return build_model(
-            settings, _classes(recorded) if recorded else count_classes(settings.dataset, settings.data_dir)
-        )
+        classes = _classes(recorded) if recorded else count_classes(self.settings.dataset, self.settings.data_dir)
+        return build_model(self.settings, classes)
 
     def build_for_training(self) -> Classifier:
         data = self._dataset
@@ -91,7 +88,7 @@ class ImageTask(Task[Classifier]):
         return model
 
     def random_batch(self, model: Classifier, size: int) -> Batch:
-        side, classes = self.settings.dataset.image_size, len(next(model.head.parameters()))
+        side, classes = self.settings.dataset.image_size, model.num_classes
         targets = F.one_hot(torch.arange(size) % classes, classes).float()
         return random_input(size, 3, side, side), targets, torch.ones(size, len(model.drop_path_rates))
 
@@ -107,9 +104,6 @@ class ImageTask(Task[Classifier]):
 
     def load(self, run: Path) -> Classifier:
         return load_model(run)
-
-    def renamed(self, model: Classifier, stored: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-        return model.renamed(stored) if isinstance(model, AdaptedClassifier) else super().renamed(model, stored)
 
     def batches(self, model: Classifier, device: torch.device) -> "ImageBatches":
         return ImageBatches(self._splits[0], self.settings, model, device)
@@ -138,7 +132,7 @@ class ImageBatches:
         self._images = TrainBatches(
             split,
             settings.augment,
-            classes=len(next(model.head.parameters())),
+            classes=model.num_classes,
             mean=model.normalize.mean.tolist(),
             std=model.normalize.std.tolist(),
             batch_size=settings.batch_size,

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from oqc.config.settings import Settings
 from oqc.models.weights import Weights, write_weights
 from oqc.tasks.images.adapted_classifier import AdaptedClassifier
@@ -27,15 +25,10 @@ def save_weights(model: Classifier, path: Path) -> None:
             with suppress(ValueError):
                 folder = os.path.relpath(origin.folder.resolve(), path.parent.resolve())
                 facts["backbone"]["folder"] = Path(folder).as_posix()
-    write_weights(_stored_part(model), facts, path)
+    write_weights(model, facts, path)
 
 
 def load_weights(weights: Weights, model: Classifier, settings: Settings, *, allow_changed_code: bool = False) -> None:
     """`model` is new, and was built from the run's `settings`."""
-    part, probe = _stored_part(model), partial(probe_outputs, settings, model)
-    weights.load_into(part, probe, by_place=part is model, allow_changed=allow_changed_code)
+    weights.load_into(model, partial(probe_outputs, settings, model), allow_changed=allow_changed_code)
     model.classes, model.white_level = weights.facts["classes"], weights.facts["white_level"]
-
-
-def _stored_part(model: Classifier) -> nn.Module:
-    return model.saved_part() if isinstance(model, AdaptedClassifier) else model
