@@ -62,6 +62,11 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
+def csv_safe(cell: object) -> object:
+    """Escape text that a spreadsheet would take for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -7,6 +7,7 @@ from tabulate import tabulate
 from torch import nn
 
 from oqc.adapters.modules import Adapter
+from oqc.errors import first_few
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,8 +26,7 @@ class Description:
     def __repr__(self) -> str:
         lines = [tabulate(self.adapters, "keys", intfmt=",") if self.adapters else "No adapters.", ""]
         if others := list(dict.fromkeys(name.rpartition(".")[0] or name for name in self.also_trained)):
-            more = f" and {len(others) - 5} more" if len(others) > 5 else ""
-            lines.append(f"Also trained: {', '.join(others[:5])}{more}")
+            lines.append(f"Also trained: {first_few(others, 5)}")
         return "\n".join([*lines, f"Trainable: {self.trainable:,} of {self.total:,} parameters ({self.share:.2%})"])
 
 

@@ -1,12 +1,10 @@
 """The options of each kind of adapter. The trainer's configs use them too, so this module must not import torch."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from oqc.errors import OQCError, suggest
-
-Activation = Literal["gelu", "silu", "relu", "relu2", "starrelu", "identity"]
-GateKind = Literal["fixed", "scalar", "channel", "token"]
+from oqc.layers.catalog import Activation, GateKind
 
 
 class Options:

@@ -48,11 +48,8 @@ def overlap(model: nn.Module, inputs: Tensor) -> dict[str, float]:
     if complement_layers(model):
         with found.attempt("overlap"), evaluating(model):
             observe(model, inputs, len(inputs), meter.add)
-            means = {
-                "overlap_before": fmean(meter.before.means()),
-                "overlap_after": fmean(meter.after.means()),
-            }
-            return _rounded(means)
+            before, after = fmean(meter.before.means()), fmean(meter.after.means())
+            return _rounded({"overlap_before": before, "overlap_after": after})
     return {}
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
-from oqc.analysis.observe import observe
+from oqc.analysis.observe import Step, observe
 from oqc.models.precision import full_float32
 
 PENALTY = 1e-3  # as a share of the mean variance of an input, so that the size of b does not matter
@@ -67,19 +67,13 @@ def redundancy(model: nn.Module, images: Tensor, batch_size: int) -> list[float]
     if not held_out:
         return None
     ridges: dict[int, Ridge] = defaultdict(Ridge)
+
+    def by_token(step: Step) -> tuple[Tensor, Tensor]:
+        return step.main.flatten(0, -2), step.trace.delta.flatten(0, -2)
+
     with full_float32():
-        observe(
-            model,
-            images[:-held_out],
-            batch_size,
-            lambda step: ridges[step.depth].add(step.main.flatten(0, -2), step.trace.delta.flatten(0, -2)),
-        )
+        observe(model, images[:-held_out], batch_size, lambda step: ridges[step.depth].add(*by_token(step)))
         for ridge in ridges.values():
             ridge.solve()
-        observe(
-            model,
-            images[-held_out:],
-            batch_size,
-            lambda step: ridges[step.depth].score(step.main.flatten(0, -2), step.trace.delta.flatten(0, -2)),
-        )
+        observe(model, images[-held_out:], batch_size, lambda step: ridges[step.depth].score(*by_token(step)))
     return [ridge.r2() for _, ridge in sorted(ridges.items())] or None

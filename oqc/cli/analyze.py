@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> int:
             continue
         print(_summary(folder.path.name, analyses), _classes(confusion.by_class()), sep="\n")
         print(f"  Accuracy for each class and the confusion matrix: {folder.path / BY_CLASS}", flush=True)
+        if args.gate_maps:
+            log.info("Wrote %s", args.gate_maps)
         for name, message in analyses.get("errors", {}).items():
             log.warning("%s: %s failed: %s", folder.path.name, name, message)
     if failed:

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 
 if TYPE_CHECKING:
     from oqc.config.settings import Settings
@@ -144,6 +144,5 @@ def _show(label: str, value: str) -> None:
     print(f"{label:<18}{value}", flush=True)
 
 
-def _some(names: list[str], most: int = 4) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest or "none"
+def _some(names: list[str]) -> str:
+    return first_few(names, 4) or "none"

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -88,7 +88,6 @@ def _pixels(file: Path, size: int, given_white: int | None, trained_white: int |
 
 def _image_files(path: Path) -> list[Path]:
     from oqc.tasks.images.data.images import SUFFIXES
-    from oqc.tasks.images.data.listing import first_few
     from oqc.tasks.images.data.trees import folder_tree
 
     if not path.is_dir():

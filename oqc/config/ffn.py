@@ -12,7 +12,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from oqc.config.section import Name, Section
 from oqc.config.settings import GCCMOrder, Match
 from oqc.errors import OQCError
-from oqc.layers.catalog import HOSTS, Activation, default_rank
+from oqc.layers.catalog import HOSTS, Activation, GateKind, default_rank
 
 TARGET = "oqc.FeedForward"
 
@@ -38,7 +38,7 @@ class OwnFFN(Section):
     reduction_factor: PositiveInt | None
     feature: Literal["quadratic", "linear"]
     project: bool
-    gate: Literal["fixed", "scalar", "channel", "token"]
+    gate: GateKind
     gate_init: float
     eps: PositiveFloat
     factored: bool

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 Activation = Literal["gelu", "silu", "relu", "relu2", "starrelu", "identity"]
+GateKind = Literal["fixed", "scalar", "channel", "token"]
 
 
 class Host(NamedTuple):

@@ -120,7 +120,7 @@ def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:
         return entry.variant == variant and has_papers_shape(identity) and not departures(entry.variant, identity)
 
     ((faster, slower),) = claim.comparisons
-    speeds = {figure.variant: figure.images_per_second or 0 for figure in paper().figures if figure.images_per_second}
+    speeds = {figure.variant: figure.images_per_second for figure in paper().figures if figure.images_per_second}
     for a, b in compared(benchmark.entries):
         if is_the(a, faster) and is_the(b, slower) and a.train and b.train:
             found, theirs = log_ratio(a.train, b.train), fixed(speeds[a.variant] / speeds[b.variant])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from oqc.paper.published import DATASETS, PaperFigure, paper, study_named
+from oqc.paper.published import DATASETS, PaperFigure, paper, paper_note, study_named
 from oqc.report.footnotes import mixed, unlike_notes
 from oqc.report.formats import mean_and_std, signed
 from oqc.report.markup import Table
@@ -32,7 +32,7 @@ def main_table(views: Sequence[StudyView]) -> Table | None:
             for row, figure in zip(rows, figures, strict=True):
                 row += _our_cells(started.get(studies[figure.dataset]), figure.variant)
     notes = [
-        f"The paper's figures ({paper().source}) are for a {paper().protocol}.",
+        paper_note(comparable=True),
         *(note for view in started.values() for note in _notes(view)),
         f"Ours are the mean ± standard deviation over seeds. Gains are over {BASELINE}. {INTERVAL_NOTE}",
     ]
@@ -52,11 +52,8 @@ def _our_cells(view: StudyView | None, name: str) -> list[str]:
     if not (view and (row := _row(view, name))):
         return ["not run", "", ""]
     gain = difference_cell(view.difference(row, _row(view, BASELINE) or row))
-    return [
-        mean_and_std(row.by_seed),
-        gain,
-        seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row)),
-    ]
+    seeds = seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row))
+    return [mean_and_std(row.by_seed), gain, seeds]
 
 
 def _notes(view: StudyView) -> Iterator[str]:

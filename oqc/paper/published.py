@@ -14,7 +14,6 @@ from oqc.report.views import RowView, StudyView
 
 DEPTH, WIDTH, RANK = 8, 256, 56
 DATASETS = {"cifar100": "CIFAR-100", "tinyimagenet": "TinyImageNet"}
-PAPER_COLUMN = "Paper's top-1 %"
 
 # A variant's name alone is not enough: `ffn=oqc_lr ffn.project=false` keeps the name and is another model.
 _AFBO = {"ffn.host": "afbo", "ffn.spatial": True, "ffn.gccm_order": "by_linear"}
@@ -105,17 +104,12 @@ def departures(variant: str, identity: Identity) -> dict[str, Any]:
     return changed
 
 
-def is_plain(row: RowView) -> bool:
-    """Whether this is one of the paper's variants as it is defined."""
-    return row.variant in AXES and not departures(row.variant, row.identity)
-
-
 def has_papers_shape(identity: Identity) -> bool:
     return (identity.get("model.depth"), identity.get("model.width")) == (DEPTH, WIDTH)
 
 
 def paper_figure(row: RowView) -> PaperFigure | None:
-    same = is_plain(row) and row.split == "test" and row.identity.get("model.readout") != "last"
+    same = not row.departures and row.split == "test" and row.identity.get("model.readout") != "last"
     return paper().figure(row.dataset, row.variant) if same else None
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from oqc.paper.claim_tables import claim_tables
 from oqc.paper.main_table import main_table, table_studies
-from oqc.paper.published import PAPER_COLUMN, has_papers_shape, paper_cell, paper_figure, paper_note
+from oqc.paper.published import has_papers_shape, paper_cell, paper_figure, paper_note
 from oqc.report.collection import Collection
 from oqc.report.formats import counted
 from oqc.report.leaderboard import leaderboard_files
@@ -20,7 +20,7 @@ def main_tables(view: StudyView) -> list[Table]:
     """Accuracy, with the paper's figures where it has any, and the contrasts."""
     # Only a study can say that it has the paper's protocol. Other runs of its shape may well have it.
     comparable = view.at_paper_size or (view.unplanned and all(has_papers_shape(row.identity) for row in view.rows))
-    theirs = {"paper": Column(PAPER_COLUMN, paper_cell, [paper_note(comparable)])} if view.of_paper else {}
+    theirs = {"paper": Column("Paper's top-1 %", paper_cell, [paper_note(comparable)])} if view.of_paper else {}
     return [results_table(view, **theirs), *contrast_tables(view)]
 
 

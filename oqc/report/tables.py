@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
+from oqc.files import csv_safe
 from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
 from oqc.records.migrate import OLD_ORDER
@@ -247,6 +248,4 @@ def _field(value: Any) -> Any:
         return f"{round(value, 9):z.6f}".rstrip("0").rstrip(".")
     if isinstance(value, list):
         return " ".join(map(str, value))
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
-        return f"'{value}"  # a spreadsheet would take it for a formula
-    return value
+    return csv_safe(value)

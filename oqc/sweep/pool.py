@@ -55,9 +55,9 @@ class Shares:
 
 def default_launcher(jobs: Sequence[Job]) -> Launcher:
     """Small models on a CPU get a process for each core that the sweep may use. Others run in turn."""
-    cores = min(cpu_count(), _thread_limit(), _MOST_CPU_WORKERS)
+    cores = min(cpu_count(), _thread_limit())
     if min(cores, len(jobs)) > 1 and all(_is_small(job.settings) for job in jobs):
-        return Launcher("joblib", {"n_jobs": cores, "cores": min(cpu_count(), _thread_limit())})
+        return Launcher("joblib", {"n_jobs": min(cores, _MOST_CPU_WORKERS), "cores": cores})
     return Launcher("basic", {})
 
 

@@ -28,16 +28,16 @@ def probe_run(task: Task, model: Model) -> Probes:
     """All the code that a run's result depends on. `model` is untrained, and is left as it is."""
     settings = task.settings
     optimizer, decay = settings.optimizer.model_copy(update=_RATES), settings.schedule.decay
-    return {
+    probes = {
         **task.probes(model),
         probe_key("training step"): _steps(settings, _PLAIN_SGD),
-        **(
-            {probe_key("training step", "aux_loss"): _steps(settings, _PLAIN_SGD, _AuxToy)} if aux_layers(model) else {}
-        ),
         probe_key("optimizer", optimizer.model_dump(exclude_none=True)): _steps(settings, optimizer),
         probe_key("schedule", "constant"): _rates("constant"),
         probe_key("schedule", decay): _rates(decay),
     }
+    if aux_layers(model):
+        probes[probe_key("training step", "aux_loss")] = _steps(settings, _PLAIN_SGD, _AuxToy)
+    return probes
 
 
 class _Toy(Model):
@@ -63,10 +63,8 @@ def _steps(settings: Settings, optimizer: OptimizerSettings, toy: type[_Toy] = _
     settings = settings.model_copy(update={"optimizer": optimizer, "label_smoothing": 0.1, "clip_norm": 1.0})
     with exact():
         model, figures = filled(toy()), []
-        step, before = (
-            TrainStep(model, settings, Runtime(_CPU, "float32", False, False, 4), Ranks()),
-            flat(model.parameters()),
-        )
+        runtime = Runtime(_CPU, "float32", compiled=False, cuda_graphs=False, micro_batch=4)
+        step, before = TrainStep(model, settings, runtime, Ranks()), flat(model.parameters())
         for seed, scale in enumerate((0.1, 1, 10, 1)):  # some gradients are clipped, and some are not
             inputs, targets = noise(8, 5, seed=seed), noise(8, 3, seed=seed).softmax(1)
             figures.append(step(inputs, targets, scale * noise(8, 1), lr=optimizer.lr)[:2])

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
 from torch import nn
 
 from oqc.analysis.observe import device_of, evaluating
-from oqc.files import write_atomically
+from oqc.files import csv_safe, write_atomically
 from oqc.tasks.images.analysis.confusion_figure import draw_confusion
 from oqc.tasks.images.analysis.pictures import FORMATS, rendered
 from oqc.tasks.images.data.dataset import Split
@@ -59,15 +58,10 @@ class Confusion:
 
     def write(self, folder: Path) -> None:
         table, matrix = self.by_class(), self.matrix()
-        accuracy = table.map(_as_text).to_csv(index=False, float_format="%.2f", lineterminator="\n")
-        counts = matrix.rename(index=_as_text, columns=_as_text).to_csv(index_label="true", lineterminator="\n")
+        accuracy = table.map(csv_safe).to_csv(index=False, float_format="%.2f", lineterminator="\n")
+        counts = matrix.rename(index=csv_safe, columns=csv_safe).to_csv(index_label="true", lineterminator="\n")
         write_atomically(folder / "accuracy.csv", accuracy)
         write_atomically(folder / "confusion.csv", counts)
         figure = draw_confusion(matrix, table.set_index("class")["images"])
         for kind in FORMATS:
             write_atomically(folder / f"confusion.{kind}", rendered(figure, kind))
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would take some names for formulas."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -1,8 +1,6 @@
 """The dynamic gate, drawn over sample images."""
 
-import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -14,12 +12,9 @@ from torch import Tensor, nn
 from oqc.analysis.gate_use import gate_values
 from oqc.analysis.observe import Step, evaluating, observe
 from oqc.errors import OQCError
-from oqc.files import write_atomically
 from oqc.layers.grid import fit_grid
-from oqc.tasks.images.analysis.pictures import STYLE, rendered, shortened
+from oqc.tasks.images.analysis.pictures import STYLE, shortened
 from oqc.tasks.images.data.dataset import Split
-
-log = logging.getLogger(__name__)
 
 SAMPLES = 6
 CELL_INCHES = 0.75  # an image and eight layers then fill the width of a page
@@ -91,9 +86,3 @@ def _draw_layer(figure: Figure, column: np.ndarray, pixels: np.ndarray, gates: n
         format=f"%.{digits}f",
     )
     bar.ax.tick_params(labelsize=6, length=1.5, width=0.4, pad=1.5)
-
-
-def save_gate_maps(figure: Figure, path: Path) -> None:
-    """As PNG or PDF, by the ending of `path`."""
-    write_atomically(path, rendered(figure, path.suffix[1:]))
-    log.info("Wrote %s", path)

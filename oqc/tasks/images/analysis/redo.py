@@ -8,11 +8,13 @@ import torch
 from oqc.config.compose import stored_settings
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
+from oqc.files import write_atomically
 from oqc.records.folder import RunFolder
 from oqc.records.result import Result
 from oqc.tasks.images.analysis.confusion import Confusion
-from oqc.tasks.images.analysis.gate_maps import draw_gate_maps, save_gate_maps
+from oqc.tasks.images.analysis.gate_maps import draw_gate_maps
 from oqc.tasks.images.analysis.measure import analyze
+from oqc.tasks.images.analysis.pictures import rendered
 from oqc.tasks.images.build import load_model
 from oqc.tasks.images.data.dataset import Split
 from oqc.tasks.images.data.load import load
@@ -41,7 +43,7 @@ def redo(
         confusion = Confusion.of(model, split, model.classes, batch_size)
         _check_accuracy(confusion.top1, result)
         if gate_maps is not None:
-            save_gate_maps(draw_gate_maps(model, split, model.classes), gate_maps)
+            write_atomically(gate_maps, rendered(draw_gate_maps(model, split, model.classes), gate_maps.suffix[1:]))
 
         analyses = analyze(model, split, batch_size)
         if "errors" in analyses and result.analyses.keys() - analyses.keys() - {"errors"}:
@@ -65,12 +67,7 @@ def evaluated_split(settings: Settings, fingerprint: str, data_dir: Path | None,
             f"This copy of {dataset.name} is not the one that the run used: their images or labels differ. "
             f"Name the right one with {'--path' if source.path else '--data-dir'}."
         )
-    _, evaluated = select(
-        dataset,
-        train_subset=settings.train_subset,
-        test_subset=settings.test_subset,
-        holdout=settings.holdout,
-    )
+    _, evaluated = select(dataset, **settings.model_dump(include={"train_subset", "test_subset", "holdout"}))
     return evaluated
 
 

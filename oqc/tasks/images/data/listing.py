@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 from oqc.tasks.images.data.catalog import Official
 
 
@@ -68,10 +68,6 @@ def check_test_classes(test: Iterable[Sample], trained: Container[str]) -> None:
             f"{stray.origin} is of class {stray.label}, which has no train images. "
             "Give every class images in both splits, under the same name."
         )
-
-
-def first_few(names: list[str], shown: int = 3) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def printable(name: str) -> str:

@@ -25,18 +25,8 @@ from oqc.tasks.images.data.trees import Tree, folder_tree, signature
 
 log = logging.getLogger(__name__)
 
-# These keys decide how the user's images are read, so they are part of the cache's name.
-_READING_KEYS = {
-    "train",
-    "test",
-    "exclude",
-    "labels",
-    "white_level",
-    "image_column",
-    "label_column",
-    "split_column",
-    "group_column",
-}
+# All other keys of the dataset decide how the user's images are read, so their hash is part of the cache's name.
+_UNHASHED_KEYS = {"kind", "name", "image_size", "path", "test_share", "fingerprint"}
 # Raise this when the rules for reading them change. An older cache is then used only if its images are gone.
 _READING_RULES = "3"
 
@@ -62,7 +52,7 @@ class _Preparation:
             parts.append(cache.path_key(settings.path))
         if not self.official:
             parts.append(f"test{settings.test_share or DEFAULT_TEST_SHARE}")
-            if keys := settings.model_dump(include={*_READING_KEYS, "allow_partial"}, exclude_defaults=True):
+            if keys := settings.model_dump(exclude=_UNHASHED_KEYS, exclude_defaults=True):
                 parts.append(hashlib.sha256(ascii(keys).encode()).hexdigest()[:8])
         self.file_name = f"{'-'.join(parts)}.v{cache.VERSION}.decoded"
 

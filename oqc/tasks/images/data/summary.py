@@ -5,9 +5,8 @@ from collections import Counter
 
 from oqc.config.dataset import describe_augmentation
 from oqc.config.settings import Settings
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 from oqc.tasks.images.data.cache import Contents
-from oqc.tasks.images.data.listing import first_few
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import unicodedata
 from functools import partial
 from posixpath import basename, dirname
 
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 from oqc.tasks.images.data.catalog import Official
 from oqc.tasks.images.data.images import SUFFIXES
-from oqc.tasks.images.data.listing import Listing, Sample, check_test_classes, first_few, printable
+from oqc.tasks.images.data.listing import Listing, Sample, check_test_classes, printable
 from oqc.tasks.images.data.trees import Tree
 
 log = logging.getLogger(__name__)

@@ -4,9 +4,8 @@ from functools import cache
 from posixpath import basename, dirname
 
 from oqc.config.dataset import DatasetSettings
-from oqc.errors import OQCError, suggest
+from oqc.errors import OQCError, first_few, suggest
 from oqc.tasks.images.data.layouts.folders import image_names, sample_of
-from oqc.tasks.images.data.listing import first_few
 from oqc.tasks.images.data.own.names import CLASS, NONE, TEST, TRAIN, folded, is_below, parts_of, resembles_train
 from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.splits import Samples, Splits, choose_test, count_unused

@@ -5,9 +5,8 @@ from posixpath import commonpath, dirname
 from typing import NamedTuple
 
 from oqc.config.dataset import DatasetSettings
-from oqc.errors import OQCError, suggest
+from oqc.errors import OQCError, first_few, suggest
 from oqc.tasks.images.data.layouts.folders import sample_of
-from oqc.tasks.images.data.listing import first_few
 from oqc.tasks.images.data.own import columns, names
 from oqc.tasks.images.data.own.names import CLASS, NONE, TEST, TRAIN, folded
 from oqc.tasks.images.data.own.questions import answer, ask

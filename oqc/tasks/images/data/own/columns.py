@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 
 from oqc.config.dataset import DatasetSettings, each_of
-from oqc.errors import OQCError, suggest
-from oqc.tasks.images.data.listing import first_few
+from oqc.errors import OQCError, first_few, suggest
 from oqc.tasks.images.data.own.names import CLASS, TRAIN, comparable, folded, is_split, plain
 from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.table import Table

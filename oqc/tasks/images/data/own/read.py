@@ -4,10 +4,10 @@ from collections import Counter
 from posixpath import splitext
 
 from oqc.config.dataset import DatasetSettings, each_of
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 from oqc.tasks.images.data.images import SUFFIXES
 from oqc.tasks.images.data.layouts.folders import image_names
-from oqc.tasks.images.data.listing import Listing, Origins, first_few, printable
+from oqc.tasks.images.data.listing import Listing, Origins, printable
 from oqc.tasks.images.data.own.by_folder import read_folders
 from oqc.tasks.images.data.own.by_table import read_tables
 from oqc.tasks.images.data.own.groups import group_question, with_groups

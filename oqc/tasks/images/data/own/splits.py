@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from posixpath import dirname
 from typing import NamedTuple
 
-from oqc.errors import OQCError
-from oqc.tasks.images.data.listing import Sample, check_test_classes, first_few
+from oqc.errors import OQCError, first_few
+from oqc.tasks.images.data.listing import Sample, check_test_classes
 from oqc.tasks.images.data.own.names import NONE, TEST, comparable, folded, resembles_test
 from oqc.tasks.images.data.own.questions import answer, ask
 

@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from posixpath import splitext
 
-from oqc.errors import OQCError
-from oqc.tasks.images.data.listing import first_few
+from oqc.errors import OQCError, first_few
 from oqc.tasks.images.data.own.names import CLASS, NONE, TEST, TRAIN, folded, resembles_test, resembles_train
 from oqc.tasks.images.data.own.questions import answer, ask
 

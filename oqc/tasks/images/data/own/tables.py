@@ -6,8 +6,7 @@ from functools import cached_property, partial
 from posixpath import basename, dirname, splitext
 
 from oqc.config.dataset import DatasetSettings, each_of
-from oqc.errors import OQCError, suggest
-from oqc.tasks.images.data.listing import first_few
+from oqc.errors import OQCError, first_few, suggest
 from oqc.tasks.images.data.own.columns import splits_in
 from oqc.tasks.images.data.own.names import folded, is_below, is_split, matches, resembles_test
 from oqc.tasks.images.data.own.questions import answer, ask
