@@ -13,7 +13,7 @@ class _Plain(logging.Handler):
 
 
 def show_messages(prefix: str = "") -> None:
-    """It goes to stderr. Under torchrun, the other ranks speak only of errors."""
+    """Send our log to stderr. Under torchrun, ranks other than 0 show only errors."""
     if isinstance(sys.stdout, TextIOWrapper):  # as on stderr, a sign that the terminal lacks ends no command
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("oqc"), _Plain()

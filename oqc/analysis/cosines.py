@@ -12,7 +12,7 @@ from oqc.analysis.observe import Step
 
 
 def absolute_cosine(a: Tensor, b: Tensor) -> Tensor:
-    """Over the last dimension. A zero vector overlaps with nothing."""
+    """Take |cos| over the last dimension. It is zero for a zero vector."""
     lengths = torch.linalg.vector_norm(a, dim=-1) * torch.linalg.vector_norm(b, dim=-1)
     return torch.linalg.vecdot(a, b).abs() / lengths.clamp(min=torch.finfo(lengths.dtype).tiny)
 

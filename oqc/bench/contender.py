@@ -13,7 +13,7 @@ from oqc.records.benchmark import BenchmarkEntry
 
 @dataclass(frozen=True)
 class Contender:
-    entry: BenchmarkEntry  # all but the speeds
+    entry: BenchmarkEntry  # complete except for the speeds
     train: Timed | None = None
     inference: Timed | None = None
 

@@ -19,5 +19,5 @@ def entry_name(ffn: FFNSettings, among: Sequence[FFNSettings]) -> str:
 
 
 def _written(value: object) -> str:
-    """As on the command line."""
+    """Write a value as on the command line."""
     return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

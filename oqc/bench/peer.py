@@ -42,7 +42,7 @@ class Pictures(Dataset[tuple[Tensor, int]]):
 
 
 def peer_contenders(settings: Settings, classes: int, device: torch.device) -> Iterator[Contender]:
-    """In float32, in bfloat16, and compiled in the fastest of the two that the hardware has."""
+    """Yield timm in float32, in bfloat16, and compiled in the faster of the two that the hardware supports."""
     order: list[int] = []  # the coming round's images; the loader reads it anew for each round
     loader = DataLoader(
         Pictures(settings, classes),

@@ -104,7 +104,7 @@ def _summary(name: str, analyses: dict[str, Any]) -> str:
 
 
 def _classes(table: "pd.DataFrame") -> str:
-    """All of a few classes, or the worst of many."""
+    """Format the accuracy of each class. If there are many, show only the worst."""
     seen = table[table["images"] > 0]
     shown = seen if len(seen) <= _MOST_PRINTED else seen.nsmallest(_MOST_PRINTED // 2, "accuracy")
     title = "class" if len(shown) == len(seen) else f"worst of {len(seen):,} classes"

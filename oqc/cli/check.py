@@ -78,7 +78,7 @@ def _against(model: Model, mlp: Model | None, count: Callable[[Model], int]) -> 
 
 
 def _check_aux_loss(model: Model, batch: Batch) -> bool:
-    """Shows it, if there is one. It must be finite, and reach a weight."""
+    """Show the auxiliary loss, if there is one. It must be finite, and its gradient must reach a weight."""
     import torch
 
     from oqc.models.aux_loss import aux_layers, aux_loss
@@ -123,7 +123,7 @@ def _overfit(model: Model, batch: Batch, settings: Settings, steps: int) -> tupl
         if not math.isfinite(loss + norm):
             return [*losses, math.nan], []
         losses.append(loss)
-        # Over all steps, since a layer that starts at zero hides those before it for the first.
+        # Look at all steps, since a layer that is initialized to zero blocks the gradient in the first.
         idle = {name: p for name, p in idle.items() if p.grad is None or not p.grad.any()}
         if loss < _FITTED_LOSS:
             break

@@ -15,7 +15,7 @@ _SECONDS_TIMED = 0.5
 
 
 def expected_seconds(survey: Survey) -> float:
-    """For the runs that remain, one after another and uncompiled. Parallel workers and compiling make it less."""
+    """Estimate the time of the remaining runs, one after another and uncompiled."""
     sweep, (study,) = survey.sweep, survey.studies()
     decided, seconds = {row.name: row for row in study.rows}, 0.0
     for tuner in study.tuners:

@@ -37,12 +37,12 @@ _FOR_ALL_LAYERS = ("ffn.match=macs", "ffn.init=stock", "ffn.gccm_order=by_chunk"
 
 @dataclass(frozen=True)
 class Plan:
-    sweep: Sweep  # of one study, whose baseline is the user's layer
-    overrides: Sequence[str]  # that compose the user's layer under the protocol
+    sweep: Sweep  # it has one study, whose baseline is the user's layer
+    overrides: Sequence[str]  # they compose the user's layer under the protocol
     shipped: Sequence[Entry]
 
     def comparison(self) -> Comparison:
-        """Read from the records, once the sweep has ended."""
+        """Read the comparison from the records, once the sweep has ended."""
         (study,) = Survey(self.sweep).studies()
         # Only the planned runs are read, because output_dir may hold other comparisons too.
         folders = (job.folder.path for job in self.sweep.jobs([study]))

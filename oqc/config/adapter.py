@@ -19,7 +19,7 @@ _BACKBONE_FILES = ("*.safetensors", "*.bin", "*.pth", "config.json", "preprocess
 class _CommonSettings(Section):
     name: Name
     kind: Literal["none", "full", "sequential", "parallel", "oqc", "lora"]
-    backbone: Name  # of a local folder, only its last part
+    backbone: Name  # for a local folder, only the last part of its path
     backbone_path: UserPath | None = None
     backbone_digest: str | None = None  # of a local folder's files
     image_size: PositiveInt | None = None
@@ -45,7 +45,7 @@ class AdapterSettings(Options, _CommonSettings):
 
 
 def effective_adapter(values: Any) -> dict[str, Any]:
-    """Only the keys that affect the run, so that the others do not change its name."""
+    """Keep only the keys that affect the run, so that the others do not change its name."""
     adapter = validated(AdapterSettings, values, "adapter.")
     kept = adapter.model_dump(include={"name", "kind", "backbone", "image_size"})
     if adapter.adapter_kind:

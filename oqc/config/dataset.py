@@ -102,6 +102,6 @@ def effective_augment(values: dict[str, Any], dataset: dict[str, Any]) -> dict[s
 
 
 def describe_augmentation(identity: Mapping[str, Any]) -> str:
-    """Such as `crop + flip`, from the `augment.` keys that `identity` has."""
+    """Describe the `augment.` keys of `identity` in words, such as `crop + flip`."""
     used = " + ".join(name for key, name in _AUGMENTATIONS.items() if identity.get(f"augment.{key}"))
     return used or "no augmentation" * all(f"augment.{key}" in identity for key in _AUGMENTATIONS)

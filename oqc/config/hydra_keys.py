@@ -39,7 +39,7 @@ def refuse_ignored_keys(config: DictConfig, package: str | None, group: str, fil
 
 
 def _hydra_keys(config: DictConfig, package: str | None) -> dict[str, Any]:
-    """Its values under `hydra`, and its choices of Hydra's groups."""
+    """Collect a file's values under `hydra`, and its choices of Hydra's groups."""
     values = cast(dict[str, Any], OmegaConf.to_container(config))
     defaults, found = values.pop("defaults", None), {}
     for entry in defaults if isinstance(defaults, list) else []:

@@ -54,7 +54,7 @@ def check_sizes(settings: Settings) -> None:
 
 
 def estimated_parameters(settings: Settings) -> int:
-    """Those of the blocks with a plain MLP. Zero for a pretrained backbone, whose size the config does not tell."""
+    """Estimate the blocks' parameters as if they had plain MLPs. A pretrained backbone counts as zero."""
     if settings.model is None or settings.ffn is None:
         return 0
     width = settings.model.width

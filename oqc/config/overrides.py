@@ -25,7 +25,7 @@ _ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init", "ffn.gcc
 
 
 def listed(overrides: Sequence[str]) -> list[str]:
-    """For a Python caller's overrides: a string or a mapping would pass for a sequence of its parts."""
+    """Check a Python caller's overrides. A string or a mapping would otherwise pass for a sequence of its parts."""
     if isinstance(overrides, str | Mapping):
         raise OQCError(f'overrides must be a list of strings, such as ["ffn.rank=8"], not {overrides!r}.')
     return list(overrides)
@@ -70,7 +70,7 @@ def chooses_files(override: str) -> bool:
 
 
 def groups() -> dict[str, list[str]]:
-    """Ours and the user's, with their choices."""
+    """List the bundled config groups and the user's, with their choices."""
     found = {file.parent.relative_to(top).as_posix() for top in config_dirs() for file in top.glob("*/**/*.yaml")}
     return {group: choices(group) for group in sorted(found) if not group.startswith((".", "hydra/"))}
 

@@ -13,7 +13,7 @@ def _require_multiple(what: str, size: int, multiple: int, groups: str) -> None:
 
 
 class GroupedMap(nn.Module):
-    """No `nn.Linear`, since tools such as LoRA would take its weight for the matrix of the whole map."""
+    """This is not an `nn.Linear`, because tools such as LoRA would take its weight for the matrix of the whole map."""
 
     def __init__(self, inputs: int, outputs: int, groups: int, bias: bool) -> None:
         super().__init__()
@@ -95,7 +95,7 @@ class GCCM(GroupedMap):
 
 
 def _refuse_other_order(gccm: GCCM, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    """Also under `strict=False`, where a missing key would pass."""
+    """Refuse weights of the other order, also under `strict=False`, where a missing key would pass."""
     if f"{prefix}weight" in state:
         stored = "by_linear" if f"{prefix}by_linear" in state else "by_chunk"
         if stored != gccm.order:

@@ -1,4 +1,4 @@
-"""The feed-forward layer. Host, complement space and gate are independent choices of one module."""
+"""The feed-forward layer. Its base layer (the `host`), complement space and gate are independent choices."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -153,7 +153,7 @@ class FeedForward(nn.Module):
         return fast_host(self.host, x, self._fit_grid(x), self.kernels) if self.convolves else self.main(x)
 
     def _can_skip_h(self) -> bool:
-        """Only if h meets nothing but W, and no part that the factored form skips has to be called."""
+        """The factored form applies only if h goes straight into W, and no module that it skips has to be called."""
         if self.norm is not None or not untouched(self.complement, self.drop, self.down):
             return False
         return not (self.drop.training and self.drop.p > 0) and can_factor(self.complement)

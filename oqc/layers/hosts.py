@@ -51,7 +51,7 @@ class GRN(nn.Module):
         nn.init.zeros_(self.shift)
 
     def forward(self, x: Tensor, grid: TokenGrid) -> Tensor:
-        """`grid` only vouches for an image: in a text, the norms would show each token its future."""
+        """`grid` only confirms that x is an image. In a text, the norms would show each token its future."""
         a = self.activation(self.up(x))
         norms = torch.linalg.vector_norm(float32_or_wider(a), dim=1, keepdim=True)
         n = norms / (norms.mean(-1, keepdim=True) + 1e-6)

@@ -19,7 +19,7 @@ def init_by_fan_in(module: nn.Module) -> None:
 def init_as_stock_vit(module: nn.Module, width: int) -> None:
     """Linear maps at timm's std of 0.02, scaled from the paper's width of 256; convolutions as in PyTorch.
 
-    A host then starts tiny, and the complement does not.
+    The base layer's output is then tiny at initialization, and the complement's is not.
     """
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):

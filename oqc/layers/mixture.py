@@ -1,4 +1,4 @@
-"""A mixture of experts. It is no host: it follows the contract of a user's layer, and nothing treats it specially."""
+"""A mixture of experts. It follows the contract of a user's layer, and nothing treats it specially."""
 
 from typing import Any
 

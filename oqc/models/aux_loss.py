@@ -6,14 +6,14 @@ from oqc.errors import OQCError
 
 
 def aux_layers(module: nn.Module) -> list[nn.Module]:
-    """The outermost modules that have the method. Each speaks for its parts, so that none counts twice."""
+    """Find the outermost modules that have the method. Each includes its parts' losses, so none counts twice."""
     if callable(getattr(module, "aux_loss", None)):
         return [module]
     return [layer for child in module.children() for layer in aux_layers(child)]
 
 
 def aux_loss(layers: list[nn.Module]) -> Tensor | float:
-    """Their sum, from the last forward pass."""
+    """Sum the layers' auxiliary losses from the last forward pass."""
     total: Tensor | float = 0.0
     for layer in layers:
         loss = layer.aux_loss()  # type: ignore[operator]

@@ -21,7 +21,7 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def scalars(self) -> dict[str, float]:
-        """What the modules offer for the log through a method `logged_scalars()`."""
+        """Collect the numbers that modules offer for the log through a method `logged_scalars()`."""
         return {
             f"{prefix}.{name}": float(value)
             for prefix, module in self.named_modules()
@@ -31,7 +31,7 @@ class Model(nn.Module):
 
 
 def undecayed_names(model: nn.Module) -> set[str]:
-    """Vectors (biases, norms, gates), and what any module lists in its `no_weight_decay()`, such as positions."""
+    """Name the parameters without weight decay: vectors, and whatever a module lists in `no_weight_decay()`."""
     names = {name for name, parameter in model.named_parameters() if parameter.ndim <= 1}
     for prefix, module in model.named_modules():
         if callable(listed := getattr(module, "no_weight_decay", None)):

@@ -15,7 +15,7 @@ def count_parameters(module: nn.Module, *, trainable: bool = False) -> int:
 
 
 def random_input(*shape: int) -> Tensor:
-    """The same on every call. Not zeros, which a router would send all one way."""
+    """Return fixed noise. Zeros would not do, because a router would send them all to one expert."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 

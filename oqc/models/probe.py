@@ -36,11 +36,11 @@ class LayerUnderProbe:
     """A run's feed-forward layer, by itself."""
 
     factory: Callable[[], nn.Module]
-    shape: tuple[int, ...]  # of an input
-    conditions: list[Any]  # all that the two depend on, but the hidden width: a layer that gets another has changed
+    shape: tuple[int, ...]  # the shape of an input
+    conditions: list[Any]  # the settings behind both, except the hidden width: a new width counts as a change
 
     def outputs(self) -> Probes:
-        """What decides whether stored weights still mean the same."""
+        """Probe the forward pass, which decides whether stored weights still mean the same."""
 
         @torch.no_grad()
         def probe() -> list[float]:
@@ -50,7 +50,7 @@ class LayerUnderProbe:
         return _in_float64_if_possible("layer", self.conditions, probe)
 
     def learning(self) -> Probes:
-        """What else its training depends on: gradients, auxiliary loss, initial weights, noise and state."""
+        """Probe what else training depends on: gradients, auxiliary loss, initial weights, noise and state."""
         return {
             **_in_float64_if_possible("layer's gradient", self.conditions, self._gradients),
             **self._as_initialized("layer's start", self._initial_state),
@@ -75,10 +75,10 @@ class LayerUnderProbe:
         return summary(tensors)
 
     def _as_initialized(self, part: str, probe: Callable[[nn.Module], list[float]]) -> Probes:
-        """It is taken twice, and left out if the two differ: a layer that ignores the seed is never the same."""
+        """Probe a new layer twice. If the results differ, the layer ignores the seed, and we keep neither."""
 
         def take() -> Probes:
-            with seeded(0):  # as a run draws them, in float32. A failed try in float64 spoils one
+            with seeded(0):  # in float32, as in a run. The second is for a retry if float64 fails
                 drawn = iter([self._make(), self._make()])
             return _in_float64_if_possible(part, [self.conditions, GENERATORS], lambda: probe(next(drawn).train()))
 
@@ -89,7 +89,7 @@ class LayerUnderProbe:
         return summary([flat(layer.parameters()), layer(noise(*self.shape))])
 
     def _first_steps(self, layer: nn.Module) -> list[float]:
-        """Shows what weights that start at zero hide, and what a layer counts or averages as it trains."""
+        """Train for a few steps. That shows what zero-initialized weights hide, and any state that the layer keeps."""
         trained, outputs = [weight for weight in layer.parameters() if weight.requires_grad], []
         for step in range(_STEPS):
             outputs.append(layer(x := noise(*self.shape, seed=step).requires_grad_()))
@@ -112,7 +112,7 @@ def identity_of(settings: Settings, *groups: str) -> dict[str, Any]:
 
 
 def _in_float64_if_possible(part: str, conditions: list[Any], probe: Callable[[], list[float]]) -> Probes:
-    """A user's kernel may take float32 alone. Its rounding is then known only on this kind of CPU."""
+    """A user's kernel may accept only float32. Its probe is then compared only on this kind of CPU."""
     try:
         with exact():
             return {probe_key(part, conditions): probe()}
@@ -135,7 +135,7 @@ def flat(tensors: Iterable[Tensor]) -> Tensor:
 
 
 def filled(module: nn.Module) -> Any:
-    """Its stored tensors, filled in their order, so that their names do not count. Buffers may be variances."""
+    """Fill the tensors by position, so that names do not matter. Buffers stay positive, as they may be variances."""
     for place, tensor in enumerate(module.state_dict(keep_vars=True).values()):
         if isinstance(tensor, Tensor) and tensor.is_floating_point():
             values = noise(*tensor.shape, seed=place + 2) * float(np.prod(tensor.shape[1:])) ** -0.5
@@ -144,7 +144,7 @@ def filled(module: nn.Module) -> Any:
 
 
 def summary(tensors: Iterable[Tensor]) -> list[float]:
-    """Three numbers for each: the logarithm of its size, and two random projections of its direction."""
+    """Reduce each tensor to three numbers: the logarithm of its norm, and two random projections of its direction."""
     numbers: list[float] = []
     for tensor in tensors:
         values = np.arcsinh(np.nan_to_num(tensor.detach().double().flatten().numpy()))

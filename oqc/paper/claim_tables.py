@@ -17,7 +17,7 @@ RULES = (
 
 
 def claim_tables(collection: Collection) -> list[Table]:
-    """The overview first. There is no table where no run bears on a claim."""
+    """Return an overview and a table for each claim, or nothing if no run tests any claim."""
     judged = [(claim, judge(claim, collection)) for claim in paper().claims]
     if not any(evidence for _, evidence in judged):
         return []

@@ -51,7 +51,7 @@ class Evidence:
 
 
 def judge(claim: Claim, collection: Collection) -> list[Evidence]:
-    """Without the studies that have no runs for it."""
+    """Collect the evidence from each of the claim's studies or benchmarks that has results for it."""
     found = [
         Evidence(view.key, view.at_paper_size, [_finding(claim, view, sides) for sides in claim.comparisons])
         for name in claim.studies
@@ -113,7 +113,7 @@ def _verdict(claim: Claim, found: Contrast) -> Verdict:
 
 
 def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:
-    """For each form in which the benchmark timed both layers."""
+    """Yield evidence for each form, factored or direct, in which the benchmark timed both layers."""
 
     def is_the(entry: BenchmarkEntry, variant: Side) -> bool:
         identity = entry.model_identity or {}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from oqc.paper.published import DATASETS, PaperFigure, paper, paper_note, study_named
-from oqc.report.footnotes import mixed, unlike_notes
+from oqc.report.footnotes import mismatch_notes, mixed
 from oqc.report.formats import mean_and_std, signed
 from oqc.report.markup import Table
 from oqc.report.tables import INTERVAL_NOTE, difference_cell, seed_count
@@ -13,13 +13,13 @@ BASELINE = "afbo"
 
 
 def table_studies(views: Sequence[StudyView]) -> list[StudyView]:
-    """Those of the table's studies that have a test result."""
+    """List the studies of the paper's table that have a test result."""
     named = (study_named(views, name) for studies in paper().table.values() for name in studies.values())
     return [view for view in named if view and any(len(row.ended) for row in view.rows)]
 
 
 def main_table(views: Sequence[StudyView]) -> Table | None:
-    """Each of our sizes gets its columns once it has a result."""
+    """Build the paper's table. Each of our model sizes gets its columns once it has a result."""
     started = {view.study.name: view for view in table_studies(views)}
     if not started:
         return None
@@ -59,4 +59,4 @@ def _our_cells(view: StudyView | None, name: str) -> list[str]:
 def _notes(view: StudyView) -> Iterator[str]:
     yield f"{view.key}: {view.protocol}."
     shown = (_row(view, figure.variant) for figure in paper().figures if figure.dataset == view.rows[0].dataset)
-    yield from unlike_notes([row for row in shown if row])
+    yield from mismatch_notes([row for row in shown if row])

@@ -27,7 +27,7 @@ def report_files(
     only: Sequence[str] = (),
     columns: Sequence[str] = (),
 ) -> dict[str, Content]:
-    """The other arguments are the command's options, which the pages repeat."""
+    """Build all files of the report. The command's options are passed in so that the pages can quote the command."""
     root = collection.root.as_posix()
     words = ["--out", out.as_posix()] if out and not out.is_absolute() else []
     words += (["--baseline", baseline] if baseline else []) + (["--study", *only] if only else [])
@@ -103,7 +103,7 @@ def _rest(collection: Collection) -> Iterator[str]:
 
 
 def _study(view: StudyView, selection: str, heading: str, home: str) -> Iterator[str]:
-    """`home` leads from its page to the report's folder."""
+    """Yield the blocks of a study's section. `home` is the path from its page to the report's folder."""
     yield f"{heading} {markdown(view.title)}"
     if view.unplanned:
         yield "Runs of `oqc train` outside any study. Each one's `config.yaml` has its settings."

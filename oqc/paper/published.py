@@ -76,7 +76,7 @@ def paper() -> Paper:
 
 
 def is_of_paper(view: StudyView) -> bool:
-    """One of its studies, or loose runs of its layers on its datasets. Not with a user's own layer or images."""
+    """Whether a table is one of the paper's studies, or has single runs of the paper's layers on its datasets."""
     variants = {row.variant for row in view.rows}
     own_work = not variants <= AXES.keys() or any(row.identity.get("dataset.kind") == "folder" for row in view.rows)
     if view.unplanned:
@@ -91,7 +91,7 @@ def study_named(views: Iterable[StudyView], name: str) -> StudyView | None:
 
 
 def departures(variant: str, identity: Identity) -> dict[str, Any]:
-    """The settings in which a configuration is not the variant that it is named after, at matched size."""
+    """Return the settings in which a configuration differs from the size-matched variant that it is named after."""
     if variant not in AXES:
         return {}
     expected = AXES[variant] | {"ffn.match": True, "ffn.hidden": None}

@@ -25,7 +25,7 @@ def main_tables(view: StudyView) -> list[Table]:
 
 
 def tables_text(collection: Collection) -> str:
-    """The analyses and the claims are too wide for a terminal, and are left to the files."""
+    """Format the tables for the terminal. The analyses and the claims are too wide for it, and are left out."""
     views = sorted(collection.views, key=lambda view: not view.started)
     texts = [table.text() for view in views for table in main_tables(view)]
     return "\n".join([*texts, *map(benchmark_text, collection.benchmarks)])

@@ -16,7 +16,7 @@ BENCHMARKS = "benchmarks"
 
 
 class Speed(Stored):
-    """Images a second. Entries take turns, so round i of one entry pairs with round i of another."""
+    """Images per second. Entries take turns, so round i of one entry pairs with round i of another."""
 
     median: PositiveFloat
     rounds: list[PositiveFloat] = Field(min_length=1)
@@ -28,7 +28,7 @@ class Speed(Stored):
 
 class BenchmarkEntry(Stored):
     name: str
-    kind: Literal["ours", "timm", "loop"]  # our bare steps, the peer, our whole loop with augmentation
+    kind: Literal["ours", "timm", "loop"]  # our step alone, timm's, or our loop with augmentation
     variant: str
     factored: bool | None = None  # None without a complement
     precision: str

@@ -1,7 +1,7 @@
 """Code is known by what it computes: a record keeps a few numbers from fixed trials of it, called probes.
 
 A probe's key is the part of the code, followed by whatever else its numbers depend on: `layer @ 3fa94c01`. Two
-records are held against each other on the keys that both have, so one without probes differs from none.
+records are compared on the keys that both have, so a record without probes never counts as changed.
 """
 
 import hashlib

@@ -38,8 +38,8 @@ class RunFolder:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """The right to write this run. The system takes it back from a process that dies."""
-        # The wait outlasts another process's look at the state.
+        """Hold the exclusive right to write this run. The system frees the lock of a process that dies."""
+        # Wait a little, because `is_running` in another process takes the lock for a moment.
         lock = FileLock(self._lock_file, timeout=0.5)
         try:
             lock.acquire()
@@ -88,7 +88,7 @@ class RunFolder:
         write_atomically(self.config, yaml.safe_dump(_portable(settings.model_dump()), sort_keys=False))
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """A mapping an epoch. Empty when the run has logged none."""
+        """Return one dict for each epoch that the run has logged."""
         if not self.metrics.exists():
             return []
         try:
@@ -108,20 +108,20 @@ class RunFolder:
 
     def archive(self) -> Path:
         """Move the run to where tables do not look."""
-        shelf = self.path.parent / ARCHIVE
-        places = (shelf / f"{self.path.name}.{n}" for n in count(1))
+        archive = self.path.parent / ARCHIVE
+        places = (archive / f"{self.path.name}.{n}" for n in count(1))
         try:
-            shelf.mkdir(exist_ok=True)
+            archive.mkdir(exist_ok=True)
             return self.path.rename(next(place for place in places if not place.exists()))
         except OSError as error:
-            raise OQCError(f"Cannot move {self.path} to {shelf}: {error.strerror}.") from error
+            raise OQCError(f"Cannot move {self.path} to {archive}: {error.strerror}.") from error
 
     def checkpoints(self) -> list[Path]:
-        """The newest first."""
+        """List the checkpoints, the newest first."""
         return sorted(self.path.glob("checkpoint-*.pt"), reverse=True)
 
-    def remove_scraps(self) -> None:
-        """Delete what a killed process was writing. Only for the holder of the lock."""
+    def remove_partial_files(self) -> None:
+        """Delete the partial files of a killed process. The caller must hold the lock."""
         for path in self.path.glob(".*.part"):
             path.unlink()
 

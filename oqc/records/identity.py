@@ -1,4 +1,4 @@
-"""Which settings make a run the run it is, and the folder name that follows from them."""
+"""The settings that identify a run, and the folder name that follows from them."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from oqc.config.ffn import TARGET
 from oqc.config.optimizer import OWN_TARGETS
 from oqc.config.settings import Settings
 
-# Recorded, but without effect on the result beyond rounding. An entry covers the keys below it.
+# These are recorded, but change the result only by rounding. An entry covers the keys below it.
 UNHASHED = (
     "data_dir",
     "output_dir",
@@ -57,7 +57,7 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def is_hashed(key: str) -> bool:
-    """The seed is not: runs that differ in the seed alone share a hash, and that makes them one table row."""
+    """Whether a key enters the hash. The seed does not, so the seeds of one configuration share a hash."""
     return not any(key == name or key.startswith(f"{name}.") for name in (*UNHASHED, "seed"))
 
 

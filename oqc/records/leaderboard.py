@@ -1,4 +1,4 @@
-"""The results of tuned layers as one small table. That of the study `leaderboard` ships with the package."""
+"""The results of tuned layers as one small table. The table of the study `leaderboard` ships with the package."""
 
 from oqc.files import bundled
 from oqc.records.code import Probes
@@ -14,10 +14,10 @@ class Entry(Stored):
 
     name: str
     variant: str
-    setting: str  # that the search chose
+    setting: str  # the values that the search chose
     at_edge: bool
     picked_by: Criterion = "loss"
-    old_order: bool = False  # of GCCM
+    old_order: bool = False  # whether its AFBO has the old GCCM order
     by_seed: dict[int, float | None]  # the metric; None where the run diverged
     leaked: int = 0  # test examples that are also training examples
     params: int

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Metric:
     name: str  # its key in result.json and metrics.jsonl
-    noun: str  # for titles
-    labels: Mapping[str, str]  # by key: for itself, and for the figures that are recorded beside it
+    noun: str  # what titles call it, such as "accuracy"
+    labels: Mapping[str, str]  # the display name of the metric, and of each figure recorded beside it
     unit: str
     difference_unit: str
     digits: int
@@ -28,7 +28,7 @@ class Metric:
 
     @property
     def sign(self) -> int:
-        """A value times this is larger the better it is."""
+        """Multiply a value by this, and larger is always better."""
         return 1 if self.higher_is_better else -1
 
     def best(self, values: Iterable[float]) -> float:
@@ -38,7 +38,7 @@ class Metric:
         return f"{self.labels[key].capitalize()} {self.unit}".strip()
 
     def describe(self, figures: Mapping[str, float], *keys: str) -> str:
-        """Such as `top-1 61.20%`."""
+        """Format figures as text, such as `top-1 61.20%`."""
         return ", ".join(f"{self.labels[key]} {figures[key]:.{self.digits}f}{self.unit}" for key in keys)
 
 

@@ -24,12 +24,12 @@ def is_by_chunk(identity: Mapping[str, Any]) -> bool:
 
 
 def with_gccm_order(identity: Mapping[str, Any]) -> Content:
-    """An identity as reports show it."""
+    """Add the old GCCM order to an identity that leaves it out, so that reports can show it."""
     return dict(identity) | ({"ffn.gccm_order": "by_chunk"} if is_by_chunk(identity) else {})
 
 
 def config(content: Content) -> Content:
-    """A config has no format version, but every later one has these keys."""
+    """Fill in the keys that an older config lacks. Configs have no format version."""
     earlier = {"ffn": {"gccm_order": "by_chunk"}, "dataset": {"group_column": "none"}}
     present = (section for section in earlier if isinstance(content.get(section), dict))
     return content | {section: earlier[section] | content[section] for section in present}
@@ -58,7 +58,7 @@ def study(content: Content) -> Content:
         content = _study_of_format_1(content)
     if search := content.get("search"):
         content = content | {"search": search | {"least_steps": 0}}
-    # Its command must still complete it, so it gets the defaults of its day as overrides.
+    # The plan's command must still complete the study, so the old defaults become overrides.
     identities, overrides = [row.get("identity", {}) for row in rows], content.get("overrides", [])
     if any(map(is_by_chunk, identities)):
         overrides, content = [*overrides, BY_CHUNK], content | {"paper_protocol": False}
@@ -70,7 +70,7 @@ def study(content: Content) -> Content:
 
 
 def _study_of_format_1(content: Content) -> Content:
-    """Its search never left the grid, and it did not tell the file's seeds from those that were added."""
+    """In format 1, a search never left its grid, and a plan did not say which seeds had been added."""
     tested = [row["seeds"] for row in content["rows"] if not row.get("trial_of")]
     facts: Content = {"added_seeds": sorted(set.intersection(*map(set, tested))) if tested else []}
     if points := [as_point(row["setting"]) for row in content["rows"] if row.get("trial_of")]:

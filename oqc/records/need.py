@@ -18,11 +18,11 @@ Action = Literal["skip", "analyze", "train", "replace", "refuse"]
 
 @dataclass(frozen=True)
 class Origin:
-    """What a run is made from, beyond its settings. What is not known differs from nothing."""
+    """The data and code that a run is made from. A fact that is unknown never counts as a change."""
 
     data: str | None = None
     probes: Probes = field(default_factory=dict)
-    # Of a checkpoint, which may have been copied from another run, and in format 1 has no probes.
+    # Only checkpoints have these. One may have been copied from another run, and in format 1 it has no probes.
     name: str | None = None
     shapes: list[list[int]] | None = None
 
@@ -37,15 +37,15 @@ class Need:
     state: State
     action: Action
     reason: str = ""
-    result: Result | None = None  # if it still counts
+    result: Result | None = None  # the stored result, if it is still valid
 
 
 def need_of(
     settings: Settings, now: Callable[[Result | None], Origin], command: str, checkpoint: Origin | None = None
 ) -> Need:
-    """A sweep asks to know what to start. The run asks again under its lock, and has then read its `checkpoint`.
+    """Decide what to do with a run. A sweep asks first, and the run asks again under its lock, with its `checkpoint`.
 
-    `now` is called only where there is something to hold against it. `command` names the sweep: a rerun that was cut
+    `now` is called only if there is a result or checkpoint to check. `command` names the sweep: a rerun that was cut
     short goes on under the same command, or it could never be requeued.
     """
     folder = RunFolder(run_path(settings))
@@ -70,8 +70,8 @@ def need_of(
     if changed := Origin(result.data.fingerprint, result.probes).changes(now(result)):
         return Need("stale", "replace", f"Its {changed} changed since it ran, so it is trained again.")
     # A run may be killed after its result, before it has analysed and tidied up.
-    owes = (settings.analyze and not result.analyses and folder.weights.exists()) or folder.checkpoints()
-    return Need(state, "analyze" if owes else "skip", result=result)
+    unfinished = (settings.analyze and not result.analyses and folder.weights.exists()) or folder.checkpoints()
+    return Need(state, "analyze" if unfinished else "skip", result=result)
 
 
 def _unfinished_state(folder: RunFolder) -> State:

@@ -27,7 +27,7 @@ class DataFacts(Stored):
     """A task may add facts of its own."""
 
     train: int  # the examples trained on
-    evaluated: int  # the examples behind the metric
+    evaluated: int  # the examples evaluated on
     partial: bool  # the copy had other counts than the official dataset
     fingerprint: str
     leaked: int | None = None  # evaluated examples that were also trained on. Counted for the user's own data
@@ -47,7 +47,7 @@ class Divergence(Stored):
 
 
 class Result(Stored):
-    """Its further fields are the figures of the task's metric after the last epoch, and the training speed."""
+    """The outcome of a run. Extra fields hold the task's figures after the last epoch, and the training speed."""
 
     format_version: int = FORMAT_VERSION
     status: Literal["finished", "diverged"]
@@ -56,7 +56,7 @@ class Result(Stored):
     dataset: str
     seed: int
     split: Literal["test", "holdout"]
-    loss: float | None = None  # behind the metric, without label smoothing. None if the run diverged
+    loss: float | None = None  # on the evaluated examples, without label smoothing. None if the run diverged
     params: int
     trainable_params: int
     macs: int  # multiply-adds for one example, as the layers are defined

@@ -26,7 +26,7 @@ class Search(Section):
 
     grid: dict[str, Annotated[list[Value], Field(min_length=2)]] = Field(min_length=1)
     extend: int = Field(default=3, ge=0, le=1000)  # the most steps beyond each end of the grid
-    length: float = Field(default=1.0, gt=0, le=1)  # of a trial, as a share of the epochs
+    length: float = Field(default=1.0, gt=0, le=1)  # a trial's share of the epochs
     # A trial is not shortened below this. After a few dozen steps, the loss cannot tell learning rates apart.
     least_steps: int = Field(default=500, ge=0)
     holdout: float = Field(default=0.1, gt=0, lt=1)
@@ -62,18 +62,18 @@ def score(values: Sequence[float | None], criterion: Criterion) -> float:
 
 
 def best(scores: Scores) -> str:
-    """Among equal scores, the first wins."""
+    """Return the setting with the lowest score. Among equal scores, the first wins."""
     return min(scores, key=scores.__getitem__)
 
 
 def line(scores: Scores, key: str, centre: Point) -> dict[Any, float]:
-    """By the value of `key`, the scores where all other keys are as in `centre`."""
+    """Return the score at each value of `key`, with all other keys as in `centre`."""
     points = {setting: as_point(setting) for setting in scores}
     return {point[key]: scores[setting] for setting, point in points.items() if point | {key: centre[key]} == centre}
 
 
-def open_sides(scores: Scores) -> Iterator[tuple[str, int]]:
-    """Each numeric key with the direction, −1 or +1, in which the best setting has no worse neighbour."""
+def unexplored_sides(scores: Scores) -> Iterator[tuple[str, int]]:
+    """Yield each numeric key and direction, −1 or +1, in which no trial is worse than the best setting."""
     lowest, points = min(scores.values()), list(map(as_point, scores))
     for key, centre in (chosen := as_point(best(scores))).items():
         values = {point[key] for point in points}

@@ -19,7 +19,7 @@ STUDIES = "studies"
 
 
 class Row(Stored):
-    """The runs that differ in the seed alone."""
+    """One configuration of a study. Its runs differ only in the seed."""
 
     name: str
     seeds: Seeds
@@ -35,7 +35,7 @@ class Row(Stored):
     # Never stored, as they may hold absolute paths.
     overrides: list[str] = Field(default_factory=list, exclude=True)
     settings: Settings | None = Field(default=None, exclude=True)
-    settings_for: Callable[[int], Settings] | None = Field(default=None, exclude=True)  # of the run with a seed
+    settings_for: Callable[[int], Settings] | None = Field(default=None, exclude=True)  # gives the settings of one seed
 
 
 class Study(Stored):
@@ -44,12 +44,12 @@ class Study(Stored):
     key: str = ""  # `name`, with a short hash where several studies come from one file; unique in a folder
     overrides: list[str] = Field(default_factory=list)  # from the command line, where they change the runs
     config_dir: str | None = None  # the command line's --config-dir
-    compared: list[str] | None = None  # of `oqc compare`: the words that name its layer, seeds and baselines
+    compared: list[str] | None = None  # the arguments of `oqc compare` that name its layer, seeds and baselines
     description: str = ""
     paper_protocol: bool = False  # at the paper's size, and not changed by overrides
     rows: list[Row]  # in a search: the trials, and the rows that they have decided
-    seeds: Seeds | None = None  # the file's, for rows without their own
-    added_seeds: list[int] = Field(default_factory=list)  # by `seed=`, for every row
+    seeds: Seeds | None = None  # the default for rows that list none
+    added_seeds: list[int] = Field(default_factory=list)  # seeds that `seed=` added to every row
     search: Search | None = None
     baseline: str | None = None  # a row's name
     contrasts: list[tuple[str, str]] = Field(default_factory=list)  # by name: (a, b) is a − b
@@ -61,18 +61,18 @@ class Study(Stored):
 
     @property
     def command(self) -> str:
-        """It trains whatever the study lacks, given its `output_dir`."""
+        """The command that trains the study's missing runs. It still needs an `output_dir`."""
         config_dir = ["--config-dir", self.config_dir] if self.config_dir else []
         words = ["compare", *self.compared] if self.compared else ["sweep", self.name]
         return shlex.join(["oqc", *words, *self.overrides, *config_dir])
 
     def hashes(self, a: str, b: str) -> tuple[str, str] | None:
-        """Of two rows, in an order that ignores the direction. None while a search has not decided both."""
+        """Return the hashes of two rows, sorted. The result is None until the search has chosen settings for both."""
         known = {row.name: row.hash for row in self.rows}
         return (min(known[a], known[b]), max(known[a], known[b])) if a in known and b in known else None
 
     def is_primary(self, a: str, b: str) -> bool:
-        """Whether the difference of two rows is a contrast, and was one before it could be seen."""
+        """Whether the study listed this contrast before both rows had a result."""
         listed = (a, b) in self.contrasts or (b, a) in self.contrasts
         return listed and (self.named_before is None or self.hashes(a, b) in self.named_before)
 

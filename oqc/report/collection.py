@@ -25,7 +25,9 @@ from oqc.report.stats import best_first
 from oqc.report.unplanned import unplanned_views
 from oqc.report.views import RowView, StudyView
 
-Departures = Callable[[str, Identity], Mapping[str, Any]]  # of a configuration from the variant that it is named after
+Departures = Callable[
+    [str, Identity], Mapping[str, Any]
+]  # how a configuration differs from the variant that it is named after
 
 RUNS_DIR = Path("RUNS_DIR")  # stands for an absolute path, which would tie a file to one machine
 _AS_IN_THE_PLAN = ("name", "variant", "dataset", "hash", "setting", "trial_of", "tuned_as", "picked_by")
@@ -51,7 +53,7 @@ class Collection:
         return replace(self, views=[view for view in self.views if any(view in self.named(name) for name in names)])
 
     def with_baseline(self, name: str) -> Self:
-        """`name` is that of a row or a variant."""
+        """Use the row or variant `name` as the baseline of every table that has it."""
         if self.views and not any(view.find(name) for view in self.views):
             known = {each for view in self.views for row in view.rows for each in (row.name, row.variant)}
             raise OQCError(f"No row or variant is named {name}. {suggest(name, known)}")
@@ -61,7 +63,7 @@ class Collection:
         return replace(self, views=[replace(view, columns=names) for view in self.views])
 
     def portable(self) -> Self:
-        """As written files show it: with no absolute path in its commands."""
+        """Remove absolute paths from the commands, for the files that are written."""
         if not self.root.is_absolute():
             return self
         views = [
@@ -126,7 +128,7 @@ def collect(
 def _read_all(
     roots: Iterable[Path], find: Callable[[Path], list[Path]], read: Callable[[Path], S], problems: list[str]
 ) -> list[tuple[Path, S]]:
-    """Of equal files, the first."""
+    """Read the stored files of one kind. Of files with equal content, only the first is kept."""
     found: dict[Path, S] = {}
     for root in roots:
         for path in find(root):
@@ -160,7 +162,7 @@ def _data_paths(runs: pd.DataFrame) -> dict[str, str]:
 
 
 def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterator[StudyView]:
-    """Holdout runs never share a table with test runs."""
+    """Make one view for each split, so that validation runs never share a table with test runs."""
     searched = list(dict.fromkeys(row.trial_of for row in rows))
     rows = sorted(rows, key=lambda row: searched.index(row.trial_of))  # trials beyond the grid are stored last
     key, trials = study.key, [row for row in rows if row.trial_of]
@@ -176,7 +178,7 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
 
 
 def _mark_shared_runs(views: Sequence[StudyView]) -> list[StudyView]:
-    """Studies share runs, so running one would otherwise make the others look half done."""
+    """Mark the studies whose only runs belong to another study too. They would otherwise look half done."""
     runs = {view: {(row.hash, seed) for row in view.rows for seed in row.runs.index} for view in views}
     done = {view: min(1, len(runs[view]) / sum(len(row.planned) for row in view.rows)) for view in views}
     return [

@@ -25,7 +25,7 @@ class Comparison:
     subject: Entry
     baselines: Sequence[Entry]  # on the subject's seeds
     shipped: Sequence[str]  # the baselines that were not trained here
-    trials: Identity  # what those of the search share
+    trials: Identity  # the settings that all trials of the search share
     protocol: str
     split: str
     metric: Metric
@@ -41,13 +41,13 @@ class Comparison:
         return [entry for entry in self.ranking if not _diverged(entry)]
 
     def lead_over(self, baseline: Entry) -> Contrast | None:
-        """None where either diverged, and for the subject itself."""
+        """The subject minus the baseline. It is None if either diverged, and for the subject itself."""
         if baseline is self.subject or _diverged(baseline) or _diverged(self.subject):
             return None
         return contrast(self.subject.finished.values(), baseline.finished.values())
 
     def verdict(self, baseline: Entry) -> str:
-        """On the subject."""
+        """Whether the subject is better or worse than the baseline."""
         if (lead := self.lead_over(baseline)) is None:
             return ""
         if (side := lead.verdict()) == "inconclusive":

@@ -10,22 +10,22 @@ from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
 
 T = TypeVar("T")
 
-# What is flagged where runs differ in it, with its column. `code_fingerprint` is in records of format 1 alone.
+# Runs that differ in one of these columns are flagged. Only records of format 1 have `code_fingerprint`.
 _CONDITIONS = {"code": "code_fingerprint", "data": "data.fingerprint", "precision": "precision", "hardware": "machine"}
 
 LEAK_NOTE = "Leaked: that many of the evaluated examples are also in the training set, which flatters the result."
 
 
 def mixed(row: RowView) -> dict[str, dict[str, list[int]]]:
-    """What is not the same for all seeds of a row: condition -> value -> seeds."""
+    """Find the conditions in which the seeds of a row differ, as condition -> value -> seeds."""
     found = {name: _by_value(row.column(column).items()) for name, column in _CONDITIONS.items()}
     return {name: groups for name, groups in found.items() if len(groups) > 1}
 
 
 def mixed_across(rows: Sequence[RowView]) -> dict[str, dict[str, list[str]]]:
-    """What differs between rows that are each of one piece in it: condition -> value -> names of rows.
+    """Find the conditions that differ between rows but not within them, as condition -> value -> names of rows.
 
-    Never the code: its fingerprint covers the shapes of the parameters, which differ by design.
+    The code is left out, because its fingerprint covers the shapes of the parameters, which differ by design.
     """
     found = {}
     for name, column in _CONDITIONS.items():
@@ -55,12 +55,12 @@ def gap_notes(view: StudyView) -> Iterator[str]:
     if not_run := ", ".join(names + _names([row for row in idle if row.trial_of])):
         yield f"Not run: {not_run}."
     yield from _by_row((row, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
-    yield from unlike_notes(view.rows)
+    yield from mismatch_notes(view.rows)
     yield from to_do_notes(view)
 
 
-def unlike_notes(rows: Sequence[RowView]) -> Iterator[str]:
-    """What sets rows apart besides their settings."""
+def mismatch_notes(rows: Sequence[RowView]) -> Iterator[str]:
+    """Describe how the rows differ in data, hardware, precision or code."""
     for name, groups in mixed_across(rows).items():
         sides = " against ".join(f"{', '.join(names)} ({value})" for value, names in groups.items())
         yield f"The rows differ in {name}: {sides}."

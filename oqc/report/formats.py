@@ -41,7 +41,7 @@ def with_leaks(figure: str, leaked: int) -> str:
 
 
 def with_interval(found: Contrast | None, digits: int = 2) -> str:
-    """Headers and notes say 95%, so an interval at any other level names it."""
+    """Format a difference with its interval. A level other than 95% is named."""
     if found is None:
         return ""
     if found.interval is None:

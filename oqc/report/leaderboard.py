@@ -10,7 +10,7 @@ from oqc.report.views import StudyView
 
 
 def entries(view: StudyView) -> Iterator[Entry]:
-    """Each row that a search has decided, once all its planned seeds have ended. Further seeds stay out."""
+    """Yield an entry for each tuned row whose planned seeds have all ended. Other seeds are left out."""
     at_edge = {each.name for each in tunings(view) if each.edge}
     for row in view.rows:
         if row.setting and not row.trial_of and set(row.planned) <= set(row.seeds(*OUTCOMES)):

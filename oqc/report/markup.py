@@ -27,7 +27,7 @@ class Table:
     kind: str = ""  # tells its label from those of the other tables in a file
 
     def trimmed(self) -> Self:
-        """Without the columns that have no cell."""
+        """Drop the empty columns."""
         kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
         header, rows = [self.header[i] for i in kept], [[row[i] for i in kept] for row in self.rows]
         return replace(self, header=header, rows=rows, text_columns=sum(i < self.text_columns for i in kept))
@@ -41,7 +41,7 @@ class Table:
         return "\n".join([printable(self.title), *body, *(f"- {printable(note)}" for note in self.notes)]) + "\n"
 
     def markdown(self) -> str:
-        """Without the title, which the page sets as it needs."""
+        """The title is left out, because each page sets its own heading."""
         grid = [[_lines(cell, markdown, "**{}**", "<br>") for cell in row] for row in (self.header, *self.rows)]
         grid.insert(1, self._sides("---", "---:"))
         body = "".join(f"| {' | '.join(row)} |\n" for row in grid) if self.rows else ""
@@ -98,7 +98,7 @@ def markdown(text: str) -> str:
 
 
 def paragraph(text: str) -> str:
-    """Markdown at the start of a line, where more characters have a meaning."""
+    """Escape Markdown at the start of a line, where more characters have a meaning."""
     return re.sub(r"^(\d+(?=[.)])|(?=[-+=\[]))", r"\1\\", markdown(text).lstrip())
 
 

@@ -39,7 +39,7 @@ class Output:
             path.unlink()
 
     def differences(self, out: Path) -> Iterator[str]:
-        """A PNG need only be there, as its bytes depend on matplotlib's version. Its PDF need not be kept."""
+        """List the files that are out of date. A PNG only has to exist, as its bytes vary, and PDFs are not checked."""
         for name, content in self.files.items():
             if name.endswith(".pdf"):
                 continue

@@ -12,9 +12,9 @@ from oqc.report.formats import counted
 
 Identity = Mapping[str, Any]
 
-# What a comparison is about. All other keys are its protocol.
+# These keys describe the method that is compared. All other keys are the protocol.
 _METHOD = ("ffn.", "adapter.")
-_BACKBONE = ("adapter.backbone", "adapter.image_size")  # to adapters what `model` is to feed-forward layers
+_BACKBONE = ("adapter.backbone", "adapter.image_size")  # for adapters, these take the place of `model`
 # The overrides that a table puts into words, and the keys that `describe` gives as overrides.
 _DESCRIBED = re.compile(r"\+*(study\.|(dataset|model(\.depth|\.width)?|epochs|batch_size|optimizer(\.lr)?|augment)=)")
 _AS_TYPED = ("dataset.path", "ffn.init", "train_subset", "test_subset", "holdout", "tag")
@@ -27,7 +27,7 @@ def protocol_of(identity: Identity) -> dict[str, Any]:
 
 
 def as_used(identity: Identity, train: int | None) -> dict[str, Any]:
-    """A batch is never larger than the `train` examples that there are."""
+    """Limit the batch size to the `train` examples that there are, as training does."""
     return {key: min(value, train) if key == "batch_size" and train else value for key, value in identity.items()}
 
 
@@ -36,7 +36,7 @@ def as_key(value: Any) -> str:
 
 
 def apart_from(identity: Identity, *keys: str) -> str:
-    """Equal for identities that differ in `keys` alone."""
+    """Return a string that is equal for identities that differ only in `keys`."""
     return as_key({key: value for key, value in identity.items() if key not in keys})
 
 
@@ -52,7 +52,7 @@ def differing(identities: Sequence[Identity]) -> list[str]:
 
 
 def telling_apart(identities: Sequence[Identity], known: Sequence[str] = ()) -> list[str]:
-    """A few keys beyond the `known` that tell the identities apart: `model.name` stands for all that follows."""
+    """Choose a few keys, beyond the `known`, that tell the identities apart. A preset's name stands for its values."""
 
     def kinds(*keys: str) -> int:
         return len({as_key([identity.get(key) for key in (*known, *keys)]) for identity in identities})
@@ -65,13 +65,13 @@ def telling_apart(identities: Sequence[Identity], known: Sequence[str] = ()) -> 
 
 
 def as_overrides(identity: Identity, keys: Iterable[str]) -> str:
-    """As on the command line: `epochs=5 ffn.project=false`."""
+    """Write the keys as on the command line: `epochs=5 ffn.project=false`."""
     values = ((key, identity.get(key)) for key in keys)
     return " ".join(f"{key}={v if isinstance(v, str) else json.dumps(v, separators=(',', ':'))}" for key, v in values)
 
 
 def output_override(folder: Path) -> str:
-    """Hydra reads accents and most signs only in quotes."""
+    """Write `output_dir=...`, in quotes if Hydra needs them."""
     path = folder.as_posix()
     plain = re.fullmatch(r"[A-Za-z_./][\w./ -]*", path, re.ASCII)
     return f"output_dir={path}" if plain else 'output_dir="{}"'.format(path.replace('"', r"\""))

@@ -80,9 +80,9 @@ def _read(root: Path, problems: list[str]) -> Iterator[_Run]:
 
 
 def _mark_stale(runs: list[_Run]) -> None:
-    """No mean may mix code or data: from the latest run of a row back, each must agree with all that count."""
+    """Mark the runs whose code or data differs from that of later runs, so that no mean mixes versions."""
     ended = [(run, run.result) for run in runs if run.result]
-    probes: Probes = {}  # of the runs that count so far, and their data
+    probes: Probes = {}  # of the later runs that are not stale
     data = None
     for run, result in sorted(ended, key=lambda pair: pair[1].ended or "", reverse=True):
         data = data or result.data.fingerprint

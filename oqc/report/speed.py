@@ -12,7 +12,7 @@ from oqc.report.stats import Contrast, contrast
 
 
 def benchmark_text(benchmark: Benchmark) -> str:
-    """For the terminal."""
+    """Format the tables for the terminal."""
     return "\n".join(table.text() for table in benchmark_tables(benchmark))
 
 
@@ -65,7 +65,7 @@ def order_flag(benchmark: Benchmark) -> str:
 
 
 def log_ratio(a: Speed, b: Speed) -> Contrast:
-    """Taken within each round, which removes the machine's drift. As a geometric mean, a / b is 1 / (b / a)."""
+    """Take the ratio within each round, which removes the machine's drift. In logs, a / b is the inverse of b / a."""
     return contrast([log(x / y) for x, y in zip(a.rounds, b.rounds, strict=False)])
 
 
@@ -79,7 +79,7 @@ def _ratio(a: Speed | None, b: Speed | None) -> str:
 
 
 def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry, BenchmarkEntry]]:
-    """Ours to the peer, each layer to what it builds on, one space to the other, and the whole loop to bare steps."""
+    """Pair ours with timm, each layer with its base layer, rank with hidden space, and the loop with its step."""
     ours = [entry for entry in entries if entry.kind == "ours"]
     yield from ((a, b) for a in ours if a.variant == "mlp" for b in entries if b.kind == "timm")
     alike = [(a, b) for a in ours for b in ours if a.variant != b.variant and _alike(a, b)]

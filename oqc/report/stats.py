@@ -60,7 +60,7 @@ def is_number(value: Any) -> bool:
 
 
 def best_first(finished: BySeed, metric: Metric, diverged: bool) -> tuple[bool, float]:
-    """A sort key. What diverged comes last: the seeds that survived are no fair sample."""
+    """A sort key that puts rows with a diverged seed last, because their other seeds are not a fair sample."""
     return diverged, -metric.sign * fmean(finished.values() or [0])
 
 

@@ -38,7 +38,7 @@ class Column(Generic[R]):
 def chosen_table(
     title: str, first: Column[R], columns: Mapping[str, Column[R]], chosen: Sequence[str], rows: Sequence[R]
 ) -> Table:
-    """The `chosen` columns, else the usual ones, as far as they have cells. Each brings its notes."""
+    """Build a table of the `chosen` columns, or else the usual ones. Empty columns are dropped, with their notes."""
     wanted: Sequence[str] = chosen or [name for name, column in columns.items() if column.usual]
     shown = [first] + [columns[name] for name in wanted if name in columns and any(map(columns[name].cell, rows))]
     cells = [[column.cell(row) for column in shown] for row in rows]
@@ -46,7 +46,7 @@ def chosen_table(
 
 
 def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R], metric: Metric) -> Callable[[R], str]:
-    """Mean ± standard deviation. With one row there is nothing to be best of."""
+    """Return a formatter for mean ± standard deviation. The best of several rows is bold."""
     means = [fmean(found.values()) for row in among if (found := values(row))]
     best = fixed(metric.best(means), metric.digits) if len(means) > 1 else None
 
@@ -60,8 +60,8 @@ def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R], metric: Metr
 
 def results_table(view: StudyView, **more: Column[RowView]) -> Table:
     if not view.started:
-        lent = ", ".join(row.name for row in view.rows if len(row.runs))
-        notes = [*protocol_notes(view), *[f"Another study has runs of {lent}."] * bool(lent)]
+        shared = ", ".join(row.name for row in view.rows if len(row.runs))
+        notes = [*protocol_notes(view), *[f"Another study has runs of {shared}."] * bool(shared)]
         return Table(f"{view.title}: not run", [], [], [*notes, f"To run it: {view.command}"])
 
     def tuned(row: RowView) -> str:
@@ -108,7 +108,7 @@ def tuned_cell(setting: str | None, at_edge: bool) -> str:
 
 
 def difference_cell(found: Difference) -> str:
-    """An interval reads as a verdict, so it is left out where there is no ground for one."""
+    """Readers take an interval as a verdict, so it is left out where no verdict is justified."""
     if found.obstacle:
         return f"not compared: {found.obstacle}"
     if found.contrast and found.untuned:
@@ -131,7 +131,7 @@ def seed_count(row: RowView) -> str:
 
 
 def speed_column(rows: Sequence[RowView]) -> tuple[Callable[[RowView], str], list[str]]:
-    """With the note that names its setup."""
+    """Return the formatter of the speed column, and a note that names the hardware."""
     found, setup = speeds(rows)
     note = f"The speed is the median of the runs on {setup}. It includes what else kept that machine busy."
     return (lambda row: fixed(median(found[row]), 0) if row in found else ""), [note] * bool(found)
@@ -183,7 +183,7 @@ _ANALYSES: dict[str, Callable[[RowView], str]] = {
 
 
 def analysis_tables(view: StudyView) -> Iterator[Table]:
-    """One, or none where nothing was measured."""
+    """Yield the table of analyses, unless nothing was measured."""
     if view.started and (rows := [row for row in view.rows if any(cell(row) for cell in _ANALYSES.values())]):
         notes = [
             "Each value is a mean over layers and seeds. Overlaps are absolute cosines, with chance in parentheses."

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from oqc.records.search import Criterion, Scores, as_point, as_setting, best, open_sides, score
+from oqc.records.search import Criterion, Scores, as_point, as_setting, best, score, unexplored_sides
 from oqc.report.views import LEARNING_RATE, Difference, RowView, StudyView, series_along
 
 
@@ -20,21 +20,21 @@ class Tuning:
         return self.scored_by(self.picked_by)
 
     def scored_by(self, criterion: Criterion) -> Scores:
-        """Of the trials that have ended. Settings that make the same run count once."""
+        """Score the trials that have ended. Settings that make the same run count once."""
         first: dict[str, str] = {}
         ended = ((s, row) for s, row in self.trials.items() if len(row.ended) and first.setdefault(row.hash, s) == s)
         return {s: score([row.measure(criterion).get(seed) for seed in row.ended.index], criterion) for s, row in ended}
 
     @property
     def edge(self) -> str:
-        """The part of the best setting that lacks a worse neighbour. Empty while trials are open."""
+        """The chosen values that lie at the edge of those tried. It is empty until all trials have ended."""
         if not all(len(row.ended) for row in self.trials.values()):
             return ""
-        return as_setting({key: as_point(best(self.scores))[key] for key, _ in open_sides(self.scores)})
+        return as_setting({key: as_point(best(self.scores))[key] for key, _ in unexplored_sides(self.scores)})
 
 
 def tunings(view: StudyView) -> list[Tuning]:
-    """Those of the study's search. Without one, validation runs at several learning rates are a search by hand."""
+    """List the search of each row. Without a search, validation runs at several learning rates count as one."""
     trials: dict[str, dict[str, RowView]] = defaultdict(dict)
     for row in view.trials:
         trials[str(row.trial_of)][str(row.setting)] = row

@@ -1,4 +1,4 @@
-"""Runs that belong to no study are put into one for each protocol."""
+"""Runs that belong to no study get one table for each protocol."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ DEFAULT_BASELINES = ("afbo", "mlp", "linear_probe")
 
 
 def unplanned_views(runs: pd.DataFrame, planned: set[str], view_of: Callable[[Row], RowView]) -> list[StudyView]:
-    """The `planned` rows of the same protocol stand beside them. Rows that are alone in theirs share a table."""
+    """Rows of studies join the table of their protocol. Rows that are alone in their protocol share one table."""
     stored: dict[str, Row] = {}
     by_protocol = defaultdict(list)
     for hash, lines in runs[runs["state"].isin(OUTCOMES)].groupby("hash"):
@@ -45,7 +45,7 @@ def unplanned_views(runs: pd.DataFrame, planned: set[str], view_of: Callable[[Ro
 
 
 def _named(rows: Sequence[RowView]) -> list[RowView]:
-    """Each under its variant and the settings that set it apart, with the usual baselines first."""
+    """Name each row by its variant and the settings that set it apart, and put the usual baselines first."""
     protocol_keys = telling_apart([protocol_of(row.identity) for row in rows])
     named = []
     for variant in {row.variant for row in rows}:

@@ -45,7 +45,7 @@ class RowView:
     dataset: str
     hash: str
     identity: Identity  # with a user's data under a readable `dataset.path`
-    departures: Mapping[str, Any]  # the settings in which it is not what its variant's name stands for
+    departures: Mapping[str, Any]  # the settings in which it differs from the variant that it is named after
     planned: Sequence[int]
     runs: pd.DataFrame  # by seed
     setting: str | None = None  # these four as in a study's row
@@ -55,7 +55,7 @@ class RowView:
 
     @cached_property
     def ended(self) -> pd.DataFrame:
-        """The runs that count. A diverged one has no metric, but tells the model's size and its data."""
+        """The finished and diverged runs. A diverged run has no metric, but still gives the size and the data."""
         return self.runs[self.runs["state"].isin(OUTCOMES)]
 
     @cached_property
@@ -76,11 +76,11 @@ class RowView:
         return sorted(seed for seed, state in self._states.items() if state in states)
 
     def column(self, name: str) -> dict[int, Any]:
-        """By seed, of the runs that count and have it."""
+        """Return a column's value for each finished or diverged run that has one, by seed."""
         return self._columns.get(name, {})
 
     def first(self, name: str) -> Any:
-        """What all seeds share, such as the model's size. None without a run."""
+        """Return a value that all seeds share, such as the model's size, or None if there is no run."""
         return next(iter(self.column(name).values()), None)
 
     def layers(self, name: str) -> dict[int, list[float]]:
@@ -107,12 +107,12 @@ class RowView:
 
     @cached_property
     def leaked(self) -> int:
-        """How many of the examples behind its metric it was also trained on."""
+        """How many of the evaluated examples were also trained on."""
         return int(max(self.column("data.leaked").values(), default=0))
 
     @cached_property
     def setups(self) -> dict[int, str]:
-        """By seed, what a speed depends on beside the model."""
+        """The machine, precision and compilation of each seed, on which its speed depends."""
         precision, compiled = self.column("precision"), self.column("compiled")
         return {
             seed: f"{machine}, {precision[seed]}, {'compiled' if compiled[seed] else 'eager'}"
@@ -138,7 +138,7 @@ def changed_code(rows: Sequence[RowView]) -> list[str]:
 
 
 def why_not_compared(rows: Sequence[RowView]) -> str:
-    """Empty if these rows may be compared."""
+    """Return the reason why these rows cannot be compared, or "" if they can."""
     if any(row.seeds("diverged") for row in rows):  # the seeds that survived are no fair sample
         return "a run diverged"
     if changed_code(rows):
@@ -150,7 +150,7 @@ def why_not_compared(rows: Sequence[RowView]) -> str:
 
 
 def along(rows: Iterable[RowView], key: str, *free: str) -> list[list[RowView]]:
-    """Each set of rows that differ in `key` alone, or also in the `free` keys. Its lowest value first."""
+    """Group the rows that differ only in `key` and the `free` keys. Each group is sorted by `key`."""
     groups = defaultdict(list)
     for row in sorted((row for row in rows if key in row.identity), key=lambda row: row.identity[key]):
         groups[apart_from(row.identity, key, *free)].append(row)
@@ -158,7 +158,7 @@ def along(rows: Iterable[RowView], key: str, *free: str) -> list[list[RowView]]:
 
 
 def series_along(rows: Iterable[RowView], *keys: str) -> dict[str, list[RowView]]:
-    """The sets of `along` that have several rows, each under a name that sets it apart."""
+    """Return the groups of `along` that have several rows, each under a name that sets it apart."""
     series = [group for group in along(rows, *keys) if len(group) > 1]
     named = {}
     for first, group in ((group[0], group) for group in series):
@@ -170,7 +170,7 @@ def series_along(rows: Iterable[RowView], *keys: str) -> dict[str, list[RowView]
 
 
 def speeds(rows: Sequence[RowView]) -> tuple[dict[RowView, list[float]], str]:
-    """The speeds of the runs on one setup, the one that most rows have, and that setup."""
+    """Find the setup that most rows ran on. Return the speeds of the runs on it, and its description."""
     timed = [(row.setups[s], row, speed) for row in rows for s, speed in row.measure(row.metric.speed).items()]
     runs = Counter(setup for setup, _, _ in timed)
     best = max(runs, key=lambda each: (len({row for setup, row, _ in timed if setup == each}), runs[each]), default="")
@@ -185,7 +185,7 @@ def speeds(rows: Sequence[RowView]) -> tuple[dict[RowView, list[float]], str]:
 class Difference:
     a: RowView
     b: RowView
-    family: int | None = None  # of a primary contrast: how many share the error rate
+    family: int | None = None  # for a primary contrast, how many contrasts share the error rate
 
     @property
     def label(self) -> str:
@@ -229,10 +229,10 @@ class StudyView:
     title: str
     rows: Sequence[RowView]
     baseline: RowView | None
-    output_dir: Path | None = None  # of its sweep; None for runs that belong to no study
-    trials: Sequence[RowView] = ()  # of its search, on either split
-    of_paper: bool = False  # else it is the user's own work, and nothing in it speaks of the paper
-    columns: Sequence[str] = ()  # of its first table, where the user has chosen them
+    output_dir: Path | None = None  # None for runs that belong to no study
+    trials: Sequence[RowView] = ()  # the trials of its search
+    of_paper: bool = False  # if false, its tables do not mention the paper
+    columns: Sequence[str] = ()  # the columns that the user chose for its first table
     has_only_shared_runs: bool = False  # its only runs are those of another study that is further along
     # The primary contrasts of every study in the folder, by the hashes of their rows: studies share runs.
     families: Mapping[frozenset[str], int] = field(default_factory=dict)
@@ -243,12 +243,12 @@ class StudyView:
 
     @property
     def is_leaderboard(self) -> bool:
-        """The test runs of that study, under its own protocol."""
+        """Whether these are the test runs of the study `leaderboard`, without overrides."""
         return self.key == leaderboard.STUDY and self.split == "test"
 
     @property
     def command(self) -> str | None:
-        """It trains whatever the study lacks."""
+        """The command that trains the study's missing runs."""
         return f"{self.study.command} {quote(output_override(self.output_dir))}" if self.output_dir else None
 
     @property
@@ -269,7 +269,7 @@ class StudyView:
 
     @property
     def flaws(self) -> list[str]:
-        """They go into every title, as a table or figure may travel alone."""
+        """Warnings for every title, since a table or figure may be shown without its notes."""
         leaked = max(row.leaked for row in self.rows)
         flaws = ["partial data"] * self.partial + [
             f"{leaked:,} leaked {self.split_name} {self.metric.examples}"
@@ -302,7 +302,7 @@ class StudyView:
 
     @property
     def protocol(self) -> str:
-        """With the numbers of examples, where the rows that have run agree in them. What was tuned is no part of it."""
+        """Describe the settings that the rows share, except tuned ones, and the numbers of examples if they agree."""
         counts = {(row.first("data.train"), row.first("data.evaluated")) for row in self.rows if len(row.ended)}
         identity = {k: v for k, v in shared([row.identity for row in self.rows]).items() if k not in self.searched}
         sizes = ""
@@ -314,27 +314,27 @@ class StudyView:
         return trials + (describe(identity, self.study.overrides) or "see the rows") + sizes
 
     def difference(self, a: RowView, b: RowView) -> Difference:
-        """Whoever shows a − b asks here, so that it has one interval everywhere."""
+        """Every table and figure gets a − b from here, so that it has the same interval everywhere."""
         return Difference(a, b, self.families.get(frozenset((a.hash, b.hash))))
 
     @cached_property
     def contrasts(self) -> list[Difference]:
-        """Those that the study lists."""
+        """The contrasts that the study's file lists."""
         rows = {row.name: row for row in self.rows}
         return [self.difference(rows[a], rows[b]) for a, b in self.study.contrasts if a in rows and b in rows]
 
     def to_baseline(self, row: RowView) -> Difference:
-        """With no value for the baseline itself, or where there is none."""
+        """The difference has no value for the baseline itself, or if the study has no baseline."""
         return self.difference(row, self.baseline or row)
 
     @cached_property
     def differences(self) -> list[Difference]:
-        """Those that have values: the contrasts, then each other row against the baseline."""
+        """All differences that have a value: first the contrasts, then each other row against the baseline."""
         listed = [{each.a, each.b} for each in self.contrasts]
         others = [each for each in map(self.to_baseline, self.rows) if {each.a, each.b} not in listed]
         return [each for each in (*self.contrasts, *others) if each.contrast]
 
     def find(self, name: str) -> RowView | None:
-        """The row of that name, else the plainest row of that variant."""
+        """Find the row of that name, or else the row of that variant with the fewest changed settings."""
         rows = [row for row in self.rows if row.name == name] or [row for row in self.rows if row.variant == name]
         return min(rows, key=lambda row: len(row.departures), default=None)

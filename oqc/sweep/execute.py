@@ -22,7 +22,7 @@ Outcome = Literal["done", "diverged", "running", "left", "failed"]
 
 
 def run_job(job: Job, deadline: float, *, alone: bool = False) -> Outcome:
-    """Train one job, and report a failure at once. A sweep's only job leaves no folder if it never began."""
+    """Train one job, and report a failure at once. A job that runs `alone` leaves no folder if it never began."""
     outcome: Outcome
     try:
         outcome = report(job, train(job.settings, job.command, deadline))

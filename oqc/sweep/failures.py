@@ -15,7 +15,7 @@ _ADDRESS = re.compile(r"\b\d{1,3}(?:\.\d{1,3}){3}\b")
 
 
 def record_failure(job: Job, message: str) -> None:
-    """Unless the run has a result, another process has taken it up, or the disk is full."""
+    """Write the message, unless the run has a result, another process is training it, or the disk is full."""
     folder = job.folder
     with suppress(OQCError), folder.lock():
         if not folder.result.exists():

@@ -16,7 +16,7 @@ from oqc.records.folder import RunFolder
 from oqc.records.identity import run_path
 from oqc.records.study import Row, Study
 from oqc.sweep.launcher import Launcher, is_hydras, read_launcher
-from oqc.sweep.rows import compose_row, refuse_twins
+from oqc.sweep.rows import compose_row, refuse_indistinguishable
 from oqc.sweep.studies import count_runs, load_study, read_study
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Job:
     row: str  # its name in the study, or else the variant and the values that the grid sweeps
     settings: Settings
     command: str = ""  # a digest of the runs that were asked for
-    is_trial: bool = False  # of a search, where a run that diverges is no failure
+    is_trial: bool = False  # a trial of a search may diverge without failing the sweep
 
     @cached_property
     def folder(self) -> RunFolder:
@@ -41,7 +41,7 @@ class Job:
 
 @dataclass
 class Sweep:
-    seeds: list[int]  # those of `seed=`, which are run in place of each row's own
+    seeds: list[int]  # from `seed=`; they are run in place of each row's own
     only: Sequence[str]  # --rows
     grid: list[Row] = field(default_factory=list)
     studies: list[Study] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Sweep:
         return [Job(row.name, row.settings_for(seed), self.command, row.trial_of is not None) for seed in seeds]
 
     def jobs(self, studies: Sequence[Study] | None = None) -> list[Job]:
-        """Ordered by seed, so that a sweep cut short has trained all rows alike. A shared run is listed once."""
+        """List each run once, ordered by seed, so that a sweep cut short has trained all rows equally."""
         rows = [*self.grid, *(row for study in studies or self.studies for row in study.rows)]
         tuners = (tuner for study in self.studies for tuner in study.tuners)
         searches = {tuner.tuned_as or tuner.name for tuner in tuners if tuner.name in self.only}
@@ -102,7 +102,7 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
                 raise OQCError(f"{name} has no row {unknown}. {suggest(unknown, known)}")
         compared[name, new[0].settings and new[0].settings.output_dir] += new
     for group in compared.values():
-        refuse_twins(group)
+        refuse_indistinguishable(group)
     sweep.launcher = read_launcher(hydras, experiments, multirun=multirun)
     return sweep.named()
 

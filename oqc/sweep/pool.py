@@ -44,7 +44,7 @@ class Shares:
     """How the workers divide the machine."""
 
     workers: int
-    threads: int  # of each
+    threads: int  # for each worker
     gpus: int
 
     def placed(self, job: Job, worker: int) -> Job:
@@ -74,7 +74,7 @@ def _thread_limit() -> int:
 
 
 def divide_machine(launcher: Launcher, jobs: Sequence[Job], total: int) -> Shares:
-    """It goes by the sweep's `total` of jobs, so that a run resumes with as many threads as it began with."""
+    """Divide by the sweep's `total` of jobs, so that a run resumes with as many threads as it began with."""
     options = launcher.options
     if options.get("tasks_per_node", 1) > 1 or options.get("nodes", 1) > 1:
         raise OQCError("On one machine, torchrun shares a run among processes. docs/clusters.md shows how.")

@@ -37,7 +37,7 @@ def startable(jobs: Sequence[Job], tried: dict[object, str | None], *, run_here:
 
 
 def _prerequisites(settings: Settings, run_here: bool) -> dict[object, Callable[[], object]]:
-    """The quick ones first."""
+    """Return a check for each prerequisite, the quick ones first."""
     return {
         ("folder", settings.output_dir): lambda: _check_writable(settings.output_dir),
         ("logger", settings.logger): lambda: check_logger(settings),

@@ -81,8 +81,8 @@ def _data_under_the_plain_name(settings: Settings) -> str | None:
     return None
 
 
-def refuse_twins(rows: Iterable[Row]) -> None:
-    """Rows of one comparison that have one hash share their runs, so their settings must be the same."""
+def refuse_indistinguishable(rows: Iterable[Row]) -> None:
+    """Rows with the same hash share their runs, so refuse them if their settings differ."""
     first: dict[str, Row] = {}
     for row in rows:
         twin = first.setdefault(row.hash, row)

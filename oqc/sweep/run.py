@@ -104,7 +104,7 @@ def _run_in_turn(jobs: Sequence[Job], deadline: float, ranks: Ranks, *, alone: b
 
 
 def _end_rerun(jobs: Sequence[Job]) -> None:
-    """From here on, `rerun=true` means all of them again."""
+    """Remove the marks of a completed rerun, so that the next `rerun=true` trains all runs again."""
     for job in jobs:
         if job.folder.rerun_mark.exists():
             job.folder.rerun_mark.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from oqc.config.compose import Template, compose_template
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.records.result import Result
-from oqc.records.search import Criterion, Point, Search, as_point, as_setting, best, open_sides, score
+from oqc.records.search import Criterion, Point, Search, as_point, as_setting, best, score, unexplored_sides
 from oqc.records.study import Row, Study
 from oqc.sweep.rows import compose_row, refuse_mixed_seeds, row_of
 from oqc.tasks import task_for
@@ -43,7 +43,7 @@ class Tuner:
             for setting, runs in results.items():
                 scores[setting] = score([getattr(run, criterion) for run in runs], criterion)
             tried = {trial.hash for trial in trials}
-            steps = (self._steps(as_point(best(scores)), key, side, extend) for key, side in open_sides(scores))
+            steps = (self._steps(as_point(best(scores)), key, side, extend) for key, side in unexplored_sides(scores))
             due = list(filter(None, (next((row for row in rows if row.hash not in tried), None) for rows in steps)))
             trials = [*trials, *due]
         in_grid = {trial.setting for trial in self.grid}

@@ -18,7 +18,7 @@ from oqc.sweep.launcher import MAX_REQUEUES, Launcher
 
 log = logging.getLogger(__name__)
 
-# submitit knows these under one name for every kind of cluster, and the others with `slurm_` in front.
+# submitit takes these keys as they are, and all others with `slurm_` in front.
 _COMMON = (
     "timeout_min",
     "cpus_per_task",

@@ -16,7 +16,7 @@ from oqc.errors import OQCError, suggest
 from oqc.records.identity import is_hashed
 from oqc.records.study import Row, Study
 from oqc.sweep.history import with_history
-from oqc.sweep.rows import compose_row, refuse_mixed_seeds, refuse_twins
+from oqc.sweep.rows import compose_row, refuse_indistinguishable, refuse_mixed_seeds
 from oqc.sweep.search import Tuner
 from oqc.tasks import task_for
 
@@ -36,10 +36,10 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
     if study.search:
         tuners = [Tuner(row, words, study.search) for row, words in own]
         rows = [trial for tuner in tuners for trial in tuner.grid]
-        refuse_twins(tuner.untuned for tuner in tuners)
+        refuse_indistinguishable(tuner.untuned for tuner in tuners)
     else:
         tuners, rows = [], [compose_row(words, row.seeds, row.name) for row, words in own]
-    refuse_twins(rows)
+    refuse_indistinguishable(rows)
 
     own_data = any(map(_has_own_data, rows))
     changes = [each for each in overrides if is_hashed(key_of(each)) or (own_data and key_of(each) == "dataset.path")]
@@ -61,7 +61,7 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
 
 
 def count_runs(study: Study, seeds: Sequence[int]) -> int:
-    """How many runs a study that is not yet composed will plan, if `seeds` are added to it."""
+    """Count the runs that a study will plan if `seeds` are added to it, without composing it."""
     search = study.search
     trials = prod(map(len, search.grid.values())) * len(search.seeds) if search else 0
     return sum(len({*row.seeds, *seeds}) + (0 if row.tuned_as else trials) for row in study.rows)

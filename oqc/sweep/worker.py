@@ -79,7 +79,7 @@ def _handle_signals() -> None:
 
 
 def _stop(number: int, frame: object) -> None:
-    """Raises only once, since Ctrl-C comes both from the terminal and from the sweep."""
+    """Stop the job, but only once, since Ctrl-C comes both from the terminal and from the sweep."""
     global _stopped
     first, _stopped = not _stopped, True
     if first and _working:

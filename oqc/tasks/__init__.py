@@ -12,6 +12,6 @@ _TASKS = {"images": "oqc.tasks.images.task.ImageTask"}
 
 
 def task_for(settings: Settings) -> "Task":
-    """The dataset decides. A task imports torch, so it is imported only here."""
+    """Return the task of the run's dataset. Tasks import torch, so they are imported only on demand."""
     module, _, name = _TASKS[settings.dataset.task].rpartition(".")
     return getattr(import_module(module), name)(settings)

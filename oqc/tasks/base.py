@@ -41,7 +41,7 @@ class Task(ABC, Generic[M]):
     @property
     @abstractmethod
     def official_fingerprint(self) -> str | None:
-        """That of the complete public dataset. None for the user's own data."""
+        """The fingerprint of the complete public dataset, or None for the user's own data."""
 
     @abstractmethod
     def is_at_hand(self) -> bool:
@@ -61,26 +61,26 @@ class Task(ABC, Generic[M]):
 
     @abstractmethod
     def facts(self) -> DataFacts:
-        """Of the examples that the run trains and is evaluated on."""
+        """Describe the examples that the run is trained and evaluated on."""
 
     # The model. Its weights come from the global generator.
 
     @property
     @abstractmethod
     def tokens(self) -> int:
-        """Of one example, in a model that is trained from scratch."""
+        """The number of tokens in one example, for a model that is trained from scratch."""
 
     @abstractmethod
     def build(self, recorded: DataFacts | None = None) -> M:
-        """A new model of the run's shape. It reads the data only if neither the config nor `recorded` tells that."""
+        """Build a new model. This reads the data only if neither the config nor `recorded` gives the model's shape."""
 
     @abstractmethod
     def build_for_training(self) -> M:
-        """A new model that has taken on what it needs to know of the data."""
+        """Build a new model, and give it what it needs from the data, such as statistics for normalisation."""
 
     @abstractmethod
     def random_batch(self, model: M, size: int) -> Batch:
-        """The same on every call, on the CPU. It needs no data."""
+        """Return a batch of noise on the CPU, the same on every call. It needs no data."""
 
     @abstractmethod
     def layer(self, hidden: int, recorded: DataFacts) -> LayerUnderProbe:
@@ -88,7 +88,7 @@ class Task(ABC, Generic[M]):
 
     @abstractmethod
     def probes(self, model: M) -> Probes:
-        """Of the code that the task brings to a run. `model` is untrained, and is left as it is."""
+        """Probe the task's own code. `model` is untrained, and is left as it is."""
 
     @abstractmethod
     def save(self, model: M, path: Path) -> None: ...
@@ -103,20 +103,20 @@ class Task(ABC, Generic[M]):
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Summed over the examples."""
+        """Return the training loss, summed over the examples."""
 
     @abstractmethod
     def tally(self, model: M, share: slice, batch_size: int) -> Tensor:
-        """Sums over a share of the evaluated examples, so that processes can add theirs."""
+        """Evaluate a share of the examples. The result holds sums, so that several processes can add theirs."""
 
     @abstractmethod
     def figures(self, totals: Tensor) -> dict[str, float]:
-        """`loss` and the figures of the metric, from the tally of all examples."""
+        """Turn the tally of all examples into `loss` and the figures of the metric."""
 
     @abstractmethod
     def first_inputs(self, count: int) -> Tensor:
-        """Of the evaluated examples."""
+        """Return the first `count` inputs of the evaluated examples."""
 
     @abstractmethod
     def analyze(self, model: M, batch_size: int) -> dict[str, Any]:
-        """The `analyses` of the run's record."""
+        """Measure the trained model, for the `analyses` of the run's record."""

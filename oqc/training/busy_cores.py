@@ -16,15 +16,15 @@ from time import sleep
 
 import torch
 
-_LOOK_SECONDS = 0.2
+_SAMPLE_SECONDS = 0.2
 _CALM_SECONDS = 3.0
-# Of a look, the share that our threads may spend in the queue for a core. One busy process makes it 0.5 or more.
+# The share of the time that our threads may spend waiting for a core. One busy process makes it 0.5 or more.
 _TOLERATED_WAIT = 0.3
 
 
 @cache
 def share_busy_cores() -> None:
-    """Watches from now until the process ends. Does nothing off Linux, or where torch has another OpenMP."""
+    """Watch the cores until the process ends. This does nothing except on Linux with libgomp."""
     if torch.get_num_threads() > 1 and Path("/proc/self/schedstat").exists():
         with suppress(OSError):
             gomp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
@@ -49,9 +49,9 @@ def _hold_team(gomp: ctypes.CDLL, spare: int) -> None:
 
 def _cores_are_contested() -> bool:
     before = _seconds_queued()
-    sleep(_LOOK_SECONDS)
+    sleep(_SAMPLE_SECONDS)
     waits = (seconds - before.get(thread, 0) for thread, seconds in _seconds_queued().items())
-    return sum(waits) > _TOLERATED_WAIT * _LOOK_SECONDS
+    return sum(waits) > _TOLERATED_WAIT * _SAMPLE_SECONDS
 
 
 def _seconds_queued() -> dict[Path, float]:

@@ -23,11 +23,11 @@ def _is_relevant(record: logging.LogRecord) -> bool:
 
 @cache
 def can_compile(device: torch.device) -> bool:
-    """Find out by trying, since a compiler, the Python headers, Triton or a supported GPU may each be missing."""
+    """Try to compile a function, since a compiler, the Python headers, Triton or a supported GPU may be missing."""
     logging.getLogger("torch.utils.cpp_extension").addFilter(_is_relevant)
-    new = SystemRandom().random()  # or the compiler's cache would answer
+    new = SystemRandom().random()  # a new constant, so that the compiler's cache cannot answer
     try:
-        with catch_warnings(action="ignore"):  # one line below says it all
+        with catch_warnings(action="ignore"):  # the warning below explains the failure
             torch.compile(lambda x: x + new, dynamic=False)(torch.zeros(8, device=device))
     except Exception as error:
         cause = next((line for line in str(error).splitlines() if "error" in line.lower()), type(error).__name__)

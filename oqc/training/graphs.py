@@ -9,7 +9,7 @@ from torch import Tensor
 
 log = logging.getLogger(__name__)
 
-_REHEARSALS = 3
+_WARMUP_CALLS = 3
 
 
 class Graphed:
@@ -29,8 +29,8 @@ class Graphed:
         self._calls += 1
         if not self._capturable:
             return self._function(*inputs)
-        if self._calls <= _REHEARSALS:
-            return self._rehearse(inputs)
+        if self._calls <= _WARMUP_CALLS:
+            return self._warm_up(inputs)
         if self._graph is None:
             self._inputs = [tensor.clone() for tensor in inputs]
             self._graph = torch.cuda.CUDAGraph()
@@ -41,13 +41,13 @@ class Graphed:
         self._graph.replay()
         return self._output
 
-    def _rehearse(self, inputs: tuple[Tensor, ...]) -> Tensor:
+    def _warm_up(self, inputs: tuple[Tensor, ...]) -> Tensor:
         """Run on the stream of the capture. The last time, watch for waits on the GPU, which no graph can hold."""
         mode = torch.cuda.get_sync_debug_mode()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            torch.cuda.set_sync_debug_mode("warn" if self._calls == _REHEARSALS else "default")
+            torch.cuda.set_sync_debug_mode("warn" if self._calls == _WARMUP_CALLS else "default")
             try:
                 output = self._function(*inputs)
             finally:

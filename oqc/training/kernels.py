@@ -1,4 +1,4 @@
-"""Which fused kernel a run uses: only one that has just given the results of the plain form, at the run's own shape."""
+"""A run uses a fused kernel only after it has matched the plain form at the run's own shape."""
 
 import logging
 from collections.abc import Callable
@@ -16,13 +16,13 @@ from oqc.models.precision import full_float32
 
 log = logging.getLogger(__name__)
 
-_IMAGES = 5  # both kernels take four at a time, so this tries a full group and a rest
-# Of the error, relative to each tensor's norm. Rounding alone stays below a third of it.
+_IMAGES = 5  # both kernels take four images at a time, so this tests a full group and a remainder
+# The largest error allowed, relative to each tensor's norm. Rounding alone stays below a third of it.
 _TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
 
 def choose_kernels(model: nn.Module, dtype: torch.dtype, *, compiled: bool) -> None:
-    """For a model that is on its device, and trains in `dtype`."""
+    """Enable the kernels that pass the check. The model must be on its device, and trains in `dtype`."""
     alike: dict[tuple[str, str, TokenGrid], list[FeedForward]] = {}
     for layer in model.modules():
         if isinstance(layer, FeedForward) and layer.convolves and layer.factored and layer.grid:

@@ -65,7 +65,7 @@ def _survived(name: str, action: str) -> Iterator[None]:
 def _tensorboard(settings: Settings) -> tuple[EpochLogger, Finish]:
     from torch.utils.tensorboard import SummaryWriter
 
-    # Not in the run's folder, as an event file is named after the host. `purge_step` hides what earlier starts wrote.
+    # Event files are named after the machine, so they stay out of the record. `purge_step` hides earlier attempts.
     writer = SummaryWriter(settings.output_dir / "tensorboard" / run_name(settings), purge_step=0)
 
     def write(epoch: dict[str, Any]) -> None:
@@ -100,7 +100,7 @@ def _start_wandb(settings: Settings, resumed: bool) -> Any:
     import wandb
 
     folder = settings.output_dir / ".wandb"
-    # One W&B run a job, however often it resumes. Drawn anew for a rerun, as W&B never frees an id.
+    # A job keeps one W&B run however often it resumes. A rerun gets a new id, because W&B never frees one.
     id_file = folder / f"{run_name(settings)}.id"
     if not (resumed and id_file.exists()):
         write_atomically(id_file, secrets.token_hex(6))

@@ -27,7 +27,7 @@ def learning_rate(step: int, steps: int, peak: float, schedule: ScheduleSettings
 
 
 def build_optimizers(model: Model, settings: OptimizerSettings) -> list[Optimizer]:
-    """`_target_(groups, lr=..., **keys)` gives one or several. It is also given `model`, if it asks for that."""
+    """Call `_target_(groups, lr=..., **keys)`, also with `model` if it takes that. It may return several optimizers."""
     undecayed = undecayed_names(model)
     trained = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     groups = [

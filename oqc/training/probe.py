@@ -25,7 +25,7 @@ _PLAIN_SGD = OptimizerSettings.model_validate({"name": "probe", "_target_": "tor
 
 
 def probe_run(task: Task, model: Model) -> Probes:
-    """All the code that a run's result depends on. `model` is untrained, and is left as it is."""
+    """Probe all the code that a run's result depends on. `model` is untrained, and is left as it is."""
     settings = task.settings
     optimizer, decay = settings.optimizer.model_copy(update=_RATES), settings.schedule.decay
     probes = {

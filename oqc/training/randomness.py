@@ -7,7 +7,7 @@ _DROPOUT = 1002  # a stream apart from those that tasks draw their batches from
 
 
 def seed_step(device: torch.device, seed: int, step: int, rank: int) -> None:
-    """For layers that draw from the global generator, such as dropout in a user's FFN."""
+    """Seed the global generator for layers that draw from it, such as dropout in a user's layer."""
     value = int(np.random.SeedSequence([seed, step, rank, _DROPOUT]).generate_state(1)[0])
     # torch.manual_seed would visit every backend at every step.
     (torch.default_generator if device.type == "cpu" else torch.get_device_module(device)).manual_seed(value)

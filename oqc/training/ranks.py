@@ -1,4 +1,4 @@
-"""The processes that share one run under torchrun. Without torchrun there is one, and all this is free."""
+"""The processes that share one run under torchrun. With a single process, nothing here communicates."""
 
 import atexit
 import os
@@ -41,7 +41,7 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """The leader alone writes."""
+        """Whether this is rank 0, the only one that writes."""
         return self.index == 0
 
     def share(self, count: int) -> slice:
@@ -66,7 +66,7 @@ class Ranks:
         return box[0]
 
     def leader_decides(self, decide: Callable[[], T]) -> T:
-        """So that no rank trains while another skips or refuses."""
+        """Call `decide` on rank 0 and share its result or error, so that no rank trains while another skips."""
         decision: Any = None
         if self.leads:
             try:

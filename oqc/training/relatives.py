@@ -1,7 +1,8 @@
 """Noticing that a layer was edited between the runs of two of its configurations.
 
-Their own probes have no key in common. So a run that ends also probes the layer as each finished run beside it had
-configured it. Where that gives other numbers than the other run recorded, it keeps them, and reports see the conflict.
+The probes of two configurations have no key in common, so they cannot be compared directly. When a run ends, it
+therefore also probes the layer as each finished run in its `output_dir` had configured it. If today's numbers differ
+from the recorded ones, the run stores them, and reports then refuse to compare the two.
 """
 
 from contextlib import suppress
@@ -19,7 +20,7 @@ _probed: dict[tuple[object, str], Probes] = {}
 
 
 def edited_relatives(settings: Settings) -> Probes:
-    """Empty unless the layer has been edited."""
+    """Probe the layer's other configurations in `output_dir`, and return the probes that have changed."""
     if not settings.ffn:
         return {}
     target, own_hash, found = settings.ffn.target, config_hash(settings), Probes()

@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 
 # Reading the loss makes the CPU wait for a GPU, so it is read only every so many steps.
 _GPU_STEPS_BETWEEN_READS = 25
-# Where epochs are so short that saving after each would take more than this share of the time, some are skipped.
+# A checkpoint after an epoch is skipped if saving would take more than this share of the time.
 _SAVING_SHARE = 0.02
 _OVERLAP_EXAMPLES = 32
 
@@ -63,7 +63,7 @@ class Position:
     step: int = 0
     seconds: float = 0.0
     epochs: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
-    losses: list[float] = field(default_factory=list)  # of each step of the epoch under way
+    losses: list[float] = field(default_factory=list)  # one for each step of the current epoch
     norms: list[float] = field(default_factory=list)
     aux_losses: list[float] = field(default_factory=list)
 
@@ -76,7 +76,7 @@ def train(settings: Settings, command: str = "", deadline: float = math.inf) -> 
 
 class Run:
     def __init__(self, settings: Settings, command: str, deadline: float) -> None:
-        """All that bad input can break happens here, before anything is written."""
+        """Set the run up. Bad input fails here, before anything is written."""
         self.settings, self.command, self.deadline = settings, command, deadline
         self.folder = RunFolder(run_path(settings))
         self.checkpoints = Checkpoints(self.folder)
@@ -111,7 +111,7 @@ class Run:
                 return result
             self.checkpoints.clear()
             if self.settings.analyze and not result.analyses and self.folder.weights.exists():
-                # From the saved weights: a model that was never compiled, and proof that they load.
+                # Loading the saved weights gives an uncompiled model, and proves that they load.
                 model = self.task.load(self.folder.path).to(self.runtime.device)
                 analyses = self.task.analyze(model, self.runtime.eval_batch)
                 result = result.model_copy(update={"analyses": analyses})
@@ -120,7 +120,7 @@ class Run:
 
     def _lock_and_inspect(self, held: ExitStack) -> tuple[Need, dict[str, Any] | None]:
         held.enter_context(self.folder.lock())
-        self.folder.remove_scraps()
+        self.folder.remove_partial_files()
         checkpoint, then = self.checkpoints.latest(), None
         if checkpoint:
             origin, shapes = checkpoint["origin"], _shapes(checkpoint["training"]["model"])
@@ -191,7 +191,7 @@ class Run:
             unseen = figures[len(position.losses) : index + 1].tolist()
             for offset, (loss, norm, extra) in enumerate(unseen, start=1 - len(unseen)):
                 if not math.isfinite(loss + norm + extra):
-                    module = self._blame(batch)
+                    module = self._diverged_module(batch)
                     return Divergence(epoch=epoch + 1, step=position.step + offset, module=module)
                 position.losses.append(loss)
                 position.norms.append(norm)
@@ -209,7 +209,7 @@ class Run:
         position, task, model = self.position, self.task, self.model.eval()
         mine = self.ranks.share(self.data.evaluated)
         sample = task.first_inputs(_OVERLAP_EXAMPLES).to(self.runtime.device)
-        # Eager, so that no other shape is compiled. The recorded figure is the one that `load_model` gives.
+        # Evaluate eagerly, so that no other shape is compiled and the result is the one that `load_model` gives.
         with torch.compiler.set_stance("force_eager"):
             with full_float32() if epoch + 1 == self.settings.epochs else self.runtime.autocast():
                 figures = task.figures(self.ranks.sum(task.tally(model, mine, self.runtime.eval_batch)))
@@ -302,7 +302,7 @@ class Run:
             figures.append(metric.describe(self.position.epochs[-1], metric.name))
         self._progress.show(self.position.step, f"epoch {epoch + 1}/{self.settings.epochs}", ", ".join(figures))
 
-    def _blame(self, batch: Batch) -> str:
+    def _diverged_module(self, batch: Batch) -> str:
         """The module in which this batch's loss stops being a number."""
         inputs, targets, *arguments = (tensor[: self.runtime.micro_batch] for tensor in batch)
 
@@ -319,7 +319,7 @@ def _shapes(state: dict[str, Tensor]) -> list[list[int]]:
 
 
 def _rounded(figures: dict[str, Any]) -> dict[str, Any]:
-    """Six digits, and null for what JSON cannot hold."""
+    """Round to six digits, and write null for what JSON cannot hold."""
     return {
         name: (float(f"{value:.6g}") if math.isfinite(value) else None) if isinstance(value, float) else value
         for name, value in figures.items()

@@ -38,7 +38,7 @@ class Runtime:
 
     @property
     def eval_batch(self) -> int:
-        """With no activations to keep, a GPU takes more, and it needs more to stay busy."""
+        """Evaluation keeps no activations, so a GPU can take a larger batch, and needs one to stay busy."""
         return self.micro_batch * (4 if self.device.type == "cuda" else 1)
 
 
@@ -72,7 +72,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def choose_runtime(settings: Settings, device: torch.device, *, macs: int, examples: int) -> Runtime:
-    """For a run that trains on `examples` in all, at `macs` for each."""
+    """Resolve the `auto` settings for a run that trains on `examples` in all, at `macs` for each."""
     compiled = settings.compile is True or (
         settings.compile == "auto" and macs * examples >= _WORTH_COMPILING.get(device.type, float("inf"))
     )
@@ -98,7 +98,7 @@ def prepare_device(device: torch.device) -> None:
 
 @contextmanager
 def denormals_as_zero() -> Iterator[None]:
-    """On this thread. A saturated softmax is full of numbers below 1e-38, for which Intel's cores take a slow path."""
+    """Flush denormals on this thread. A saturated softmax has many, and they are slow on Intel CPUs."""
     was_on = sys.float_info.min / 2 == 0  # torch has no getter
     torch.set_flush_denormal(True)
     try:

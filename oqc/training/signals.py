@@ -21,7 +21,7 @@ def on_stop_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Those that this system has and this process does not ignore, as it ignores SIGHUP under nohup."""
+    """List the stop signals that this system has, except ignored ones, such as SIGHUP under nohup."""
     if threading.current_thread() is not threading.main_thread():
         return []
     numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
@@ -32,7 +32,7 @@ class HeldSignals:
     """Inside the block a signal is only noted. `deliver` then lets it do what it would have done."""
 
     def __init__(self) -> None:
-        # All of them: Slurm follows its warning with a SIGTERM, and submitit requeues on the first alone.
+        # Keep every signal, because Slurm follows its warning with a SIGTERM, and submitit requeues only on the former.
         self._held: list[int] = []
         self._handling = ExitStack()
 
@@ -58,7 +58,7 @@ class HeldSignals:
         self._held.append(number)
 
     def deliver(self, number: int) -> None:
-        """`number` may be another rank's. Returns where the signals' handlers do, as submitit's does for SIGTERM."""
+        """Raise the held signals and `number`, which may be another rank's. This returns if their handlers do."""
         self._held.append(number)
         self.__exit__()
         self.__enter__()

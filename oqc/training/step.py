@@ -1,4 +1,4 @@
-"""One optimizer step on one global batch. Nothing in it makes the host wait for the device."""
+"""One optimizer step on one global batch. Nothing in it makes the CPU wait for the device."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -22,7 +22,7 @@ from oqc.training.runtime import Runtime, denormals_as_zero
 
 
 def count_passes(examples: int, most: int) -> int:
-    """Into how many forward passes to cut a batch: equal ones where possible, as each size compiles anew."""
+    """Choose the number of forward passes for a batch. Equal passes are preferred, since each size is compiled anew."""
     fewest = ceil(examples / most)
     return next((passes for passes in range(fewest, 2 * fewest + 1) if examples % passes == 0), fewest)
 
@@ -89,7 +89,7 @@ class TrainStep:
         norm = nn.utils.get_total_norm(gradients)
         if self.settings.clip_norm is not None:
             nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip_norm, norm)
-        # The host learns of a NaN only later. The weights must stay finite until then, to show where it arose.
+        # The CPU learns of a NaN only later. The weights must stay finite until then, to show where it arose.
         for gradient in gradients:
             gradient.nan_to_num_(0.0, 0.0, 0.0)
         # Under a scaler an overflow is routine: it skips that step.

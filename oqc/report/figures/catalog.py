@@ -19,7 +19,7 @@ KINDS = {
     "scores": ("{noun}", "Means with one standard deviation, and a dot for each seed."),
     "differences": (
         "Differences",
-        "Bars are Welch's intervals. Dots are the first row's seeds, less the second's mean.",
+        "Bars are Welch's intervals. Dots are the first row's seeds, minus the second's mean.",
     ),
     "curves": ("Learning curves", _BANDS),
     "tuning": ("Validation loss against the tuned value", "A ring marks the best. Trials that diverged have no point."),
@@ -54,7 +54,7 @@ class Picture:
     def _rendered(self) -> dict[str, bytes]:
         from oqc.report.figures import plots, style
 
-        # A figure travels without its page, so it names its own study.
+        # A figure may be shown without its page, so its title names the study.
         caveats = ", ".join(filter(None, (self.view.scope, *self.view.flaws)))
         title = f"{self.title}: {self.view.title}" + f" ({caveats})" * bool(caveats)
         return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, self.name)

@@ -26,9 +26,9 @@ from oqc.report.views import SPLIT_NAMES, Difference, RowView
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Curve = dict[int, list[float]]  # epoch or layer -> a value a seed
+Curve = dict[int, list[float]]  # for each epoch or layer, the values of the seeds
 
-_FAR = 5  # times the room that the others need; on one axis, a value beyond it would flatten them
+_FAR = 5  # a value this many times the others' range away is left off the axis, as it would flatten them
 _ZERO = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
 _GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
 
@@ -96,7 +96,7 @@ def _score(label: str, variant: str, by_seed: BySeed, metric: Metric, strong: bo
 def _difference(
     label: str, variant: str, first: BySeed, found: Contrast | None, metric: Metric, strong: bool = False
 ) -> Mark:
-    """Its dots are the seeds of the first row, less the mean of the second."""
+    """The dots of a difference are the seeds of the first row, minus the mean of the second."""
     if found is None:
         return Mark(label, variant, [], None, "")
     values = [value - fmean(first.values()) + found.mean for value in first.values()]
@@ -109,7 +109,7 @@ def _scores(axes: Axes, marks: Sequence[Mark], metric: Metric, title: str) -> No
 
 
 def _differences(axes: Axes, marks: Sequence[Mark], title: str) -> None:
-    """The scale is that of the strong marks, else of all but the farthest few."""
+    """Scale the axis to the strong marks, or else to all but the farthest few."""
     drawn = [mark for mark in marks if mark.values]
     near = [mark for mark in drawn if mark.strong] or _most(sorted(drawn, key=_reach))
     limit = _FAR * max(map(_reach, near), default=0) or math.inf
@@ -141,7 +141,7 @@ def _reach(mark: Mark) -> float:
 
 
 def _most(ordered: Sequence[T]) -> Sequence[T]:
-    """All but the last quarter, or the last one: only so many can be outliers."""
+    """Drop the last quarter, and at least one. Only that many can be outliers."""
     return ordered[: -max(1, len(ordered) // 4)]
 
 
@@ -154,7 +154,7 @@ def _far_behind(rows: Sequence[Collection[float]], metric: Metric) -> Callable[[
 
 
 def _on_scale(axes: Axes, rows: Sequence[RowView]) -> list[RowView]:
-    """The others get a line in the legend."""
+    """Return the rows that fit the scale. The others get only a line in the legend."""
     metric = rows[0].metric
     is_far = _far_behind([row.by_seed.values() for row in rows], metric)
     far = [row for row in rows if is_far(row.by_seed.values())]

@@ -71,7 +71,7 @@ def variant_look(variant: str) -> dict[str, Any]:
 
 
 def look(row: RowView, among: Sequence[RowView]) -> dict[str, Any]:
-    """The variant's colour. Its further rows get other markers and dashes, hollow if unprojected."""
+    """Rows of one variant share its colour, and differ in marker and dashes. Unprojected ones are hollow."""
     style = variant_look(row.variant)
     place = [other for other in among if other.variant == row.variant].index(row)
     if place:

@@ -32,7 +32,7 @@ class _Loaded(NamedTuple):
 
 @torch.inference_mode(False)
 def load_backbone(source: Path | str, image_size: int | None = None, pixels: Pixels | None = None) -> Backbone:
-    """From a folder if `source` is a Path, else by name. `image_size` and `pixels` default to the backbone's own."""
+    """Load from a folder if `source` is a Path, else by name. `image_size` and `pixels` default to the backbone's."""
     folder = source if isinstance(source, Path) else None
     with seeded(0), _explaining(f"Cannot load the backbone {source}", "Check its name or folder, and the network."):
         network, patch_size, preprocessing, built_for = _load(source)

@@ -40,7 +40,7 @@ def layer_of(settings: Settings, hidden: int, classes: int) -> LayerUnderProbe:
 
 
 def probe_outputs(settings: Settings, model: Classifier) -> Probes:
-    """What decides whether stored weights still mean the same. `model` is untrained, and is left as it is."""
+    """Probe the forward pass, which decides whether stored weights still mean the same. `model` is left as it is."""
     size, head = settings.dataset.image_size, list(next(model.head.parameters()).shape)
     if settings.adapter:
         return _adapter(settings, model, head)
@@ -55,7 +55,7 @@ def probe_outputs(settings: Settings, model: Classifier) -> Probes:
 
 
 def probe_learning(settings: Settings, model: Classifier) -> Probes:
-    """What else a Deep-ViT's training depends on."""
+    """Probe what else a Deep-ViT's training depends on."""
     if not model.hidden:
         return {}
     layer, backbone = layer_of(settings, model.hidden, model.num_classes), _backbones()[0]
@@ -73,7 +73,7 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
 
 
 def probe_augmentation(settings: Settings) -> Probes:
-    """At one size for all runs, and at the run's own, where a shift of a few percent is more than a pixel."""
+    """Probe at one size for all runs, and at the run's own size, where a small shift is more than a pixel."""
     augment, size = settings.augment.model_dump(exclude={"name"}), settings.dataset.image_size
 
     def epoch(images: Tensor) -> Any:
@@ -92,7 +92,7 @@ def probe_augmentation(settings: Settings) -> Probes:
 
 
 def _backbones(size: int = 4, patch: int = 2) -> list[Classifier]:
-    """By default the same for every run, so that any two rows can be held against each other."""
+    """Build tiny backbones. By default they are the same for every run, so that any two rows can be compared."""
     ffn = FFNSettings.model_validate({"name": "probe", "_target_": "torch.nn.Identity", "hidden": 1})
     shape = {"depth": 2, "width": 8, "heads": 2, "patch_size": patch, "mlp_ratio": 1, "match_tolerance": 1}
     shared: dict[str, Any] = shape | {"name": "probe", "readout_init": -2, "drop_path": 0.1}

@@ -14,7 +14,7 @@ from oqc.tasks.images.probe import probe_outputs
 
 
 def save_weights(model: Classifier, path: Path) -> None:
-    """Of an adapted model, only what trained, with the identity of its backbone."""
+    """For an adapted model, save only the trained part, and the identity of its backbone."""
     facts: dict[str, Any] = {"classes": list(model.classes), "white_level": model.white_level}
     if isinstance(model, AdaptedClassifier):
         origin = model.origin

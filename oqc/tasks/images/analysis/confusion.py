@@ -34,7 +34,7 @@ class Confusion:
         return 100 * sum(self.pairs[label, label] for label in range(len(self.classes))) / self.pairs.total()
 
     def by_class(self) -> pd.DataFrame:
-        """In percent. A class without images has no accuracy, and one that is never the answer no precision."""
+        """Accuracy and precision are in percent. They are missing for a class without images or without predictions."""
         images, answers, mistaken_for = Counter[int](), Counter[int](), dict[int, str]()
         for (true, answer), count in sorted(self.pairs.items(), key=lambda pair: (-pair[1], pair[0])):
             images[true] += count
@@ -50,7 +50,7 @@ class Confusion:
         return table
 
     def matrix(self) -> pd.DataFrame:
-        """Images, with a row for each true class. Of very many classes, those with the most mistakes."""
+        """Count images, with a row for each true class. Of very many classes, keep those with the most mistakes."""
         table = self.by_class()
         labels = sorted((table["images"] - table["correct"]).nlargest(MOST_CLASSES).index)
         names = [self.classes[label] for label in labels]

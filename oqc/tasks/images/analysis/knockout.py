@@ -1,4 +1,4 @@
-"""Accuracy with gates shut."""
+"""The accuracy when the complement is switched off."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from oqc.tasks.images.data.dataset import Split
 
 
 def knockout(model: nn.Module, split: Split, subset: Split, batch_size: int) -> dict[str, Any]:
-    """Top-1 with g = 0 in all layers, on `split`; with it in no layer and in each one, on `subset`."""
+    """Measure top-1 on `split` with g = 0 in all layers, and on `subset` with g = 0 in no layer and in each one."""
 
     def top1(images: Split, shut: Sequence[FeedForward]) -> float:
         with ExitStack() as stack:

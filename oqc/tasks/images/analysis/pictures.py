@@ -15,7 +15,7 @@ def shortened(name: str, most: int) -> str:
 
 
 def rendered(figure: Figure, kind: str) -> bytes:
-    """With the room that its labels need, and with no date."""
+    """Render the figure with room for its labels, and without a date."""
     file, undated = io.BytesIO(), {"CreationDate": None} if kind == "pdf" else {}
     with matplotlib.rc_context(STYLE):
         figure.savefig(file, format=kind, dpi=300, bbox_inches="tight", pad_inches=0.03, metadata=undated)

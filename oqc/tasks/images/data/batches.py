@@ -40,8 +40,8 @@ def _free_bytes(device: torch.device) -> float:
 class TrainBatches:
     """Shuffled and augmented global batches of one size, a function of seed, epoch and step alone.
 
-    The host makes an epoch's draws beforehand, so it never waits for the device, and most steps only take a
-    slice of the current chunk. A dataset too large for the device is read from the host a chunk at a time.
+    The CPU makes an epoch's draws beforehand, so it never waits for the device, and most steps only take a
+    slice of the current chunk. A dataset too large for the device is read from main memory a chunk at a time.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The decoded cache: where it lives, and its one file a dataset.
+"""The cache of decoded images, which has one file for each dataset.
 
 The file is a line of JSON, padded to whole pages, and then the pixels: uint8 N×3×H×W, train before test.
 """
@@ -25,7 +25,7 @@ from oqc.tasks.images.data.listing import Origins
 log = logging.getLogger(__name__)
 
 CACHE_FOLDER = "oqc-cache"
-# In every file's name. Raise it when the format or the decoding changes, so releases can share a folder.
+# This is part of every file's name. Raise it when the format or the decoding changes.
 VERSION = 1
 
 PerChannel = tuple[float, float, float]
@@ -102,7 +102,7 @@ def write_cache(path: Path, contents: Contents, chunks: Iterable[np.ndarray]) ->
 
 
 def read_cache(path: Path) -> Decoded | None:
-    """None when the file is absent or damaged."""
+    """Return None if the file is absent or damaged."""
     try:
         with path.open("rb") as file:
             contents = Contents.model_validate_json(file.readline(1 << 28))

@@ -39,7 +39,7 @@ class Listing:
 
     @property
     def classes(self) -> list[str]:
-        """Sorted, so that labels do not depend on the layout."""
+        """The class names are sorted, so that labels do not depend on the layout."""
         names = sorted({sample.label for sample in self.train + self.test}, key=self.sort_as)
         are_numbers = all(self.sort_as(name).isdecimal() for name in names)
         return sorted(names, key=lambda name: int(self.sort_as(name))) if are_numbers else names

@@ -50,7 +50,7 @@ def folder_tree(path: Path, prefixes: tuple[str, ...] = ("",)) -> Tree:
 
 
 def signature(path: Path, prefixes: tuple[str, ...] = ("",)) -> str:
-    """Of a folder or an archive. It changes when a file is added, removed, renamed or rewritten, yet reads none."""
+    """Hash the names, sizes and times of a folder's files, or of an archive, without reading their content."""
     lines = []
     for name, file in _walk(path, prefixes) if path.is_dir() else [("", path)]:
         try:

@@ -1,6 +1,6 @@
 """RandAugment's colour operations on uint8 images (N×3×H×W). Each `change` is N×1×1×1: a factor, less 1.
 
-torchvision's take one factor for a whole batch, and some of them make the host wait for the device.
+torchvision's take one factor for a whole batch, and some of them make the CPU wait for the device.
 """
 
 import torch

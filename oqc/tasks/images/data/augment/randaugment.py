@@ -61,7 +61,7 @@ class RandAugment:
         self._strength = _level(0, 0.9, magnitude)
         bits = 8 - round(4 * magnitude / (BINS - 1))
         threshold = math.ceil(_level(255, 0, magnitude))
-        # Those after the warps, in the order of OPERATIONS.
+        # The operations that follow the warps, in the order of OPERATIONS.
         self._recolorings: list[Callable[[Tensor, Tensor], Tensor]] = [
             color.brightness,
             color.saturation,

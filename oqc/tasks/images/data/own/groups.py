@@ -74,7 +74,7 @@ def _by_folder(train: Samples) -> Groups:
 
 
 def _could_group(groups: Groups, train: Samples) -> bool:
-    """Neither a column with a different value for every image can, nor one that only restates the label."""
+    """A column cannot define groups if it differs for every image, or if it only restates the label."""
     groups = {image: comparable(group) for image, group in groups.items()}
     return len(set(groups.values())) < len(groups) and _divides_a_class(groups, train)
 
