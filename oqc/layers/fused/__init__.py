@@ -1,1 +1,1 @@
-"""Faster ways to compute the afbo host. `hosts.AFBO` is the definition that they are tested against."""
+"""Faster ways to compute the convolutional base layers. `hosts.py` has the definitions that they are tested against."""

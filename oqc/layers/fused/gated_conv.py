@@ -1,4 +1,4 @@
-"""A host's 3×3 depthwise convolutions, SiLU or GELU and the product as one CUDA operator, which saves only its input.
+"""The 3×3 depthwise convolutions, SiLU or GELU and the product as one CUDA operator, which saves only its input.
 
 z        [batch, rows, columns, 2H]   gate and value alternate, so that a thread reads both at once
 filters  [11, 2H], float32            nine taps, the bias after the convolution, the bias before it

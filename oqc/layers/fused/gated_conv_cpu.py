@@ -1,4 +1,4 @@
-"""A host's 3×3 depthwise convolutions, SiLU or GELU and the product as one CPU operator, which saves only its inputs.
+"""The 3×3 depthwise convolutions, SiLU or GELU and the product as one CPU operator, which saves only its inputs.
 
 gate     [G, batch, rows, columns, H/G]   by OCCM's groups, as its batched product leaves them; else G = 1
 value    [batch, rows, columns, H]        None for a host with one branch

@@ -1,4 +1,4 @@
-"""Chooses the fastest way to compute a convolutional host, and lays its weights out for that kernel."""
+"""Chooses the fastest way to compute a convolutional base layer, and lays its weights out for that kernel."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def fast_host(host: Any, x: Tensor, grid: TokenGrid, kernels: tuple[str, ...]) -
 
 
 def kernel_for(host: Any, grid: TokenGrid, device: torch.device) -> str | None:
-    """The fused kernel that covers this host, if any. They know 3×3 convolutions, with SiLU or GELU."""
+    """The fused kernel that covers this base layer, if any. Both kernels need 3×3 convolutions, and SiLU or GELU."""
     sizes = [part.kernel_size for part in host.children() if isinstance(part, nn.Conv2d)]
     if grid.prefix or not isinstance(host.activation, nn.SiLU | nn.GELU) or any(size != (3, 3) for size in sizes):
         return None

@@ -13,7 +13,7 @@ from oqc.tasks.images.data.catalog import HubFile, Official, Source, WebFile
 
 log = logging.getLogger(__name__)
 
-_LONGEST_WAIT = 300  # seconds. A host that asks for more gives way to the next source
+_LONGEST_WAIT = 300  # seconds. If a server asks for a longer wait, we try the next source
 
 
 def download(official: Official, folder: Path, data_dir: Path) -> Path:
@@ -76,7 +76,7 @@ def _from_web(file: WebFile, staging: Path) -> Path:
 
 
 def _get_patiently(url: str, target: str, store: object) -> None:
-    """One of pooch's attempts. It would make the next at once, whatever wait the host asks for."""
+    """Make one of pooch's attempts, and wait if the server asks for that. pooch itself would retry at once."""
     import pooch
     from requests import HTTPError, Response
     from urllib3 import Retry
