@@ -55,6 +55,8 @@ def run(args: argparse.Namespace) -> int:
             continue
         print(_summary(folder.path.name, analyses), _classes(confusion.by_class()), sep="\n")
         print(f"  Accuracy for each class and the confusion matrix: {folder.path / BY_CLASS}", flush=True)
+        if args.gate_maps:
+            log.info("Wrote %s", args.gate_maps)
         for name, message in analyses.get("errors", {}).items():
             log.warning("%s: %s failed: %s", folder.path.name, name, message)
     if failed:
@@ -102,7 +104,7 @@ def _summary(name: str, analyses: dict[str, Any]) -> str:
 
 
 def _classes(table: "pd.DataFrame") -> str:
-    """All of a few classes, or the worst of many."""
+    """Format the accuracy of each class. If there are many, show only the worst."""
     seen = table[table["images"] > 0]
     shown = seen if len(seen) <= _MOST_PRINTED else seen.nsmallest(_MOST_PRINTED // 2, "accuracy")
     title = "class" if len(shown) == len(seen) else f"worst of {len(seen):,} classes"

@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
 
     import torch
 
+    from oqc.analysis.observe import evaluating
     from oqc.config.compose import stored_settings
     from oqc.records.folder import RunFolder
     from oqc.tasks.images.build import load_model
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
                 log.error("%s", error)
         if not readable:
             continue
-        with torch.no_grad():
+        with evaluating(model):
             best = model(torch.stack(pixels).to(device)).softmax(-1).topk(min(args.top, len(model.classes)))
         for file, probabilities, labels in zip(readable, best.values.tolist(), best.indices.tolist(), strict=True):
             guesses = (f"{model.classes[label]}\t{p:.4f}" for label, p in zip(labels, probabilities, strict=True))
@@ -87,7 +88,6 @@ def _pixels(file: Path, size: int, given_white: int | None, trained_white: int |
 
 def _image_files(path: Path) -> list[Path]:
     from oqc.tasks.images.data.images import SUFFIXES
-    from oqc.tasks.images.data.listing import first_few
     from oqc.tasks.images.data.trees import folder_tree
 
     if not path.is_dir():

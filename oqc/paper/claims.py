@@ -51,7 +51,7 @@ class Evidence:
 
 
 def judge(claim: Claim, collection: Collection) -> list[Evidence]:
-    """Without the studies that have no runs for it."""
+    """Collect the evidence from each of the claim's studies or benchmarks that has results for it."""
     found = [
         Evidence(view.key, view.at_paper_size, [_finding(claim, view, sides) for sides in claim.comparisons])
         for name in claim.studies
@@ -113,14 +113,14 @@ def _verdict(claim: Claim, found: Contrast) -> Verdict:
 
 
 def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:
-    """For each form in which the benchmark timed both layers."""
+    """Yield evidence for each form, factored or direct, in which the benchmark timed both layers."""
 
     def is_the(entry: BenchmarkEntry, variant: Side) -> bool:
         identity = entry.model_identity or {}
         return entry.variant == variant and has_papers_shape(identity) and not departures(entry.variant, identity)
 
     ((faster, slower),) = claim.comparisons
-    speeds = {figure.variant: figure.images_per_second or 0 for figure in paper().figures if figure.images_per_second}
+    speeds = {figure.variant: figure.images_per_second for figure in paper().figures if figure.images_per_second}
     for a, b in compared(benchmark.entries):
         if is_the(a, faster) and is_the(b, slower) and a.train and b.train:
             found, theirs = log_ratio(a.train, b.train), fixed(speeds[a.variant] / speeds[b.variant])

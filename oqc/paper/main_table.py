@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from oqc.paper.published import DATASETS, PaperFigure, paper, study_named
-from oqc.report.footnotes import mixed, unlike_notes
+from oqc.paper.published import DATASETS, PaperFigure, paper, paper_note, study_named
+from oqc.report.footnotes import mismatch_notes, mixed
 from oqc.report.formats import mean_and_std, signed
 from oqc.report.markup import Table
 from oqc.report.tables import INTERVAL_NOTE, difference_cell, seed_count
@@ -13,13 +13,13 @@ BASELINE = "afbo"
 
 
 def table_studies(views: Sequence[StudyView]) -> list[StudyView]:
-    """Those of the table's studies that have a test result."""
+    """List the studies of the paper's table that have a test result."""
     named = (study_named(views, name) for studies in paper().table.values() for name in studies.values())
     return [view for view in named if view and any(len(row.ended) for row in view.rows)]
 
 
 def main_table(views: Sequence[StudyView]) -> Table | None:
-    """Each of our sizes gets its columns once it has a result."""
+    """Build the paper's table. Each of our model sizes gets its columns once it has a result."""
     started = {view.study.name: view for view in table_studies(views)}
     if not started:
         return None
@@ -32,7 +32,7 @@ def main_table(views: Sequence[StudyView]) -> Table | None:
             for row, figure in zip(rows, figures, strict=True):
                 row += _our_cells(started.get(studies[figure.dataset]), figure.variant)
     notes = [
-        f"The paper's figures ({paper().source}) are for a {paper().protocol}.",
+        paper_note(comparable=True),
         *(note for view in started.values() for note in _notes(view)),
         f"Ours are the mean ± standard deviation over seeds. Gains are over {BASELINE}. {INTERVAL_NOTE}",
     ]
@@ -52,14 +52,11 @@ def _our_cells(view: StudyView | None, name: str) -> list[str]:
     if not (view and (row := _row(view, name))):
         return ["not run", "", ""]
     gain = difference_cell(view.difference(row, _row(view, BASELINE) or row))
-    return [
-        mean_and_std(row.by_seed),
-        gain,
-        seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row)),
-    ]
+    seeds = seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row))
+    return [mean_and_std(row.by_seed), gain, seeds]
 
 
 def _notes(view: StudyView) -> Iterator[str]:
     yield f"{view.key}: {view.protocol}."
     shown = (_row(view, figure.variant) for figure in paper().figures if figure.dataset == view.rows[0].dataset)
-    yield from unlike_notes([row for row in shown if row])
+    yield from mismatch_notes([row for row in shown if row])

@@ -1,6 +1,7 @@
 """`result.json`: the outcome of one run."""
 
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -26,7 +27,7 @@ class DataFacts(Stored):
     """A task may add facts of its own."""
 
     train: int  # the examples trained on
-    evaluated: int  # the examples behind the metric
+    evaluated: int  # the examples evaluated on
     partial: bool  # the copy had other counts than the official dataset
     fingerprint: str
     leaked: int | None = None  # evaluated examples that were also trained on. Counted for the user's own data
@@ -46,7 +47,7 @@ class Divergence(Stored):
 
 
 class Result(Stored):
-    """Its further fields are the figures of the task's metric after the last epoch, and the training speed."""
+    """The outcome of a run. Extra fields hold the task's figures after the last epoch, and the training speed."""
 
     format_version: int = FORMAT_VERSION
     status: Literal["finished", "diverged"]
@@ -55,7 +56,7 @@ class Result(Stored):
     dataset: str
     seed: int
     split: Literal["test", "holdout"]
-    loss: float | None = None  # behind the metric, without label smoothing. None if the run diverged
+    loss: float | None = None  # on the evaluated examples, without label smoothing. None if the run diverged
     params: int
     trainable_params: int
     macs: int  # multiply-adds for one example, as the layers are defined
@@ -86,10 +87,15 @@ class Result(Stored):
         return {key: getattr(self, key, None) for key in self.metric.labels}
 
     @model_validator(mode="after")
-    def _finished_runs_have_their_metric(self) -> Self:
-        value, (low, high) = self.figures[self.metric.name], self.metric.bounds
-        if self.status == "finished" and not (isinstance(value, int | float) and low <= value <= high):
-            raise ValueError(f"a finished run needs {self.metric.name}, from {low:g} to {high:g}")
+    def _figures_are_valid(self) -> Self:
+        metric = self.metric
+        if self.status == "finished" and self.figures[metric.name] is None:
+            raise ValueError(f"a finished run needs {metric.name}")
+        bounds = dict.fromkeys(metric.labels, metric.bounds) | {metric.speed: (0, math.inf)}
+        for key, (low, high) in bounds.items():
+            value = getattr(self, key, None)
+            if value is not None and not (isinstance(value, int | float) and low <= value <= high):
+                raise ValueError(f"{key} must be a number from {low:g} to {high:g}")
         return self
 
 

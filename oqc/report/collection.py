@@ -25,9 +25,12 @@ from oqc.report.stats import best_first
 from oqc.report.unplanned import unplanned_views
 from oqc.report.views import RowView, StudyView
 
-Departures = Callable[[str, Identity], Mapping[str, Any]]  # of a configuration from the variant that it is named after
+Departures = Callable[
+    [str, Identity], Mapping[str, Any]
+]  # how a configuration differs from the variant that it is named after
 
 RUNS_DIR = Path("RUNS_DIR")  # stands for an absolute path, which would tie a file to one machine
+_AS_IN_THE_PLAN = ("name", "variant", "dataset", "hash", "setting", "trial_of", "tuned_as", "picked_by")
 _OTHER_FILES = ("paper", "claims", "benchmarks")  # beside the studies' tables
 
 
@@ -50,7 +53,7 @@ class Collection:
         return replace(self, views=[view for view in self.views if any(view in self.named(name) for name in names)])
 
     def with_baseline(self, name: str) -> Self:
-        """`name` is that of a row or a variant."""
+        """Use the row or variant `name` as the baseline of every table that has it."""
         if self.views and not any(view.find(name) for view in self.views):
             known = {each for view in self.views for row in view.rows for each in (row.name, row.variant)}
             raise OQCError(f"No row or variant is named {name}. {suggest(name, known)}")
@@ -60,7 +63,7 @@ class Collection:
         return replace(self, views=[replace(view, columns=names) for view in self.views])
 
     def portable(self) -> Self:
-        """As written files show it: with no absolute path in its commands."""
+        """Remove absolute paths from the commands, for the files that are written."""
         if not self.root.is_absolute():
             return self
         views = [
@@ -72,18 +75,18 @@ class Collection:
 def collect(
     root: Path,
     *more: Path,
-    unstarted: Sequence[Study] = (),
+    studies: Sequence[Study] = (),
     departures: Departures = lambda variant, identity: {},
     of_paper: Callable[[StudyView], bool] = lambda view: False,
 ) -> Collection:
-    """All that `root` holds, together with any `more` folders, and with studies that have no file there yet."""
+    """Read all records below the folders. `studies` are shown beside those that are stored there."""
     roots = (root, *more)
     if file := next((path for path in roots if path.exists() and not path.is_dir()), None):
         raise OQCError(f"{file} is not a folder. Name the folder that holds the runs.")
     problems: list[str] = []
     runs = read_runs(roots, problems)
     stored = [(study, path.parents[1]) for path, study in _read_all(roots, find_studies, read_plan, problems)]
-    stored += [(study, root) for study in unstarted]
+    stored += [(study, root) for study in studies]
     read_benchmark = partial(read_stored, kind=Benchmark)
     benchmarks = [benchmark for _, benchmark in _read_all(roots, find_benchmarks, read_benchmark, problems)]
 
@@ -99,17 +102,14 @@ def collect(
         identity = with_gccm_order(row.identity)
         if fingerprint := identity.pop("dataset.fingerprint", None):
             identity["dataset.path"] = paths.get(fingerprint, f"({fingerprint[:8]})")
-        facts = (
-            row.name,
-            METRICS[row.task],
-            row.variant,
-            row.dataset,
-            row.hash,
-            identity,
-            departures(row.variant, identity),
+        return RowView(
+            metric=METRICS[row.task],
+            identity=identity,
+            departures=departures(row.variant, identity),
+            planned=row.seeds if planned else [],
+            runs=lines,
+            **{name: getattr(row, name) for name in _AS_IN_THE_PLAN},
         )
-        search = (row.setting, row.trial_of, row.tuned_as, row.picked_by)
-        return RowView(*facts, row.seeds if planned else [], lines, *search)
 
     views: list[StudyView] = []
     for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
@@ -128,7 +128,7 @@ def collect(
 def _read_all(
     roots: Iterable[Path], find: Callable[[Path], list[Path]], read: Callable[[Path], S], problems: list[str]
 ) -> list[tuple[Path, S]]:
-    """Of equal files, the first."""
+    """Read the stored files of one kind. Of files with equal content, only the first is kept."""
     found: dict[Path, S] = {}
     for root in roots:
         for path in find(root):
@@ -162,7 +162,7 @@ def _data_paths(runs: pd.DataFrame) -> dict[str, str]:
 
 
 def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterator[StudyView]:
-    """Holdout runs never share a table with test runs."""
+    """Make one view for each split, so that validation runs never share a table with test runs."""
     searched = list(dict.fromkeys(row.trial_of for row in rows))
     rows = sorted(rows, key=lambda row: searched.index(row.trial_of))  # trials beyond the grid are stored last
     key, trials = study.key, [row for row in rows if row.trial_of]
@@ -178,7 +178,7 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
 
 
 def _mark_shared_runs(views: Sequence[StudyView]) -> list[StudyView]:
-    """Studies share runs, so running one would otherwise make the others look half done."""
+    """Mark the studies whose only runs belong to another study too. They would otherwise look half done."""
     runs = {view: {(row.hash, seed) for row in view.rows for seed in row.runs.index} for view in views}
     done = {view: min(1, len(runs[view]) / sum(len(row.planned) for row in view.rows)) for view in views}
     return [

@@ -44,7 +44,7 @@ class Shares:
     """How the workers divide the machine."""
 
     workers: int
-    threads: int  # of each
+    threads: int  # for each worker
     gpus: int
 
     def placed(self, job: Job, worker: int) -> Job:
@@ -55,9 +55,9 @@ class Shares:
 
 def default_launcher(jobs: Sequence[Job]) -> Launcher:
     """Small models on a CPU get a process for each core that the sweep may use. Others run in turn."""
-    cores = min(cpu_count(), _thread_limit(), _MOST_CPU_WORKERS)
+    cores = min(cpu_count(), _thread_limit())
     if min(cores, len(jobs)) > 1 and all(_is_small(job.settings) for job in jobs):
-        return Launcher("joblib", {"n_jobs": cores, "cores": min(cpu_count(), _thread_limit())})
+        return Launcher("joblib", {"n_jobs": min(cores, _MOST_CPU_WORKERS), "cores": cores})
     return Launcher("basic", {})
 
 
@@ -74,7 +74,7 @@ def _thread_limit() -> int:
 
 
 def divide_machine(launcher: Launcher, jobs: Sequence[Job], total: int) -> Shares:
-    """It goes by the sweep's `total` of jobs, so that a run resumes with as many threads as it began with."""
+    """Divide by the sweep's `total` of jobs, so that a run resumes with as many threads as it began with."""
     options = launcher.options
     if options.get("tasks_per_node", 1) > 1 or options.get("nodes", 1) > 1:
         raise OQCError("On one machine, torchrun shares a run among processes. docs/clusters.md shows how.")

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 import torch
 from torch import nn
 
-from oqc.analysis.observe import device_of
-from oqc.files import write_atomically
+from oqc.analysis.observe import device_of, evaluating
+from oqc.files import csv_safe, write_atomically
 from oqc.tasks.images.analysis.confusion_figure import draw_confusion
 from oqc.tasks.images.analysis.pictures import FORMATS, rendered
 from oqc.tasks.images.data.dataset import Split
@@ -26,7 +25,7 @@ class Confusion:
 
     @classmethod
     def of(cls, model: nn.Module, split: Split, classes: Sequence[str], batch_size: int) -> "Confusion":
-        with torch.no_grad():
+        with evaluating(model):
             answers = [model(batch.to(device_of(model))).argmax(1) for batch in split.images.split(batch_size)]
         return cls(classes, Counter(zip(split.labels.tolist(), torch.cat(answers).tolist(), strict=True)))
 
@@ -35,7 +34,7 @@ class Confusion:
         return 100 * sum(self.pairs[label, label] for label in range(len(self.classes))) / self.pairs.total()
 
     def by_class(self) -> pd.DataFrame:
-        """In percent. A class without images has no accuracy, and one that is never the answer no precision."""
+        """Accuracy and precision are in percent. They are missing for a class without images or without predictions."""
         images, answers, mistaken_for = Counter[int](), Counter[int](), dict[int, str]()
         for (true, answer), count in sorted(self.pairs.items(), key=lambda pair: (-pair[1], pair[0])):
             images[true] += count
@@ -51,7 +50,7 @@ class Confusion:
         return table
 
     def matrix(self) -> pd.DataFrame:
-        """Images, with a row for each true class. Of very many classes, those with the most mistakes."""
+        """Count images, with a row for each true class. Of very many classes, keep those with the most mistakes."""
         table = self.by_class()
         labels = sorted((table["images"] - table["correct"]).nlargest(MOST_CLASSES).index)
         names = [self.classes[label] for label in labels]
@@ -59,15 +58,10 @@ class Confusion:
 
     def write(self, folder: Path) -> None:
         table, matrix = self.by_class(), self.matrix()
-        accuracy = table.map(_as_text).to_csv(index=False, float_format="%.2f", lineterminator="\n")
-        counts = matrix.rename(index=_as_text, columns=_as_text).to_csv(index_label="true", lineterminator="\n")
+        accuracy = table.map(csv_safe).to_csv(index=False, float_format="%.2f", lineterminator="\n")
+        counts = matrix.rename(index=csv_safe, columns=csv_safe).to_csv(index_label="true", lineterminator="\n")
         write_atomically(folder / "accuracy.csv", accuracy)
         write_atomically(folder / "confusion.csv", counts)
         figure = draw_confusion(matrix, table.set_index("class")["images"])
         for kind in FORMATS:
             write_atomically(folder / f"confusion.{kind}", rendered(figure, kind))
-
-
-def _as_text(value: Any) -> Any:
-    """A spreadsheet would take some names for formulas."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oqc.errors import OQCError
+from oqc.errors import OQCError, first_few
 from oqc.tasks.images.data.catalog import Official
 
 
@@ -39,7 +39,7 @@ class Listing:
 
     @property
     def classes(self) -> list[str]:
-        """Sorted, so that labels do not depend on the layout."""
+        """The class names are sorted, so that labels do not depend on the layout."""
         names = sorted({sample.label for sample in self.train + self.test}, key=self.sort_as)
         are_numbers = all(self.sort_as(name).isdecimal() for name in names)
         return sorted(names, key=lambda name: int(self.sort_as(name))) if are_numbers else names
@@ -68,10 +68,6 @@ def check_test_classes(test: Iterable[Sample], trained: Container[str]) -> None:
             f"{stray.origin} is of class {stray.label}, which has no train images. "
             "Give every class images in both splits, under the same name."
         )
-
-
-def first_few(names: list[str], shown: int = 3) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def printable(name: str) -> str:
