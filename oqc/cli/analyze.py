@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ _MOST_PRINTED = 20  # classes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", nargs="+", type=_path, metavar="RUN", help="a run's folder, or a folder of runs")
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or a folder of runs")
     parser.add_argument("--data-dir", type=_path, metavar="DIR", help="default: $OQC_DATA_DIR, else the cache")
     parser.add_argument("--path", type=_path, metavar="DIR", help="the images of a run with dataset=folder")
     parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
@@ -28,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = _find(args.runs)
+    answers = [word for word in args.runs if re.match(r"dataset\.\w+=", word)]
+    runs = _find([_path(word) for word in args.runs if word not in answers])
     if args.gate_maps is not None:
         if args.gate_maps.suffix not in (".png", ".pdf"):
             raise OQCError(f"--gate-maps needs a name that ends in .png or .pdf, not {args.gate_maps}.")
@@ -45,7 +47,13 @@ def run(args: argparse.Namespace) -> int:
                 log.info("%s diverged, so it has nothing to analyse.", folder.path.name)
                 continue
             analyses, confusion = redo(
-                folder, device, data_dir=args.data_dir, path=args.path, backbone=args.backbone, gate_maps=args.gate_maps
+                folder,
+                device,
+                data_dir=args.data_dir,
+                path=args.path,
+                backbone=args.backbone,
+                gate_maps=args.gate_maps,
+                answers=answers,
             )
         except OQCError as error:
             if len(runs) == 1:

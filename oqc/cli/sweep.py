@@ -46,6 +46,8 @@ def run_sweep(overrides: list[str], args: argparse.Namespace, *, multirun: bool)
     survey = Survey(sweep := read_sweep(overrides, multirun=multirun, rows=args.rows))
     if args.status:
         print(survey.describe(sweep.jobs(survey.studies())))
+        if untuned := survey.untuned():
+            print(f"The final runs of {', '.join(untuned)} are not listed, because their settings are not chosen yet.")
         return 0
     return train_and_report(survey, deadline)[1]
 

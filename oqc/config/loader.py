@@ -19,7 +19,7 @@ from hydra.core.plugins import Plugins
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from oqc.config.overrides import CONFIG_NAME, chooses_files, key_of, parse
+from oqc.config.overrides import CONFIG_NAME, RUN_GROUPS, chooses_files, key_of, parse
 from oqc.config.paths import config_dirs
 from oqc.config.source import ConfigFiles, users_files
 from oqc.errors import OQCError
@@ -138,6 +138,10 @@ def compose_run(overrides: Sequence[str]) -> DictConfig:
     merged = compose_with_hydra(choices)
     if (name := merged.hydra.job.config_name) != "config" and "schedule" not in merged:
         raise OQCError(f"{name}.yaml is not a whole config. Start it with `defaults: [config, _self_]`.")
+    for group in RUN_GROUPS:
+        if group in merged and not OmegaConf.is_interpolation(merged, group) and isinstance(merged[group], str):
+            choice = f"{group}: {merged[group]}"
+            raise OQCError(f"A config file has `{choice}`. Write it in its `defaults` list, as `- override /{choice}`.")
     config = OmegaConf.masked_copy(merged, [str(key) for key in merged if key != "hydra"])
     OmegaConf.set_struct(config, True)
     _Loader._apply_overrides_to_config([parse(each) for each in overrides if each not in choices], config)

@@ -21,7 +21,9 @@ def probe_key(part: str, *conditions: Any) -> str:
 def changed_parts(a: Probes, b: Probes) -> list[str]:
     """The parts of the code that compute something else in `a` than in `b`, such as "layer" or "optimizer"."""
     keys = (key for key in a if key in b and a[key] != b[key] and not _agree(a[key], b[key]))
-    return list(dict.fromkeys(key.partition(" @ ")[0].replace("start", "initialization") for key in keys))
+    parts = dict.fromkeys(key.partition(" @ ")[0].replace("start", "initialization") for key in keys)
+    # If the layer itself changed, it is needless to name the layer's gradient too.
+    return [part for part in parts if not any(part.startswith(f"{whole}'s ") for whole in parts)]
 
 
 def _agree(a: list[float], b: list[float]) -> bool:

@@ -51,8 +51,11 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
         epochs = {row.identity["epochs"] for row in view.trials}
         shorter = len(epochs) == 1 and epochs != {row.identity["epochs"] for row in view.rows}
         length = f" {epochs.pop()}-epoch" if shorter else ""
-        yield f"Settings were chosen in{length} trials, by the lowest loss on a validation split."
-        if others := [row.name for row in view.rows if row.picked_by != "loss"]:
+        others = [row.name for row in view.rows if row.picked_by != "loss"]
+        by_loss = any(row.setting and row.picked_by == "loss" for row in view.rows) or not others
+        criterion = "lowest loss" if by_loss else f"best {view.metric.noun}"
+        yield f"Settings were chosen in{length} trials, by the {criterion} on a validation split."
+        if others and by_loss:
             yield f"The searches of {', '.join(others)} went by {view.metric.noun} instead."
         followers = defaultdict(list)
         for row in (row for row in view.rows if row.tuned_as):

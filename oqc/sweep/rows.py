@@ -54,7 +54,7 @@ def refuse_mixed_seeds(row: Row, seeds: Iterable[int]) -> None:
         if keys := sorted(key for key in other | row.identity if other.get(key) != row.identity.get(key)):
             raise OQCError(
                 f"In {row.name}, {', '.join(keys)} changes with ${{seed}}, but the runs that a study averages must "
-                "differ in the seed alone. Write a row for each seed, or use a grid: oqc train -m seed=0,1,2."
+                "differ in the seed alone. Write a row for each value, or pass the key to oqc train -m seed=0,1,2."
             )
 
 

@@ -69,7 +69,7 @@ def oqc_analyze(data_dir):
     def call(*words):
         parser = argparse.ArgumentParser()
         command.add_arguments(parser)
-        return command.run(parser.parse_args(["--device=cpu", f"--data-dir={data_dir}", *map(str, words)]))
+        return command.run(parser.parse_intermixed_args(["--device=cpu", f"--data-dir={data_dir}", *map(str, words)]))
 
     return call
 
@@ -125,6 +125,13 @@ def test_own_images_need_their_folder_and_must_be_the_same(finished, oqc_analyze
 
     oqc_analyze(run.path, "--path", (tmp_path / "pets").rename(tmp_path / "moved"))
     assert run.read_result().analyses["images"] == 10
+
+    (tmp_path / "moved" / "guesses.csv").write_text("file,label\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(50)))
+    with pytest.raises(OQCError, match=r"dataset\.train=CLASS"):
+        oqc_analyze(run.path, "--path", tmp_path / "moved")
+    with pytest.raises(OQCError, match="differ"):
+        oqc_analyze(run.path, "--path", tmp_path / "moved", "dataset.labels=guesses.csv", "dataset.group_column=none")
+    assert oqc_analyze(run.path, "--path", tmp_path / "moved", "dataset.train=CLASS") == 0
 
 
 def test_weights_that_miss_the_recorded_accuracy_are_refused(finished, oqc_analyze):

@@ -5,6 +5,7 @@ import pytest
 import oqc
 from oqc.cli import main
 from oqc.config.compose import compose_settings
+from oqc.errors import OQCError
 from oqc.files import bundled
 from tests.config.conftest import settings_of
 
@@ -92,3 +93,10 @@ def test_an_edit_is_read_and_an_override_does_not_outlast_its_run(write):
     assert [compose_settings(["experiment=x", *more]).epochs for more in (["epochs=5"], [])] == [5, 3]
     write("experiment/x", "epochs: 4")
     assert compose_settings(["experiment=x"]).epochs == 4
+
+
+@pytest.mark.parametrize("line", ["dataset: digits", "model: tiny", "ffn: mlp"])
+def test_a_choice_written_as_a_value_is_refused_with_its_right_form(write, line):
+    write("experiment/quick", line)
+    with pytest.raises(OQCError, match=f"override /{line}"):
+        compose_settings(["experiment=quick"])

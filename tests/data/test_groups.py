@@ -102,3 +102,12 @@ def test_groups_with_several_classes_are_not_divided_and_every_class_trains(imag
 def test_keys_that_are_not_set_leave_the_name_of_a_run_alone():
     keys = identity(compose_settings(["dataset=folder", "dataset.path=x"])).keys()
     assert not keys & {"dataset.group_column", "dataset.exclude"}
+
+
+@pytest.mark.parametrize(("first_tested", "divided"), [(48, []), (47, ["P15"])])
+def test_a_patient_on_both_sides_of_the_users_own_split_is_named(scans, own, caplog, first_tested, divided):
+    files = scans("{n}.png", "labels.csv")
+    header, *rows = files["labels.csv"].decode().splitlines()
+    rows = [f"{row},{'train' if n < first_tested else 'test'}" for n, row in enumerate(rows)]
+    own(files | {"labels.csv": "\n".join([f"{header},split", *rows]).encode()}, group_column="patient", image_size=4)
+    assert [record.args[-1] for record in caplog.records if record.levelname == "WARNING"] == divided

@@ -1,11 +1,15 @@
 """Analysing a finished run again, from its weights."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from oqc.config.checking import validated
 from oqc.config.compose import stored_settings
+from oqc.config.dataset import DatasetSettings
+from oqc.config.overrides import key_of, parse
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.files import write_atomically
@@ -32,13 +36,17 @@ def redo(
     path: Path | None = None,
     backbone: str | None = None,
     gate_maps: Path | None = None,
+    answers: Sequence[str] = (),
 ) -> tuple[dict[str, Any], Confusion]:
-    """Replace the record's `analyses` and nothing else in it, and write the results for each class. Returns both."""
+    """Replace the record's `analyses` and nothing else in it, and write the results for each class. Returns both.
+
+    `answers` are overrides such as `dataset.label_column=dx`, for images that an earlier release read without asking.
+    """
     run.read_result()  # before the lock, which would leave a file beside any folder that was named
     with run.lock():
         result, settings = run.read_result(), stored_settings(run.read_config())
         model = load_model(run.path, backbone if settings.adapter else None).to(device)
-        split = evaluated_split(settings, result.data.fingerprint, data_dir, path)
+        split = evaluated_split(_answered(settings, answers), result.data.fingerprint, data_dir, path)
         batch_size = settings.micro_batch if isinstance(settings.micro_batch, int) else BATCH_SIZE
         confusion = Confusion.of(model, split, model.classes, batch_size)
         _check_accuracy(confusion.top1, result)
@@ -52,6 +60,12 @@ def redo(
         run.write_result(result.model_copy(update={"analyses": analyses}))
         confusion.write(run.path / BY_CLASS)
     return analyses, confusion
+
+
+def _answered(settings: Settings, answers: Sequence[str]) -> Settings:
+    keys = {key_of(each).removeprefix("dataset."): parse(each).value() for each in answers}
+    dataset = validated(DatasetSettings, dict(settings.dataset) | keys, "dataset.")
+    return settings.model_copy(update={"dataset": dataset})
 
 
 def evaluated_split(settings: Settings, fingerprint: str, data_dir: Path | None, path: Path | None) -> Split:

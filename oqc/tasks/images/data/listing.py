@@ -26,6 +26,7 @@ class Origins:
     split: str = ""  # empty for a public dataset's own
     left_out: list[str] = field(default_factory=list)  # images, rows and classes
     other_files: str = ""
+    divided_groups: list[str] = field(default_factory=list)  # by the user's own split
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ def warn(contents: Contents, *, shown: int | None = 5) -> None:
         log.warning("Left out: %s", line)
     if count := contents.nearly_black:
         log.warning("%d images are nearly black on this scale. Set another with dataset.white_level.", count)
+    if groups := contents.origins.divided_groups:
+        log.warning("%d groups are in both train and test, which inflates accuracy: %s", len(groups), first_few(groups))
     if leaks := contents.leaks:
         total = len(contents.test_labels)
         log.warning("%d of %d test images are also train images, which inflates accuracy.", len(leaks), total)

@@ -18,14 +18,20 @@ Groups = dict[str, str]  # the group of each image
 def with_groups(train: Samples, tables: Tables, column: str | None) -> Samples:
     if column is None or column == NONE:
         return train
-    known = _candidates(train, tables)
-    groups = known.get(column) or next((known[name] for name in known if folded(name) == folded(column)), None)
-    if groups is None:
-        hint = suggest(column, [*known, NONE])
+    if not (groups := _named(column, train, tables)):
+        hint = suggest(column, [*_candidates(train, tables), NONE])
         raise OQCError(f"{answer(group_column=column)} names no column or folders of the training images. {hint}")
     if without := next((image for image in train if image not in groups), None):
         raise OQCError(f"{without} has no value in the column {column}. Give every training image a group.")
     return {image: sample._replace(group=comparable(groups[image])) for image, sample in train.items()}
+
+
+def divided_groups(splits: Splits, tables: Tables, column: str | None) -> list[str]:
+    """The groups that have images on both sides of the user's own split."""
+    if column is None or column == NONE:
+        return []
+    trained = set(map(comparable, _named(column, splits.train, tables).values()))
+    return sorted({group for group in _named(column, splits.test, tables).values() if comparable(group) in trained})
 
 
 def group_question(splits: Splits, tables: Tables, keys: DatasetSettings) -> str:
@@ -49,6 +55,11 @@ def group_question(splits: Splits, tables: Tables, keys: DatasetSettings) -> str
     return str(ask(problem, answers))
 
 
+def _named(column: str, samples: Samples, tables: Tables) -> Groups:
+    known = _candidates(samples, tables)
+    return known.get(column) or next((known[name] for name in known if folded(name) == folded(column)), {})
+
+
 def _candidates(train: Samples, tables: Tables) -> dict[str, Groups]:
     """Every column of every table, and the folders."""
     found = defaultdict[str, Groups](dict)
@@ -66,7 +77,7 @@ def _candidates(train: Samples, tables: Tables) -> dict[str, Groups]:
 def _by_folder(train: Samples) -> Groups:
     """The outermost level of folders that divides a class. An image above that level is a group by itself."""
     paths = {image: image.split("/")[:-1] for image in train}
-    for level in range(max(map(len, paths.values()))):
+    for level in range(max(map(len, paths.values()), default=0)):
         folders = {image: "".join(path[level : level + 1]) for image, path in paths.items()}
         if _divides_a_class(folders, train):
             return {image: folder or image for image, folder in folders.items()}

@@ -10,7 +10,8 @@ from oqc.tasks.images.data.layouts.folders import image_names
 from oqc.tasks.images.data.listing import Listing, Origins, printable
 from oqc.tasks.images.data.own.by_folder import read_folders
 from oqc.tasks.images.data.own.by_table import read_tables
-from oqc.tasks.images.data.own.groups import group_question, with_groups
+from oqc.tasks.images.data.own.columns import splits_in
+from oqc.tasks.images.data.own.groups import divided_groups, group_question, with_groups
 from oqc.tasks.images.data.own.names import CLASS, NONE, matches, parts_of, plain
 from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.splits import Splits, check, count_unused
@@ -41,7 +42,7 @@ def read_own(tree: Tree, keys: DatasetSettings) -> Listing:
         layout="table of labels" if splits.tables else "class folders",
         train=list(with_groups(splits.train, tables, keys.group_column).values()),
         test=list(splits.test.values()),
-        origins=_origins(splits, every_image, other_files),
+        origins=_origins(splits, every_image, other_files, divided_groups(splits, tables, keys.group_column)),
         group_question=printable(question),
         sort_as=plain if splits.tables else str,
     )
@@ -73,19 +74,24 @@ def _read_labels(tree: Tree, tables: Tables, keys: DatasetSettings) -> Splits:
     names = [table.name for table in tables.candidates]
     by_folders = answer(train=folders.train_from, **({"test": folders.test_from} if folders.test else {}))
     classes = first_few(sorted({sample.label for sample in folders.train.values()}))
-    answers = tables.answers() | {by_folders: f"the classes are the folders {classes}; take no labels from a table"}
-    if names and not folders.test:
-        answers[answer(labels=names, label_column=CLASS)] = "the folders give the classes, and the tables the split"
-        answers |= {f"{by_folders} {answer(labels=name)}": "this table labels the test images" for name in names[:5]}
+    answers = {by_folders: f"the classes are the folders {classes}; take no labels from a table"} | tables.answers()
+    if not folders.test:
+        if len(names) > 1 or any(any(splits_in(table, keys)) for table in tables.candidates):
+            answers[answer(labels=names, label_column=CLASS)] = "the folders give the classes, and the tables the split"
+        for table in tables.candidates[:5]:
+            if any(image not in folders.train for images in tables.found[table] for image in images):
+                answers[f"{by_folders} {answer(labels=table.name)}"] = "it has the true labels of the test images"
     problem = f"The labels could come from the folders or from {first_few([*names, *tables.unread])}."
     raise ask("\n".join([*list(tables.unread.values())[:1], problem]), answers)
 
 
-def _origins(splits: Splits, every_image: list[str], other_files: list[str]) -> Origins:
+def _origins(splits: Splits, every_image: list[str], other_files: list[str], divided: list[str]) -> Origins:
     left_out = [first_few(list(dict.fromkeys(splits.missing)))] if splits.missing else []
     if unused := count_unused(every_image, [*splits.train, *splits.test]):
         places = [name if name.lower().endswith(SUFFIXES) else f"{name}/ ({count:,})" for name, count in unused.items()]
-        left_out.append(f"{unused.total():,} images that have no label or are in neither split: {first_few(places, 5)}")
+        left_out.append(
+            f"{unused.total():,} images outside the train and test splits, or without a label: {first_few(places, 5)}"
+        )
     skipped = [name for name in other_files if name not in splits.tables]
     kinds = first_few([kind or "no extension" for kind, _ in Counter(splitext(n)[1] for n in skipped).most_common()], 5)
     return Origins(
@@ -93,4 +99,5 @@ def _origins(splits: Splits, every_image: list[str], other_files: list[str]) -> 
         split=printable(f"the test split is {splits.test_from}; the train split is {splits.train_from}"),
         left_out=[printable(line) for line in left_out],
         other_files=printable(f"{len(skipped):,} other files ({kinds}): {first_few(skipped)}") if skipped else "",
+        divided_groups=list(map(printable, divided)),
     )

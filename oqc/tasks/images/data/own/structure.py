@@ -35,11 +35,11 @@ def check_class_folders(folders: set[tuple[str, ...]], above: str, key: str, *, 
         return
 
     answers = {answer(**{key: above + path}): "this folder holds the classes" for path in trains[:5]}
-    if repeated and may_hold_test:
+    if repeated and may_hold_test and not masks:
         train, test = next(filter(resembles_train, outer), "*"), next(filter(resembles_test, outer), outer[-1])
         rest = {} if set(repeated) <= set(outer) else {"train": above + train}
         answers[answer(**rest, test=above + test)] = f"the classes are {first_few(repeated)}; test on {test}"
-    if repeated:
+    if repeated and not masks:
         answers[answer(**{key: above + "*"})] = f"the classes are {first_few(repeated)}, from all the folders"
     for name in repeated[:3]:
         answers[answer(**{key: f"{above}{CLASS}/{name}"})] = f"the classes are {first_few(outer)}; use only {name}"

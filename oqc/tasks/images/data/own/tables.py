@@ -81,13 +81,13 @@ class Tables:
         if self._named or (not faults and len(tables) in (1, len(set(filter(is_split, splits))))):
             return tables
         names = first_few([table.name for table in tables] + [*self.unread])
-        raise ask(" ".join([*faults, f"It is not clear which of {names} hold the labels."]), self.answers())
+        raise ask(" ".join([*faults, f"It is not clear which of {names} hold the true labels."]), self.answers())
 
     def answers(self) -> dict[str, str]:
         tables = sorted(self.candidates, key=lambda table: -len(table.ids))
         answers = {answer(labels=each.name): f"read only this table ({len(each.ids):,} rows)" for each in tables[:10]}
         if len(tables) > 1:
-            answers[answer(labels=[table.name for table in tables])] = "read all of these tables"
+            answers[answer(labels=[table.name for table in tables])] = "read them all; none of them holds predictions"
         return answers
 
 
