@@ -3,9 +3,9 @@ defaults:
   - _self_
   - model: deep_vit
   - ffn: oqc_lr
-  - dataset: cifar100
-  - optimizer: adamw
   - augment: standard
+  - dataset: cifar100  # a text clears the keys above that apply only to images
+  - optimizer: adamw
   - adapter: null  # a pretrained backbone in place of model and ffn
   - logger: none
   - experiment: null
@@ -19,7 +19,7 @@ schedule:
   warmup: 0.05  # share of all steps
   decay: cosine
 
-train_subset: null  # a number of images, class-balanced, the same for every seed
+train_subset: null  # a number of images (class-balanced) or of bytes, the same for every seed
 test_subset: null
 holdout: 0.0  # the share of the training set to use as a validation split; such a run never sees the test set
 tag: null  # any label; a new one makes a new run
@@ -31,7 +31,7 @@ device: auto  # CUDA, else MPS, else the CPU
 precision: auto
 compile: auto
 cuda_graphs: true
-micro_batch: auto  # images in one forward pass
+micro_batch: auto  # examples in one forward pass
 checkpoint_minutes: 5
 analyze: true
 rerun: false  # archive an existing run and train it again

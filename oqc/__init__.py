@@ -10,13 +10,12 @@ if TYPE_CHECKING:
     from oqc.adapters.calls import add_adapters, add_complements, load_adapters, merge_lora
     from oqc.adapters.describe import describe_adapters
     from oqc.adapters.files import save_adapters
-    from oqc.api import create_model, load_dataset
+    from oqc.api import create_model, load_dataset, load_model
     from oqc.errors import OQCError
     from oqc.layers.feed_forward import FeedForward
     from oqc.layers.mixture import MixtureOfExperts
     from oqc.models.token_grid import follow_grid
     from oqc.report.results import load_results
-    from oqc.tasks.images.build import load_model
     from oqc.tasks.images.timm_registry import register_timm_models
 
 _HOMES = {
@@ -30,7 +29,7 @@ _HOMES = {
     "follow_grid": "oqc.models.token_grid",
     "load_adapters": "oqc.adapters.calls",
     "load_dataset": "oqc.api",
-    "load_model": "oqc.tasks.images.build",
+    "load_model": "oqc.api",
     "load_results": "oqc.report.results",
     "merge_lora": "oqc.adapters.calls",
     "register_timm_models": "oqc.tasks.images.timm_registry",

@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from oqc.config.compose import compose_dataset, compose_settings
+from oqc.config.compose import compose_dataset, compose_settings, stored_settings
 from oqc.config.overrides import listed
+from oqc.config.settings import TextSettings
+from oqc.errors import OQCError
+from oqc.records.folder import RunFolder
 from oqc.tasks import task_for
-from oqc.tasks.images.classifier import Classifier
+from oqc.tasks.images import build
 from oqc.tasks.images.data.dataset import Dataset
 from oqc.tasks.images.data.load import load
+from oqc.tasks.text.trained import load_decoder
 
 
 def create_model(
@@ -18,8 +23,8 @@ def create_model(
     overrides: Sequence[str] = (),
     *,
     adapter: str | None = None,
-) -> Classifier:
-    """A new, parameter-matched model for the dataset's images and classes. Seed it with `torch.manual_seed`.
+) -> Any:
+    """A new, parameter-matched model for the dataset. Seed it with `torch.manual_seed`.
 
     With `adapter`, a pretrained backbone with that adapter instead.
     """
@@ -27,6 +32,23 @@ def create_model(
     chosen = {"ffn": (ffn, "oqc_lr"), "model": (model, "deep_vit"), "adapter": (adapter, None)}
     groups = [f"{group}={name}" for group, (name, default) in chosen.items() if name != default]
     return task_for(compose_settings([*groups, f"dataset={dataset}", *listed(overrides)])).build()
+
+
+def load_model(run_dir: Path | str, backbone: Path | str | None = None, *, allow_changed_code: bool = False) -> Any:
+    """The trained model of a finished run, on the CPU and in evaluation mode.
+
+    An image model takes uint8 images [batch, 3, height, width] and normalises them itself. `model.classes` names its
+    logits. A text model takes bytes as integers [batch, tokens], and gives the logits of the byte after each.
+    For an adapter run, `backbone` says where its backbone is now: a folder or a name. A run whose code now computes
+    something else is refused, unless `allow_changed_code`.
+    """
+    run = RunFolder(Path(run_dir).expanduser())
+    run.read_result()  # its message says best what is wrong with a folder
+    if not isinstance(settings := stored_settings(run.read_config()), TextSettings):
+        return build.load_model(run.path, backbone, allow_changed_code=allow_changed_code)
+    if backbone is not None:
+        raise OQCError(f"{run.path} is not an adapter run, so it takes no backbone.")
+    return load_decoder(run, settings, allow_changed_code=allow_changed_code)
 
 
 def load_dataset(name: str, data_dir: Path | str | None = None, overrides: Sequence[str] = ()) -> Dataset:

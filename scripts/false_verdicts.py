@@ -8,7 +8,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from oqc.records.leaderboard import STUDY, Entry
+from oqc.records.leaderboard import STUDIES, Entry
 from oqc.report.collection import collect
 from oqc.report.formats import with_interval
 from oqc.report.leaderboard import entries
@@ -18,6 +18,7 @@ from oqc.sweep.run import run_sweep
 from oqc.sweep.studies import compose_study, read_study
 from oqc.sweep.survey import Survey
 
+STUDY = STUDIES["images"]
 PROTOCOL = ["dataset=digits", "augment=none", "model.depth=2"]
 
 

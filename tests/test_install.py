@@ -47,7 +47,13 @@ def test_an_installed_copy_trains_and_makes_tables(source, tmp_path):
     call(oqc, "train", "dataset=digits", "model=tiny", "epochs=1", "train_subset=100", "analyze=false", cwd=work)
     assert "oqc_lr" in call(oqc, "tables", cwd=work)
     assert (work / "runs/tables/summary.csv").exists()
-    assert "8 missing" in call(oqc, "compare", "ffn=grn", "dataset=digits", "--against", "mlp", "--status", cwd=work)
+    assert "6 missing" in call(oqc, "compare", "ffn=grn", "dataset=digits", "--against", "mlp", "--status", cwd=work)
+
+    (work / "book.txt").write_text("The lobster is blue. " * 100)
+    text = ("dataset=text", "dataset.path=book.txt", "dataset.context=16", "model=tiny")
+    call(oqc, "train", "ffn=oqc_dynamic", *text, cwd=work)
+    assert call(oqc, "predict", *work.glob("runs/book*"), "--prompt", "The", cwd=work).startswith("The")
+    assert "missing" in call(oqc, "compare", "ffn=xielu", *text, "--against", "mlp", "--status", cwd=work)
 
 
 def test_the_conda_environment_has_the_ranges_of_pyproject():

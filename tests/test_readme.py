@@ -8,7 +8,7 @@ import pytest
 
 import oqc
 from oqc.cli import main
-from oqc.records.leaderboard import SHIPPED, STUDY, Leaderboard
+from oqc.records.leaderboard import SHIPPED, Leaderboard
 from oqc.records.result import read_stored
 from oqc.report.collection import collect
 from scripts.readme import TABLE, with_current_table
@@ -57,7 +57,10 @@ def test_the_papers_table_is_what_the_records_give():
 
 
 def test_the_leaderboard_is_described_as_it_was_run():
-    runs, entries = oqc.load_results(ROOT / "results/runs", study=STUDY), read_stored(SHIPPED, Leaderboard).entries
+    runs, entries = (
+        oqc.load_results(ROOT / "results/runs", study="leaderboard"),
+        read_stored(SHIPPED["images"], Leaderboard).entries,
+    )
     (seeds,) = {len(entry.by_seed) for entry in entries}
     depth, width, epochs = (runs[f"identity.{key}"].unique().item() for key in ("model.depth", "model.width", "epochs"))
     section = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## The leaderboard\n")[1].split("\n## ")[0]

@@ -10,16 +10,16 @@ from oqc.models.seeding import seeded
 from oqc.records.code import changed_parts
 from oqc.records.folder import find_runs
 from oqc.records.identity import run_name
-from oqc.records.leaderboard import SHIPPED, STUDY, Leaderboard
+from oqc.records.leaderboard import SHIPPED, STUDIES, Leaderboard
 from oqc.records.result import read_stored
 from oqc.records.study import read_plan
 from oqc.report.collection import collect
 from oqc.report.leaderboard import entries
 from oqc.sweep.jobs import read_sweep
 from oqc.sweep.rows import compose_row
+from oqc.sweep.studies import read_study
 from oqc.sweep.survey import Survey
 from oqc.tasks import task_for
-from oqc.tasks.images.build import build_model
 from oqc.tasks.images.data.catalog import OFFICIAL
 from oqc.training.probe import probe_run
 
@@ -50,12 +50,14 @@ def test_the_committed_plan_is_the_experiment_file(name):
 
 
 @pytest.mark.slow
-def test_the_shipped_leaderboard_is_the_records_and_stands_for_todays_code():
-    shipped = read_stored(SHIPPED, Leaderboard).entries
-    assert shipped == [entry for view in collect(RUNS).views if view.key == STUDY for entry in entries(view)]
+@pytest.mark.parametrize(("task", "study"), STUDIES.items())
+def test_the_shipped_leaderboard_is_the_records_and_stands_for_todays_code(task, study):
+    shipped = read_stored(SHIPPED[task], Leaderboard).entries
+    assert shipped == [entry for view in collect(RUNS).views if view.key == study for entry in entries(view)]
     assert not any(entry.old_order for entry in shipped)
+    overrides = {row.name: row.overrides for row in read_study(study, []).rows}
     for entry in shipped:
-        row = compose_row([f"experiment={STUDY}", f"ffn={entry.name}", entry.setting])
+        row = compose_row([f"experiment={study}", *overrides[entry.name], entry.setting])
         with seeded(0):
-            probes = probe_run(task_for(row.settings), build_model(row.settings, 100))
+            probes = probe_run(task_for(row.settings), task_for(row.settings).build())
         assert row.hash == entry.hash and not changed_parts(entry.probes, probes)

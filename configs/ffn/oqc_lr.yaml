@@ -9,7 +9,7 @@ hidden: null  # a fixed hidden width instead
 #   init: fan_in           or stock, the initialization of a stock ViT
 #   gccm_order: by_linear  or by_chunk; see docs/method.md
 
-host: afbo  # the base layer; or mlp, relu2, starrelu, swiglu, geglu, bilinear, grn, mixffn, convglu
+host: afbo  # the base layer; or any other layer of this folder that has no complement, except moe
 activation: null  # the base layer's own
 spatial: true  # false drops what mixes tokens: the convolutions, or grn's norm
 kernel_size: 3

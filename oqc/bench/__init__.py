@@ -1,1 +1,1 @@
-"""`oqc bench`: the variants beside the usual timm set-up, measured in turns within one process."""
+"""`oqc bench`: the variants beside the usual set-up with timm or transformers, measured in turns within one process."""

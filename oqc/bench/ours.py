@@ -7,14 +7,13 @@ import torch
 
 from oqc.bench.contender import Contender, warm_up
 from oqc.bench.meters import now, repeated
-from oqc.config.settings import Settings
-from oqc.models.counting import count_macs, count_parameters, random_input
+from oqc.config.settings import ImageSettings, Settings
+from oqc.models.counting import count_macs, count_parameters
 from oqc.models.seeding import seeded
 from oqc.records.benchmark import BenchmarkEntry
 from oqc.records.identity import identity
-from oqc.tasks.images.build import build_model
-from oqc.tasks.images.data.dataset import Split
-from oqc.tasks.images.task import ImageBatches
+from oqc.tasks import task_for
+from oqc.tasks.base import Batches
 from oqc.training.randomness import seed_step
 from oqc.training.ranks import Ranks
 from oqc.training.runtime import choose_runtime
@@ -22,29 +21,22 @@ from oqc.training.step import TrainStep, count_passes
 
 # So small that the weights stay near their initialization, however many steps are timed.
 LR = 1e-5
+_SHAPE = ("model.", "ffn.", "dataset.context")
 
 
-def noise(images: int, size: int, classes: int) -> Split:
-    """What the images show makes no difference to the time, so a benchmark needs no data."""
-    generator = torch.Generator().manual_seed(0)
-    pixels = torch.randint(256, (images, 3, size, size), dtype=torch.uint8, generator=generator)
-    return Split(pixels, torch.randint(classes, (images,), generator=generator))
-
-
-def our_contenders(
-    name: str, settings: Settings, classes: int, device: torch.device, *, with_loop: bool
-) -> Iterator[Contender]:
+def our_contenders(name: str, settings: Settings, device: torch.device, *, with_loop: bool) -> Iterator[Contender]:
+    """What the data holds makes no difference to the time, so a benchmark runs on noise."""
     assert settings.ffn is not None
+    task, batch_size = task_for(settings), settings.batch_size
     with seeded(settings.seed):
-        model = build_model(settings, classes)
-    size, batch_size = settings.dataset.image_size, settings.batch_size
-    macs = count_macs(model, random_input(1, 3, size, size))
+        model = task.build()
+    macs = count_macs(model, task.random_batch(model, 1)[0])
     runtime = choose_runtime(settings, device, macs=macs, examples=10**12)  # as for a long run
     step = TrainStep(model, settings, runtime, Ranks())
 
     @cache
-    def batches(steps: int) -> ImageBatches:
-        return ImageBatches(noise(steps * batch_size, size, classes), settings, model, device)
+    def batches(steps: int) -> Batches:
+        return task.random_batches(model, device, steps)
 
     batch = next(batches(1).epoch(0))
 
@@ -78,10 +70,11 @@ def our_contenders(
         params=count_parameters(model),
         macs=macs,
         peak_memory_bytes=warm_up(bare_step, model, step.optimizers, device),
-        model_identity={key: value for key, value in identity(settings).items() if key.startswith(("model.", "ffn."))},
+        model_identity={key: value for key, value in identity(settings).items() if key.startswith(_SHAPE)},
     )
     infer(1)
     yield Contender(entry, repeated(bare_step, device), infer)
     if with_loop:
-        changes = {"name": f"{name} with augment={settings.augment.name}", "kind": "loop", "peak_memory_bytes": None}
+        loading = f"augment={settings.augment.name}" if isinstance(settings, ImageSettings) else "loading"
+        changes = {"name": f"{name} with {loading}", "kind": "loop", "peak_memory_bytes": None}
         yield Contender(entry.model_copy(update=changes), epoch)

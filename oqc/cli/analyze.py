@@ -46,6 +46,9 @@ def run(args: argparse.Namespace) -> int:
             if len(runs) > 1 and folder.read_result().status == "diverged":
                 log.info("%s diverged, so it has nothing to analyse.", folder.path.name)
                 continue
+            if folder.read_result().task != "images":
+                log.info("%s is passed over, because a text run is analysed only as it ends.", folder.path.name)
+                continue
             analyses, confusion = redo(
                 folder,
                 device,

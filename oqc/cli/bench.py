@@ -1,4 +1,4 @@
-"""Measure images/s and peak memory of each variant, beside timm with a torchvision DataLoader."""
+"""Measure the speed and peak memory of each variant, beside timm on images and transformers' Llama on text."""
 
 import argparse
 
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help=f"as for train (default: ffn={_VARIANTS})")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each entry (default: 5)")
     parser.add_argument("--seconds", type=float, default=1.0, help="the length of a turn, at least (default: 1)")
-    parser.add_argument("--no-peers", action="store_true", help="leave timm out")
+    parser.add_argument("--no-peers", action="store_true", help="leave timm or Llama out")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="cifar100, tinyimagenet, digits or folder")
+    parser.add_argument("dataset", metavar="DATASET", help="cifar100, tinyimagenet, digits, folder, wikitext2 or text")
     parser.add_argument(
         "overrides", nargs="*", default=[], metavar="KEY=VALUE", help="such as dataset.allow_partial=true"
     )
@@ -15,12 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oqc.config.compose import compose_dataset
+    from oqc.config.compose import compose_for_data
+    from oqc.config.settings import ImageSettings
+    from oqc.tasks import task_for
     from oqc.tasks.images.data.prepare import prepare
     from oqc.tasks.images.data.summary import describe, warn
 
-    settings, data_dir = compose_dataset(args.dataset.removeprefix("dataset="), args.overrides)
-    data_dir = args.data_dir or data_dir
+    composed = compose_for_data(args.dataset.removeprefix("dataset="), args.overrides)
+    data_dir = args.data_dir or composed.data_dir
+    if not isinstance(composed, ImageSettings):
+        task_for(composed.model_copy(update={"data_dir": data_dir})).announce()
+        return 0
+    settings = composed.dataset
     decoded = prepare(settings, data_dir)
     contents = decoded.contents
 

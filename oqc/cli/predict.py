@@ -1,7 +1,9 @@
-"""Classify images with a finished run: a line for each, with class names and probabilities."""
+"""Use a finished run: classify images, with class names and probabilities, or continue a text."""
 
 import argparse
 import logging
+import re
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,7 +19,11 @@ _BATCH_SIZE = 32
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="RUN", help="a finished run's folder")
-    parser.add_argument("images", type=Path, nargs="+", metavar="IMAGE", help="image files, or folders of them")
+    parser.add_argument("images", type=Path, nargs="*", metavar="IMAGE", help="image files, or folders of them")
+    parser.add_argument("--prompt", metavar="TEXT", help="the text that a language model continues")
+    parser.add_argument("--bytes", type=int, default=300, metavar="N", help="how much it writes (default: 300)")
+    parser.add_argument("--temperature", type=float, default=0.8, metavar="T", help="0 is greedy (default: 0.8)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="another gives another text (default: 0)")
     parser.add_argument("--top", type=int, default=5, metavar="K", help="classes to show (default: 5)")
     parser.add_argument("--white-level", type=int, metavar="N", help="the 16-bit value of white (default: the run's)")
     parser.add_argument("--backbone", metavar="DIR", help="where an adapter run's backbone is now")
@@ -26,6 +32,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from oqc.records.folder import RunFolder
+
+    if RunFolder(args.folder.expanduser()).read_result().task == "text":
+        if args.images or not args.prompt:
+            raise OQCError(f'{args.folder} was trained on a text. Give it one to continue, as in --prompt "The".')
+        return _continue_text(args)
+    if args.prompt is not None or not args.images:
+        raise OQCError(f"{args.folder} was trained on images. Name some image files, or a folder of them.")
+    return _classify(args)
+
+
+def _continue_text(args: argparse.Namespace) -> int:
+    if not (args.bytes >= 0 and args.temperature >= 0 and 0 <= args.seed < 2**64):
+        raise OQCError("--bytes, --temperature and --seed must be 0 or more, and the seed must fit 64 bits.")
+
+    from oqc.api import load_model
+    from oqc.tasks.text.trained import continuation
+    from oqc.training.runtime import choose_device
+
+    model = load_model(args.folder, args.backbone, allow_changed_code=args.allow_changed_code)
+    prompt = args.prompt.encode(errors="surrogateescape")
+    drawn = continuation(model.to(choose_device(args.device)), prompt, args.temperature, args.seed)
+    text = (prompt + bytes(islice(drawn, args.bytes))).decode(errors="replace").replace("\r\n", "\n")
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text))  # a terminal would obey control characters
+    return 0
+
+
+def _classify(args: argparse.Namespace) -> int:
     if args.top < 1:
         raise OQCError(f"--top must be 1 or more, not {args.top}.")
     if args.white_level is not None and args.white_level < 1:
@@ -34,15 +68,15 @@ def run(args: argparse.Namespace) -> int:
     import torch
 
     from oqc.analysis.observe import evaluating
-    from oqc.config.compose import stored_settings
     from oqc.records.folder import RunFolder
     from oqc.tasks.images.build import load_model
+    from oqc.tasks.images.weights import image_settings
     from oqc.training.runtime import choose_device
 
     files = [file for path in args.images for file in _image_files(path)]
     device = choose_device(args.device)
     model = load_model(args.folder, args.backbone, allow_changed_code=args.allow_changed_code).to(device)
-    dataset = stored_settings(RunFolder(args.folder.expanduser()).read_config()).dataset
+    dataset = image_settings(RunFolder(args.folder.expanduser())).dataset
     # Use the dataset's size even if the backbone takes more pixels, because the adapter was trained that way.
     size, given_white = dataset.image_size, args.white_level or dataset.white_level
 
@@ -87,8 +121,8 @@ def _pixels(file: Path, size: int, given_white: int | None, trained_white: int |
 
 
 def _image_files(path: Path) -> list[Path]:
+    from oqc.tasks.files.trees import folder_tree
     from oqc.tasks.images.data.images import SUFFIXES
-    from oqc.tasks.images.data.trees import folder_tree
 
     if not path.is_dir():
         return [path]

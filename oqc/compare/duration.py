@@ -38,4 +38,4 @@ def _seconds_per_epoch(settings: Settings) -> float:
     timed = repeated(lambda: step(*batch, lr=0.0), device)
     steps, data = steps_for(timed, _SECONDS_TIMED), task.facts()
     # Evaluation has no backward pass, which is two thirds of a step.
-    return timed(steps) / steps / len(batch[0]) * (data.train + data.evaluated / 3)
+    return timed(steps) / steps / (len(batch[0]) * settings.dataset.example_size) * (data.train + data.evaluated / 3)

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oqc.config.overrides import check, key_of, seeds_of
+from oqc.config.compose import compose_settings
+from oqc.config.overrides import CONFIG_NAME, check, key_of, seeds_of
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.models.seeding import seeded
 from oqc.records import leaderboard
 from oqc.records.code import changed_parts
-from oqc.records.leaderboard import STUDY, Entry, Leaderboard
+from oqc.records.leaderboard import STUDIES, Entry, Leaderboard
 from oqc.records.result import read_stored
 from oqc.records.search import as_point
 from oqc.records.study import Row, Study
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 # Keys of `ffn` that would make the comparison unfair if they held for one layer alone.
 _FOR_ALL_LAYERS = ("ffn.match=macs", "ffn.init=stock", "ffn.gccm_order=by_chunk")
+_CHOOSE_DATA = ("dataset", CONFIG_NAME)
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,10 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
         is_shared = group not in ("hydra", "ffn", "seed", "experiment") or override.lstrip("+") in _FOR_ALL_LAYERS
         parts["shared" if is_shared else group].append(override)
     layer, shared = parts["ffn"], parts["shared"]
+    task = compose_settings([each for each in shared if key_of(each).partition(".")[0] in _CHOOSE_DATA]).dataset.task
+    protocol = STUDIES[task]
     if parts["experiment"]:
-        raise OQCError(f"A comparison runs under the study {STUDY}. Change its protocol with overrides, as epochs=30.")
+        raise OQCError(f"A comparison runs under the study {protocol}. Change that with overrides, such as epochs=30.")
     if "holdout" in map(key_of, shared):
         raise OQCError("A comparison makes its own validation split. Set its size with study.search.holdout.")
     if not (choices := [check(each).partition("=")[2] for each in layer if key_of(each) == "ffn"]):
@@ -73,9 +77,9 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
     name = " ".join([choices[-1], *(each for each in layer if key_of(each) != "ffn")])
     baselines = {baseline: [check(f"ffn={baseline}")] for baseline in against if baseline != name}
 
-    study = read_study(STUDY, shared)
+    study = read_study(protocol, shared)
     seeds = seeds_of(parts["seed"]) or list(dict.fromkeys(study.seeds or []))
-    shipped = _shipped(study, shared, seeds, but=name)
+    shipped = _shipped(task, study, shared, seeds, but=name)
     trained = {name: layer} | {
         baseline: own for baseline, own in baselines.items() if baseline not in {e.name for e in shipped}
     }
@@ -88,18 +92,18 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
         "baseline": name,
         "compared": [*layer, *parts["seed"], "--against", ",".join(against)],
     }
-    study = compose_study(study.model_copy(update=facts), STUDY, shared)
-    sweep = Sweep([], (), studies=[study], launcher=read_launcher(parts["hydra"], [STUDY], multirun=True))
-    return Plan(sweep.named(), [f"experiment={STUDY}", *shared, *layer], shipped)
+    study = compose_study(study.model_copy(update=facts), protocol, shared)
+    sweep = Sweep([], (), studies=[study], launcher=read_launcher(parts["hydra"], [protocol], multirun=True))
+    return Plan(sweep.named(), [f"experiment={protocol}", *shared, *layer], shipped)
 
 
-def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str) -> list[Entry]:
+def _shipped(task: str, study: Study, shared: Sequence[str], seeds: Sequence[int], but: str) -> list[Entry]:
     """The shipped results that training here would only repeat. It logs why the others do not apply."""
-    board = read_stored(leaderboard.SHIPPED, Leaderboard)
-    valid, changed = [], defaultdict(list)
+    board = read_stored(leaderboard.SHIPPED[task], Leaderboard)
+    valid, changed, own = [], defaultdict(list), {row.name: row.overrides for row in study.rows}
     for entry in (entry for entry in board.entries if entry.name != but):
         chosen = (f"{key}={value}" for key, value in as_point(entry.setting).items())
-        row = compose_row([f"experiment={STUDY}", *shared, f"ffn={entry.name}", *chosen])
+        row = compose_row([f"experiment={study.name}", *shared, *own.get(entry.name, [f"ffn={entry.name}"]), *chosen])
         assert row.settings
         same_protocol = row.hash == entry.hash and board.search == study.search and set(seeds) <= entry.by_seed.keys()
         if change := _changes(entry, row.settings) if same_protocol else "protocol":
@@ -107,7 +111,7 @@ def _shipped(study: Study, shared: Sequence[str], seeds: Sequence[int], but: str
         else:
             valid.append(entry.model_copy(update={"by_seed": {seed: entry.by_seed[seed] for seed in seeds}}))
     if not board.entries:
-        log.info("This release ships no results of baselines.")
+        log.info("This release ships no results of %s.", study.name)
     for change, names in changed.items():
         log.info("The shipped results of %s do not apply: the %s changed.", ", ".join(names), change)
     if valid:

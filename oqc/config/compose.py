@@ -15,13 +15,13 @@ from oqc.config import interpolation
 from oqc.config import overrides as grammar
 from oqc.config.adapter import effective_adapter
 from oqc.config.checking import dotted_keys, unknown_key, validated
-from oqc.config.dataset import DatasetSettings, effective_augment, effective_dataset
+from oqc.config.dataset import ImageDataSettings, effective_augment, effective_dataset, is_text
 from oqc.config.ffn import TARGET, OwnFFN
 from oqc.config.limits import check_sizes
 from oqc.config.loader import compose_run
 from oqc.config.optimizer import effective_optimizer
 from oqc.config.paths import default_data_dir
-from oqc.config.settings import ModelSettings, Settings
+from oqc.config.settings import ImageSettings, ModelSettings, Settings, TextSettings, ViTSettings
 from oqc.errors import OQCError
 
 
@@ -93,6 +93,8 @@ def _unknown(key: str, overrides: Sequence[str]) -> OQCError:
     values = cast(dict[str, Any], OmegaConf.to_container(compose_run(groups)))
     if key.startswith("adapter.") and "adapter" not in values:
         return OQCError(f"{key} needs an adapter. Add one, such as adapter=pfeiffer.")
+    if key.startswith("augment.") and is_text(values["dataset"]):
+        return OQCError(f"{key} applies only to images. Leave it out.")
     if "adapter" in values:  # an adapter takes the place of both
         values = {key: value for key, value in values.items() if key not in ("model", "ffn")}
     return unknown_key(key, dict.fromkeys([*dotted_keys(values), "adapter", "experiment", grammar.CONFIG_NAME]))
@@ -103,28 +105,52 @@ def _checked(values: dict[str, Any]) -> Settings:
     values["data_dir"] = values.get("data_dir") or default_data_dir()
     values["optimizer"] = effective_optimizer(values.get("optimizer", {}))
     dataset = values["dataset"] = effective_dataset(values.get("dataset", {}))
+    if is_text(dataset):
+        return _with_layer(TextSettings, ModelSettings, _without_image_keys(values))
     values["augment"] = effective_augment(values.get("augment", {}), dataset)
     if values.get("adapter") is not None:
         adapter = effective_adapter(values["adapter"])
-        return validated(Settings, values | {"model": None, "ffn": None, "adapter": adapter})
+        return validated(ImageSettings, values | {"model": None, "ffn": None, "adapter": adapter})
     model = dict(values.get("model", {}))
     if model.get("patch_size") is None:
         model["patch_size"] = max(2, dataset["image_size"] // 8)
-    width = validated(ModelSettings, model, "model.").width
-    values["model"] = model
+    return _with_layer(ImageSettings, ViTSettings, values | {"model": model})
+
+
+def _with_layer(kind: type[Settings], model: type[ModelSettings], values: dict[str, Any]) -> Settings:
+    width = validated(model, values.get("model", {}), "model.").width
     if values.get("ffn", {}).get("_target_") == TARGET:
-        values["ffn"] = validated(OwnFFN, values["ffn"], "ffn.").effective(width)
-    return validated(Settings, values)
+        values = values | {"ffn": validated(OwnFFN, values["ffn"], "ffn.").effective(width)}
+    return validated(kind, values)
 
 
-def compose_dataset(name: str, overrides: Sequence[str] = ()) -> tuple[DatasetSettings, Path]:
-    """A dataset's settings and the resolved `data_dir`."""
-    # Any patch size fits the images here, as no model is built.
-    settings = compose_settings([f"dataset={name}", "model.patch_size=1", *overrides])
+def _without_image_keys(values: dict[str, Any]) -> dict[str, Any]:
+    """A text's config file clears these keys, so any that has a value was set on purpose."""
+    values, model = dict(values), dict(values.get("model", {}))
+    given = {key: values.pop(key, None) for key in ("adapter", "augment", "label_smoothing")}
+    for key in ViTSettings.model_fields.keys() - ModelSettings.model_fields.keys():
+        given[f"model.{key}"] = model.pop(key, None)
+    if keys := sorted(key for key, value in given.items() if value is not None):
+        raise OQCError(f"{keys[0]} applies only to images, and {values['dataset']['name']} is a text. Leave it out.")
+    return values | {"model": model}
+
+
+def compose_for_data(name: str, overrides: Sequence[str] = ()) -> Settings:
+    """Settings for reading a dataset. No model is built, so its patches need not fit the images."""
+    values = compose_template([f"dataset={name}", *overrides]).values
+    patches = {} if is_text(values["dataset"]) else {"model": values["model"] | {"patch_size": 1}}
+    return Template(values | patches).settings()
+
+
+def compose_dataset(name: str, overrides: Sequence[str] = ()) -> tuple[ImageDataSettings, Path]:
+    """The settings of a dataset of images, and the resolved `data_dir`."""
+    if not isinstance(settings := compose_for_data(name, overrides), ImageSettings):
+        raise OQCError(f"{settings.dataset.name} is a text, and only images can be loaded this way.")
     return settings.dataset, settings.data_dir
 
 
 def stored_settings(values: dict[str, Any]) -> Settings:
     """The settings of a recorded run. A record keeps no absolute path, so `data_dir` is this machine's."""
     optimizer = effective_optimizer(values.get("optimizer", {}))
-    return validated(Settings, values | {"data_dir": default_data_dir(), "optimizer": optimizer})
+    kind = TextSettings if is_text(values.get("dataset", {})) else ImageSettings
+    return validated(kind, values | {"data_dir": default_data_dir(), "optimizer": optimizer})

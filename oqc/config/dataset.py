@@ -3,14 +3,15 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, ValidationInfo, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, ValidationInfo, field_validator, model_validator
 
 from oqc.config.checking import validated
 from oqc.config.section import Name, Probability, Section, Share, UserPath
 
 MAX_IMAGE_SIZE = 4096
+MAX_CONTEXT = 65_536
 # A mirrored image keeps its class in these datasets. In others it may not, as with digits or arrows.
 _SAFE_TO_MIRROR = ("cifar100", "tinyimagenet")
 _AUGMENTATIONS = {
@@ -25,14 +26,50 @@ _AUGMENTATIONS = {
 Names = Name | tuple[Name, ...]
 
 
-class DatasetSettings(Section):
-    kind: Literal["cifar100", "tinyimagenet", "digits", "folder"]
+class DataSettings(Section):
+    """What the datasets of all tasks have."""
+
+    task: ClassVar[str]
+
+    kind: str
     name: Name
-    image_size: Annotated[int, Field(gt=0, le=MAX_IMAGE_SIZE)]
-    allow_partial: bool = False
     path: UserPath | None = None
     test_share: Annotated[float, Field(gt=0, lt=1)] | None = None
     fingerprint: str | None = None  # of the content at `path`; a sweep fills it in
+
+    @property
+    def example_size(self) -> int:
+        """How many of the things that a run counts, images or bytes, make one example of a batch."""
+        return 1
+
+
+class TextDataSettings(DataSettings):
+    task = "text"
+
+    kind: Literal["wikitext2", "text"]
+    context: Annotated[int, Field(ge=2, le=MAX_CONTEXT)]
+    files: Names | None = None
+    test: Names | None = None
+
+    @property
+    def example_size(self) -> int:
+        return self.context
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "wikitext2" and (self.files or self.test or self.test_share):
+            raise ValueError("WikiText-2 has its own split, so it takes no dataset.files, test or test_share")
+        if self.kind == "text" and not (self.path and self.test_share):
+            raise ValueError("dataset=text needs dataset.path and dataset.test_share")
+        return self
+
+
+class ImageDataSettings(DataSettings):
+    task = "images"
+
+    kind: Literal["cifar100", "tinyimagenet", "digits", "folder"]
+    image_size: Annotated[int, Field(gt=0, le=MAX_IMAGE_SIZE)]
+    allow_partial: bool = False
 
     # How to read the user's own images, where the conventions do not settle it.
     train: Name | None = None
@@ -44,10 +81,6 @@ class DatasetSettings(Section):
     split_column: Name | None = None
     group_column: Name | None = None
     white_level: Annotated[int, Field(ge=1, le=65535)] | None = None
-
-    @property
-    def task(self) -> str:
-        return "images"
 
     @property
     def tables_outside(self) -> dict[str, Path]:
@@ -88,10 +121,14 @@ def each_of(names: Names | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else names or ()
 
 
+def is_text(values: Mapping[str, Any]) -> bool:
+    return values.get("kind") in get_args(TextDataSettings.model_fields["kind"].annotation)
+
+
 def effective_dataset(values: dict[str, Any]) -> dict[str, Any]:
     if values.get("name") is None and values.get("path") is not None:
         values = values | {"path": str(values["path"]), "name": Path(str(values["path"])).resolve().name}
-    return validated(DatasetSettings, values, "dataset.").model_dump()
+    return validated(TextDataSettings if is_text(values) else ImageDataSettings, values, "dataset.").model_dump()
 
 
 def effective_augment(values: dict[str, Any], dataset: dict[str, Any]) -> dict[str, Any]:

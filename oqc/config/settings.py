@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from oqc.config.adapter import AdapterSettings
-from oqc.config.dataset import AugmentSettings, DatasetSettings
+from oqc.config.dataset import AugmentSettings, DataSettings, ImageDataSettings, TextDataSettings
 from oqc.config.section import Name, Section, Seed, Share, UserPath
 from oqc.errors import OQCError
 
@@ -35,18 +35,21 @@ class ModelSettings(Section):
     depth: PositiveInt
     width: PositiveInt
     heads: PositiveInt
-    patch_size: PositiveInt
     mlp_ratio: PositiveFloat
     match_tolerance: PositiveFloat
-    readout: Literal["penultimate", "last"]
-    readout_init: float
-    drop_path: Share
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"model.heads={self.heads} must divide model.width={self.width}")
         return self
+
+
+class ViTSettings(ModelSettings):
+    patch_size: PositiveInt
+    readout: Literal["penultimate", "last"]
+    readout_init: float
+    drop_path: Share
 
 
 class TargetSettings(Section):
@@ -87,12 +90,11 @@ class LoggerSettings(Section):
 
 
 class Settings(Section):
-    """Everything that one run needs."""
+    """Everything that one run needs. Each task has a subclass with its own keys."""
 
     seed: Seed
     epochs: PositiveInt
     batch_size: PositiveInt
-    label_smoothing: Share
     clip_norm: PositiveFloat | None
     train_subset: PositiveInt | None
     test_subset: PositiveInt | None
@@ -103,10 +105,9 @@ class Settings(Section):
     model: ModelSettings | None
     ffn: SerializeAsAny[FFNSettings] | None
     adapter: AdapterSettings | None = None
-    dataset: DatasetSettings
+    dataset: DataSettings
     optimizer: OptimizerSettings
     schedule: ScheduleSettings
-    augment: AugmentSettings
 
     data_dir: UserPath
     output_dir: UserPath
@@ -131,6 +132,25 @@ class Settings(Section):
         if self.adapter is None and (self.model is None or self.ffn is None):
             raise ValueError("The config needs model and ffn, or an adapter")
         return self
+
+
+class TextSettings(Settings):
+    model: ModelSettings
+    ffn: SerializeAsAny[FFNSettings]
+    dataset: TextDataSettings
+
+    @model_validator(mode="after")
+    def _heads_can_rotate(self) -> Self:
+        if (size := self.model.width // self.model.heads) % 2:
+            raise ValueError(f"Rotary positions need an even model.width / model.heads, not {size}")
+        return self
+
+
+class ImageSettings(Settings):
+    model: ViTSettings | None
+    dataset: ImageDataSettings
+    augment: AugmentSettings
+    label_smoothing: Share
 
     @model_validator(mode="after")
     def _patches_tile_the_image(self) -> Self:

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-Activation = Literal["gelu", "silu", "relu", "relu2", "starrelu", "identity"]
+Activation = Literal["gelu", "silu", "relu", "relu2", "starrelu", "xielu", "polynorm", "identity"]
 GateKind = Literal["fixed", "scalar", "channel", "token"]
 
 
@@ -18,12 +18,15 @@ HOSTS = {
     "mlp": Host("MLP", "gelu"),
     "relu2": Host("MLP", "relu2"),
     "starrelu": Host("MLP", "starrelu"),
+    "xielu": Host("MLP", "xielu"),
+    "polynorm": Host("MLP", "polynorm"),
     "swiglu": Host("GLU", "silu"),
     "geglu": Host("GLU", "gelu"),
     "bilinear": Host("GLU", "identity"),
     "grn": Host("GRN", "gelu", ("spatial",), "MLP"),
     "mixffn": Host("MixFFN", "gelu", _CONVOLUTION, "MLP"),
     "convglu": Host("ConvGLU", "gelu", _CONVOLUTION, "GLU"),
+    "canon": Host("Canon", "silu", ("spatial",), "GLU"),
     "afbo": Host("AFBO", "silu", (*_CONVOLUTION, "occm_groups", "gccm_groups", "gccm_order"), "AFBO"),
 }
 

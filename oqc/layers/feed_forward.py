@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from oqc.layers import hosts
-from oqc.layers.activations import StarReLU
+from oqc.layers.activations import XIELU, PolyNorm, StarReLU
 from oqc.layers.catalog import HOSTS, default_rank
+from oqc.layers.causal import CausalConv
 from oqc.layers.complement import Complement
 from oqc.layers.factored import can_factor, factored_output
 from oqc.layers.fused.hosts import fast_host
 from oqc.layers.gates import Gate
-from oqc.layers.grid import TokenGrid, fit_grid
-from oqc.layers.hosts import ACTIVATIONS, AFBO, GRN
+from oqc.layers.grid import TokenGrid, fit_grid, grid_conv
+from oqc.layers.hosts import ACTIVATIONS, AFBO, GRN, Canon
 from oqc.layers.init import init_as_stock_vit, init_by_fan_in, init_normal
 from oqc.layers.patches import follow_patches, vit_under_construction
 from oqc.layers.untouched import mark_as_built, untouched
@@ -27,7 +29,8 @@ class FeedForward(nn.Module):
     The defaults give OQC-LR. `space=None` leaves the host alone. The input is [..., in_features], or
     [batch, tokens, in_features] for a host that mixes tokens, which `spatial=False` turns off. Such a host
     needs `grid` and perhaps `prefix_tokens`. Both may be changed between calls, and as the `mlp_layer` of a timm ViT
-    they follow that model. docs/method.md explains every choice.
+    they follow that model. With `causal=True` the tokens are a text, and each sees only those before it.
+    docs/method.md explains every choice.
 
     The arguments from `act_layer` on are those that timm gives its `mlp_layer`. `act_layer` applies to the
     mlp host only, since timm always sends GELU; `activation` applies to any host.
@@ -45,6 +48,7 @@ class FeedForward(nn.Module):
         host: str = "afbo",
         activation: str | None = None,
         spatial: bool = True,
+        causal: bool = False,
         kernel_size: int = 3,
         occm_groups: int = 4,
         gccm_groups: int = 2,
@@ -69,7 +73,7 @@ class FeedForward(nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.in_features, self.init = in_features, init
+        self.in_features, self.init, self.causal = in_features, init, causal
         self.hidden_features = hidden = hidden_features or 4 * in_features
         self.grid, self.prefix_tokens, self.factored = grid, prefix_tokens, factored
 
@@ -81,9 +85,14 @@ class FeedForward(nn.Module):
             raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
         module, usual_activation, options, pointwise = HOSTS[host]
         kind = getattr(hosts, module if spatial else pointwise or module)
+        if kind is GRN and causal:
+            raise ValueError("grn takes norms over all tokens, so it has no causal form and cannot run on text.")
+        if kind is Canon and not causal:
+            raise ValueError("canon runs only on text, where it is built with causal=True.")
         self.convolves = spatial and "kernel_size" in options
         self.mixes_tokens = spatial and "spatial" in options
-        shape: dict[str, int | str] = {"kernel_size": kernel_size} if self.convolves else {}
+        conv = partial(CausalConv if causal else grid_conv, hidden, kernel_size, bias)
+        shape: dict[str, Any] = {"conv": conv} if self.convolves else {}
         if kind is AFBO:
             shape |= {"occm_groups": occm_groups, "gccm_groups": gccm_groups, "gccm_order": gccm_order}
         make_activation = act_layer if host == "mlp" and not activation else ACTIVATIONS[activation or usual_activation]
@@ -108,7 +117,7 @@ class FeedForward(nn.Module):
         self.to(dtype=dtype)
         self.init_weights()
         mark_as_built(self)
-        if self.mixes_tokens and grid is None and (vit := vit_under_construction()) is not None:
+        if self.mixes_tokens and not causal and grid is None and (vit := vit_under_construction()) is not None:
             follow_patches(vit, self)
             if prefix_tokens is None and getattr(vit, "num_prefix_tokens", 0) > 1:  # a lone one may join late
                 self.prefix_tokens = vit.num_prefix_tokens
@@ -121,7 +130,7 @@ class FeedForward(nn.Module):
             initialize(self.complement)
         init_normal(self.down, std=0.02)
         for part in self.modules():
-            if isinstance(part, Gate | StarReLU | GRN):
+            if isinstance(part, Gate | StarReLU | XIELU | PolyNorm | GRN | Canon):
                 part.reset_parameters()
 
     def main(self, x: Tensor) -> Tensor:
@@ -143,14 +152,15 @@ class FeedForward(nn.Module):
         trace = self.complement(x, b)
         return self.output((b + trace.gate * trace.delta).to(b.dtype))
 
-    def _fit_grid(self, x: Tensor) -> TokenGrid:
+    def _fit_grid(self, x: Tensor) -> TokenGrid | None:
         if x.ndim != 3:
             raise ValueError(f"A layer that mixes tokens needs [batch, tokens, width], not {list(x.shape)}.")
-        return fit_grid(x.shape[1], self.grid, self.prefix_tokens)
+        return None if self.causal else fit_grid(x.shape[1], self.grid, self.prefix_tokens)
 
     def _fast_main(self, x: Tensor) -> Tensor:
         """b, perhaps followed by channels of zeros."""
-        return fast_host(self.host, x, self._fit_grid(x), self.kernels) if self.convolves else self.main(x)
+        grid = self._fit_grid(x) if self.convolves else None
+        return fast_host(self.host, x, grid, self.kernels) if grid else self.main(x)
 
     def _can_skip_h(self) -> bool:
         """The factored form applies only if h goes straight into W, and no module that it skips has to be called."""

@@ -18,8 +18,8 @@ def fit_grid(tokens: int, grid: tuple[int, int] | None, prefix: int | None) -> T
     """Without `prefix` there is at most one prefix token. The grid is never guessed: 16 words are no 4×4 image."""
     if grid is None:
         raise ValueError(
-            "This layer mixes the patches of an image, and does not know how they lie. For a sequence, such as text, "
-            "build it with spatial=False. For images, give grid=(height, width), or call oqc.follow_grid(model)."
+            "This layer mixes the patches of an image, and does not know how they lie. For text, build it with "
+            "causal=True or spatial=False. For images, give grid=(height, width), or call oqc.follow_grid(model)."
         )
     height, width = grid
     if (count := tokens - height * width) not in ((0, 1) if prefix is None else (prefix,)):
@@ -37,8 +37,10 @@ def grid_conv(channels: int, kernel_size: int, bias: bool) -> nn.Conv2d:
     return nn.Conv2d(channels, channels, kernel_size, padding=kernel_size // 2, groups=channels, bias=bias)
 
 
-def convolve(conv: nn.Module, x: Tensor, grid: TokenGrid) -> Tensor:
+def convolve(conv: nn.Module, x: Tensor, grid: TokenGrid | None) -> Tensor:
     """[batch, tokens, channels] -> the same. Prefix tokens have no neighbours: each is an image of one pixel."""
+    if grid is None:  # a causal convolution
+        return conv(x)
     image = x[:, grid.prefix :].unflatten(1, (grid.height, grid.width)).permute(0, 3, 1, 2)
     patches = conv(image).permute(0, 2, 3, 1).flatten(1, 2)
     if not grid.prefix:

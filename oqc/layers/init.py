@@ -12,7 +12,7 @@ def init_by_fan_in(module: nn.Module) -> None:
     timm's or PyTorch's defaults a product of two branches would be tiny, and the complement would drown it.
     """
     for layer in module.modules():
-        if isinstance(layer, nn.Linear | GroupedMap | nn.Conv2d):
+        if isinstance(layer, nn.Linear | GroupedMap | nn.Conv1d | nn.Conv2d):
             init_normal(layer, std=layer.weight[0].numel() ** -0.5)
 
 
@@ -22,13 +22,13 @@ def init_as_stock_vit(module: nn.Module, width: int) -> None:
     The base layer's output is then tiny at initialization, and the complement's is not.
     """
     for layer in module.modules():
-        if isinstance(layer, nn.Conv2d):
+        if isinstance(layer, nn.Conv1d | nn.Conv2d):
             layer.reset_parameters()
         elif isinstance(layer, nn.Linear | GroupedMap):
             init_normal(layer, std=0.02 * (256 / width) ** 0.5)
 
 
-def init_normal(layer: nn.Linear | GroupedMap | nn.Conv2d, std: float) -> None:
+def init_normal(layer: nn.Linear | GroupedMap | nn.Conv1d | nn.Conv2d, std: float) -> None:
     nn.init.normal_(layer.weight, std=std)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)

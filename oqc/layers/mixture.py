@@ -35,7 +35,7 @@ class MixtureOfExperts(nn.Module):
         chosen = torch.zeros_like(probabilities).scatter(-1, probabilities.topk(self.top).indices, 1.0)
         weights = chosen * probabilities
         weights = weights / weights.sum(-1, keepdim=True)
-        # For each image, so that it does not matter how a batch is split over passes and devices.
+        # For each example, so that it does not matter how a batch is split over passes and devices.
         shares = chosen.mean(-2) / self.top
         self._imbalance = len(self.experts) * (shares * probabilities.mean(-2)).sum(-1).mean()
 

@@ -17,9 +17,10 @@ from oqc.models.seeding import seeded
 _WIDEST = 2**16
 
 
-def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int]) -> Callable[[int], nn.Module]:
-    """A function from the hidden width to a new layer."""
-    layer = bind_target("ffn", ffn.target, ffn.options, grid=grid)
+def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int] | None) -> Callable[[int], nn.Module]:
+    """A function from the hidden width to a new layer. Without a `grid`, the tokens are a text."""
+    offered = {"grid": grid} if grid else {"causal": True}
+    layer = bind_target("ffn", ffn.target, ffn.options, **offered)
 
     def make(hidden: int) -> nn.Module:
         try:

@@ -121,7 +121,7 @@ def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:
 
     ((faster, slower),) = claim.comparisons
     speeds = {figure.variant: figure.images_per_second for figure in paper().figures if figure.images_per_second}
-    for a, b in compared(benchmark.entries):
+    for a, b in compared(benchmark.entries if benchmark.task == "images" else []):
         if is_the(a, faster) and is_the(b, slower) and a.train and b.train:
             found, theirs = log_ratio(a.train, b.train), fixed(speeds[a.variant] / speeds[b.variant])
             how = [machine(benchmark.hardware), a.precision, f"{'factored' if a.factored else 'direct'} form"]

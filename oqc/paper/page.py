@@ -77,7 +77,7 @@ def _claims(collection: Collection) -> Iterator[str]:
 def _leaderboard(views: Iterable[StudyView]) -> Iterator[str]:
     for view in views:
         if view.is_leaderboard:
-            yield from ("## Leaderboard", results_table(view).markdown())
+            yield from (f"## {view.key.capitalize().replace('_', ' on ')}", results_table(view).markdown())
             yield from (_picture(picture) for picture in pictures(view) if picture.kind == "scores")
 
 

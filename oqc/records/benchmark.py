@@ -10,13 +10,15 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat
 
 from oqc.files import write_atomically
-from oqc.records.result import FORMAT_VERSION, Hardware, Stored, find_stored
+from oqc.records.result import FORMAT_VERSION, Hardware, Stored, Task, find_stored
 
 BENCHMARKS = "benchmarks"
 
+PeerName = Literal["timm", "Llama"]
+
 
 class Speed(Stored):
-    """Images per second. Entries take turns, so round i of one entry pairs with round i of another."""
+    """Images or bytes per second. Entries take turns, so round i of one entry pairs with round i of another."""
 
     median: PositiveFloat
     rounds: list[PositiveFloat] = Field(min_length=1)
@@ -28,7 +30,7 @@ class Speed(Stored):
 
 class BenchmarkEntry(Stored):
     name: str
-    kind: Literal["ours", "timm", "loop"]  # our step alone, timm's, or our loop with augmentation
+    kind: Literal["ours", "loop"] | PeerName  # our step alone, our loop with its input path, or a peer
     variant: str
     factored: bool | None = None  # None without a complement
     precision: str
@@ -40,7 +42,7 @@ class BenchmarkEntry(Stored):
     peak_memory_bytes: int | None = None
     peak_share: float | None = None  # of the matrix-product peak while training, from 0 to 1
     note: str | None = None
-    # The model.* and ffn.* values of a run's identity, by which a table row finds its entry.
+    # The values of a run's identity that shape the model.
     model_identity: dict[str, Any] | None = None
 
 
@@ -49,6 +51,7 @@ class Benchmark(Stored):
     hardware: Hardware
     versions: dict[str, str]
     commit: str | None
+    task: Task = "images"
     model: str
     dataset: str
     batch_size: int

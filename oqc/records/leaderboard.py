@@ -1,12 +1,13 @@
-"""The results of tuned layers as one small table. The table of the study `leaderboard` ships with the package."""
+"""The results of tuned layers as one small table. Each task's leaderboard ships with the package."""
 
 from oqc.files import bundled
 from oqc.records.code import Probes
 from oqc.records.result import FORMAT_VERSION, Stored
 from oqc.records.search import Criterion, Search
 
-STUDY = "leaderboard"
-SHIPPED = bundled(f"results/tables/{STUDY}.json")
+# By task.
+STUDIES = {"images": "leaderboard", "text": "leaderboard_text"}
+SHIPPED = {task: bundled(f"results/tables/{study}.json") for task, study in STUDIES.items()}
 
 
 class Entry(Stored):

@@ -1,5 +1,6 @@
 """The figure by which a task's runs are judged. It is all that sweeps, reports and comparisons know of a task."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -55,6 +56,18 @@ METRICS = {
         bounds=(0, 100),
         far=5,
         examples="images",
+    ),
+    "text": Metric(
+        name="bits_per_byte",
+        noun="bits per byte",
+        labels={"bits_per_byte": "bits per byte"},
+        unit="",
+        difference_unit="",
+        digits=3,
+        higher_is_better=False,
+        bounds=(0, math.inf),
+        far=0.3,
+        examples="bytes",
     ),
 }
 FIGURES = tuple(key for metric in METRICS.values() for key in metric.labels)

@@ -8,6 +8,7 @@ picked the highest accuracy, in trials of any length.
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from oqc.config.dataset import is_text
 from oqc.config.ffn import TARGET
 from oqc.records.search import as_point
 
@@ -30,6 +31,8 @@ def with_gccm_order(identity: Mapping[str, Any]) -> Content:
 
 def config(content: Content) -> Content:
     """Fill in the keys that an older config lacks. Configs have no format version."""
+    if isinstance(dataset := content.get("dataset"), dict) and is_text(dataset):  # no older format has text
+        return content
     earlier = {"ffn": {"gccm_order": "by_chunk"}, "dataset": {"group_column": "none"}}
     present = (section for section in earlier if isinstance(content.get(section), dict))
     return content | {section: earlier[section] | content[section] for section in present}

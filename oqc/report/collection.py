@@ -168,7 +168,7 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
     key, trials = study.key, [row for row in rows if row.trial_of]
     for split in ("test", "holdout"):
         if part := [row for row in rows if row.split == split]:
-            if study.name == leaderboard.STUDY and split == "test":
+            if study.name in leaderboard.STUDIES.values() and split == "test":
                 part.sort(key=lambda row: best_first(row.by_seed, row.metric, bool(row.seeds("diverged"))))
             data = as_overrides(common := shared([row.identity for row in part]), common.keys() & {"dataset.path"})
             baseline = next((row for row in part if row.name == study.baseline), None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from oqc.records.leaderboard import STUDY, Entry, Leaderboard
+from oqc.records.leaderboard import STUDIES, Entry, Leaderboard
 from oqc.report.output import signature
 from oqc.report.runs import OUTCOMES
 from oqc.report.tuning import tunings
@@ -31,10 +31,10 @@ def entries(view: StudyView) -> Iterator[Entry]:
 
 
 def leaderboard_files(views: Sequence[StudyView]) -> dict[str, str]:
-    """A file for each study that came from the leaderboard's experiment file, also before its first run."""
+    """A file for each study that came from a leaderboard's experiment file, also before its first run."""
     files: dict[str, str] = {}
     for view in views:
-        if view.study.name == STUDY and view.key == view.study.key:  # its trials come second, under another key
+        if view.study.name in STUDIES.values() and view.key == view.study.key:  # its trials have another key
             name = f"{view.key}.json"
             board = Leaderboard(note=signature(name), search=view.study.search, entries=list(entries(view)))
             files[name] = board.model_dump_json(indent=1) + "\n"

@@ -16,7 +16,9 @@ Identity = Mapping[str, Any]
 _METHOD = ("ffn.", "adapter.")
 _BACKBONE = ("adapter.backbone", "adapter.image_size")  # for adapters, these take the place of `model`
 # The overrides that a table puts into words, and the keys that `describe` gives as overrides.
-_DESCRIBED = re.compile(r"\+*(study\.|(dataset|model(\.depth|\.width)?|epochs|batch_size|optimizer(\.lr)?|augment)=)")
+_DESCRIBED = re.compile(
+    r"\+*(study\.|(dataset(\.context)?|model(\.depth|\.width)?|epochs|batch_size|optimizer(\.lr)?|augment)=)"
+)
 _AS_TYPED = ("dataset.path", "ffn.init", "train_subset", "test_subset", "holdout", "tag")
 
 
@@ -28,7 +30,8 @@ def protocol_of(identity: Identity) -> dict[str, Any]:
 
 def as_used(identity: Identity, train: int | None) -> dict[str, Any]:
     """Limit the batch size to the `train` examples that there are, as training does."""
-    return {key: min(value, train) if key == "batch_size" and train else value for key, value in identity.items()}
+    most = train and train // identity.get("dataset.context", 1)
+    return {key: min(value, most) if key == "batch_size" and most else value for key, value in identity.items()}
 
 
 def as_key(value: Any) -> str:
@@ -97,6 +100,7 @@ def describe(identity: Identity, overrides: Sequence[str] = ()) -> str:
     parts = [
         get("dataset.name"),
         model,
+        get("dataset.context") and f"windows of {get('dataset.context')} bytes",
         isinstance(epochs := get("epochs"), int) and counted(epochs, "epoch"),
         get("batch_size") and f"batch {get('batch_size')}",
         optimizer,

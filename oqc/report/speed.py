@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import exp, log
 
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, Speed
+from oqc.records.metric import METRICS
 from oqc.records.migrate import OLD_ORDER, is_by_chunk
 from oqc.report.formats import fixed, machine, scaled
 from oqc.report.markup import Table
@@ -17,8 +18,9 @@ def benchmark_text(benchmark: Benchmark) -> str:
 
 
 def benchmark_tables(benchmark: Benchmark) -> list[Table]:
-    header = ["Entry", "Precision", "Compiled", "Parameters", "Multiply-adds", "Training images/s"]
-    header += ["Range", "Inference images/s", "Peak memory", "Share of peak"]
+    unit = f"{METRICS[benchmark.task].examples}/s"
+    header = ["Entry", "Precision", "Compiled", "Parameters", "Multiply-adds", f"Training {unit}"]
+    header += ["Range", f"Inference {unit}", "Peak memory", "Share of peak"]
     rows = [
         [
             entry.name,
@@ -36,11 +38,12 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
     ]
     peaks = ", ".join(f"{fixed(peak, 0)} GFLOP/s in {name}" for name, peak in benchmark.matmul_gflops.items())
     versions = [f"{name} {benchmark.versions[name]}" for name in ("torch", "timm") if name in benchmark.versions]
-    facts = [f"batch {benchmark.batch_size}", benchmark.optimizer, *versions]
+    identity = next((entry.model_identity for entry in benchmark.entries if entry.model_identity), {})
+    windows = f" of {identity['dataset.context']} bytes each" if "dataset.context" in identity else ""
+    facts = [f"batch {benchmark.batch_size}{windows}", benchmark.optimizer, *versions]
     notes = [f"Medians over interleaved rounds; {', '.join(facts)}."]
     notes += [f"Matrix products peak at {peaks}."] if peaks else []
     notes += [f"{entry.name}: {entry.note}" for entry in benchmark.entries if entry.note]
-    identity = next((entry.model_identity for entry in benchmark.entries if entry.model_identity), {})
     title = f"Speed of {with_shape(benchmark.model, identity)} for {benchmark.dataset} on {machine(benchmark.hardware)}"
     title += order_flag(benchmark)
     tables = [Table(title, header, rows, notes, text_columns=3).trimmed()]
@@ -54,7 +57,7 @@ def benchmark_tables(benchmark: Benchmark) -> list[Table]:
         method = ["Geometric means of the ratios within each round, with 95% intervals."]
         tables.append(
             Table(
-                "Ratios of images/s" + order_flag(benchmark), ["Ratio", "Training", "Inference"], ratios, method
+                f"Ratios of {unit}" + order_flag(benchmark), ["Ratio", "Training", "Inference"], ratios, method
             ).trimmed()
         )
     return tables
@@ -79,9 +82,9 @@ def _ratio(a: Speed | None, b: Speed | None) -> str:
 
 
 def compared(entries: Sequence[BenchmarkEntry]) -> Iterator[tuple[BenchmarkEntry, BenchmarkEntry]]:
-    """Pair ours with timm, each layer with its base layer, rank with hidden space, and the loop with its step."""
+    """Pair ours with the peer, each layer with its base layer, rank with hidden space, and the loop with its step."""
     ours = [entry for entry in entries if entry.kind == "ours"]
-    yield from ((a, b) for a in ours if a.variant == "mlp" for b in entries if b.kind == "timm")
+    yield from ((a, b) for a in ours for b in entries if b.kind not in ("ours", "loop") and a.variant == b.variant)
     alike = [(a, b) for a in ours for b in ours if a.variant != b.variant and _alike(a, b)]
     yield from ((a, b) for a, b in alike if b.variant == (_ffn(a, "host") if _ffn(a, "space") else "mlp"))
     spaces = [(a, b) for a, b in alike if (_ffn(a, "space"), _ffn(b, "space")) == ("rank", "hidden")]

@@ -25,15 +25,15 @@ def unplanned_views(runs: pd.DataFrame, planned: set[str], view_of: Callable[[Ro
         first = lines.iloc[0]
         facts = {name: first[name] for name in ("task", "variant", "dataset", "hash", "identity")}
         stored[str(hash)] = row = Row(name=first["variant"], seeds=list(lines["seed"]), **facts)
-        by_protocol[row.dataset, first["split"], as_key(protocol_of(row.identity))].append(row)
-    groups: dict[tuple[str, str, str], list[RowView]] = defaultdict(list)
-    for (dataset, split, protocol), found in by_protocol.items():
+        by_protocol[row.task, row.dataset, first["split"], as_key(protocol_of(row.identity))].append(row)
+    groups: dict[tuple[str, str, str, str], list[RowView]] = defaultdict(list)
+    for (task, dataset, split, protocol), found in by_protocol.items():
         if any(row.hash not in planned for row in found):
-            groups[dataset, split, protocol if len(found) > 1 else ""] += map(view_of, found)
+            groups[task, dataset, split, protocol if len(found) > 1 else ""] += map(view_of, found)
 
     views = []
-    for (dataset, split, protocol), group in sorted(groups.items()):
-        peers = [protocol_of(g[0].identity) for (d, s, p), g in groups.items() if p and (d, s) == (dataset, split)]
+    for (_, dataset, split, protocol), group in sorted(groups.items()):
+        peers = [protocol_of(g[0].identity) for (_, d, s, p), g in groups.items() if p and (d, s) == (dataset, split)]
         detail = as_overrides(group[0].identity, telling_apart(peers)) if protocol else "other protocols" * bool(peers)
         key = f"runs-{file_name(dataset)}-{hashlib.sha256(f'{split}{protocol}'.encode()).hexdigest()[:6]}"
         rows = _named(group)

@@ -243,8 +243,8 @@ class StudyView:
 
     @property
     def is_leaderboard(self) -> bool:
-        """Whether these are the test runs of the study `leaderboard`, without overrides."""
-        return self.key == leaderboard.STUDY and self.split == "test"
+        """Whether these are the test runs of a task's leaderboard, without overrides."""
+        return self.key in leaderboard.STUDIES.values() and self.split == "test"
 
     @property
     def command(self) -> str | None:

@@ -38,11 +38,12 @@ def startable(jobs: Sequence[Job], tried: dict[object, str | None], *, run_here:
 
 def _prerequisites(settings: Settings, run_here: bool) -> dict[object, Callable[[], object]]:
     """Return a check for each prerequisite, the quick ones first."""
+    data = settings.model_dump(include={"dataset", "data_dir", "augment"})
     return {
         ("folder", settings.output_dir): lambda: _check_writable(settings.output_dir),
         ("logger", settings.logger): lambda: check_logger(settings),
         ("device", settings.device): lambda: run_here and choose_device(settings.device),
-        ("data", settings.dataset, settings.data_dir, settings.augment): lambda: task_for(settings).announce(),
+        ("data", str(data)): lambda: task_for(settings).announce(),
     }
 
 

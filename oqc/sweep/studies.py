@@ -40,6 +40,8 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
     else:
         tuners, rows = [], [compose_row(words, row.seeds, row.name) for row, words in own]
     refuse_indistinguishable(rows)
+    if len(tasks := sorted({row.task for row in rows})) > 1:
+        raise OQCError(f"{study.name} has rows on {' and on '.join(tasks)}, which cannot share a table. Split it.")
 
     own_data = any(map(_has_own_data, rows))
     changes = [each for each in overrides if is_hashed(key_of(each)) or (own_data and key_of(each) == "dataset.path")]

@@ -8,7 +8,7 @@ from oqc.config.settings import Settings
 if TYPE_CHECKING:
     from oqc.tasks.base import Task
 
-_TASKS = {"images": "oqc.tasks.images.task.ImageTask"}
+_TASKS = {"images": "oqc.tasks.images.task.ImageTask", "text": "oqc.tasks.text.task.TextTask"}
 
 
 def task_for(settings: Settings) -> "Task":

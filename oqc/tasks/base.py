@@ -15,6 +15,7 @@ from oqc.records.code import Probes
 from oqc.records.metric import METRICS
 from oqc.records.result import DataFacts
 
+S = TypeVar("S", bound=Settings)
 M = TypeVar("M", bound=Model)
 
 # The inputs, the targets, and any further arguments of the model. Each has the examples as its first dimension.
@@ -30,10 +31,10 @@ class Batches(Protocol):
     def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]: ...
 
 
-class Task(ABC, Generic[M]):
+class Task(ABC, Generic[S, M]):
     """One run's data and model. Making a task reads nothing."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: S) -> None:
         self.settings, self.metric = settings, METRICS[settings.dataset.task]
 
     # The data.
@@ -102,12 +103,16 @@ class Task(ABC, Generic[M]):
     def batches(self, model: M, device: torch.device) -> Batches: ...
 
     @abstractmethod
+    def random_batches(self, model: M, device: torch.device, steps: int) -> Batches:
+        """As `batches`, on noise in place of the data, for a benchmark."""
+
+    @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the training loss, summed over the examples."""
 
     @abstractmethod
     def tally(self, model: M, share: slice, batch_size: int) -> Tensor:
-        """Evaluate a share of the examples. The result holds sums, so that several processes can add theirs."""
+        """Evaluate a share of `facts().evaluated`. The result holds sums, so that several processes can add theirs."""
 
     @abstractmethod
     def figures(self, totals: Tensor) -> dict[str, float]:

@@ -92,7 +92,8 @@ class Run:
         self.data = data = task.facts()
         if settings.dataset.fingerprint not in (None, data.fingerprint):
             raise OQCError(f"{settings.dataset.path} has changed since this command began. Run it again.")
-        if min(settings.batch_size, data.train) < self.ranks.size:
+        examples = data.train // settings.dataset.example_size
+        if min(settings.batch_size, examples) < self.ranks.size:
             raise OQCError(f"A batch cannot be shared by {self.ranks.size} processes. Raise batch_size.")
 
         with seeded(settings.seed):
@@ -100,7 +101,7 @@ class Run:
         shapes = _shapes(model.state_dict())
         self.origin = Origin(data.fingerprint, probe_run(task, model), self.folder.path.name, shapes)
         self.macs = count_macs(model, task.random_batch(model, 1)[0])
-        self.runtime = choose_runtime(settings, device, macs=self.macs, examples=settings.epochs * data.train)
+        self.runtime = choose_runtime(settings, device, macs=self.macs, examples=settings.epochs * examples)
         self.position = Position()
 
     def complete(self) -> Result:
@@ -198,7 +199,7 @@ class Run:
                 position.aux_losses.append(extra)
             # A process's first steps compile and allocate, and are not its steady speed.
             if position.step - len(unseen) > self._first_step:
-                self._timed_examples += len(unseen) * batches.batch_size
+                self._timed_examples += len(unseen) * batches.batch_size * self.settings.dataset.example_size
                 self._timed_seconds += perf_counter() - looked_at
             self._show(epoch)
             self._save_or_stop(after_seconds=60 * self.settings.checkpoint_minutes)

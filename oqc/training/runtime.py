@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from math import ceil
 
 import torch
 
@@ -20,6 +21,7 @@ _WORTH_COMPILING = {"cpu": 3e12, "cuda": 2e13}
 # On a CPU, the most multiply-adds in one forward pass: small passes keep the activations in the cache.
 _CPU_PASS_MACS = 4e9
 _CPU_PASS_EXAMPLES = range(32, 129)
+_CPU_PASS_BYTES = 2048  # of a text, these are enough for a pass, also in fewer windows
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ def choose_runtime(settings: Settings, device: torch.device, *, macs: int, examp
     compiled = compiled and can_compile(device)
     micro_batch = settings.batch_size if settings.micro_batch == "auto" else settings.micro_batch
     if settings.micro_batch == "auto" and device.type == "cpu":
-        micro_batch = min(max(int(_CPU_PASS_MACS / macs), _CPU_PASS_EXAMPLES[0]), _CPU_PASS_EXAMPLES[-1])
+        fewest = min(_CPU_PASS_EXAMPLES[0], ceil(_CPU_PASS_BYTES / settings.dataset.example_size))
+        micro_batch = min(max(int(_CPU_PASS_MACS / macs), fewest), _CPU_PASS_EXAMPLES[-1])
     return Runtime(device, choose_precision(settings.precision, device), compiled, settings.cuda_graphs, micro_batch)
 
 

@@ -44,7 +44,7 @@ def board(tmp_path_factory):
 
 @pytest.fixture
 def shipped(board, monkeypatch):
-    monkeypatch.setattr(leaderboard, "SHIPPED", board)
+    monkeypatch.setitem(leaderboard.SHIPPED, "images", board)
     return read_stored(board, Leaderboard)
 
 
@@ -123,8 +123,8 @@ def test_matching_by_multiply_adds_holds_for_the_baselines_too(shipped):
 
 @pytest.mark.slow
 def test_with_an_empty_leaderboard_all_baselines_are_trained(tmp_path, monkeypatch):
-    monkeypatch.setattr(leaderboard, "SHIPPED", tmp_path / "empty.json")
-    leaderboard.SHIPPED.write_text(Leaderboard(search=None, entries=[]).model_dump_json())
+    monkeypatch.setitem(leaderboard.SHIPPED, "images", tmp_path / "empty.json")
+    leaderboard.SHIPPED["images"].write_text(Leaderboard(search=None, entries=[]).model_dump_json())
     assert trained(against=["mlp", "afbo"]) == ["mine", "mlp", "afbo"]
 
 
@@ -139,8 +139,8 @@ def test_other_data_or_code_trains_the_baselines(shipped, board, tmp_path, monke
 
     other = json.loads(board.read_text())
     next(entry for entry in other["entries"] if entry["name"] == "mlp")["data"] = "another copy"
-    monkeypatch.setattr(leaderboard, "SHIPPED", tmp_path / "other.json")
-    leaderboard.SHIPPED.write_text(json.dumps(other))
+    monkeypatch.setitem(leaderboard.SHIPPED, "images", tmp_path / "other.json")
+    leaderboard.SHIPPED["images"].write_text(json.dumps(other))
     assert trained(against=["mlp", "afbo"]) == ["mine", "mlp"]
 
 

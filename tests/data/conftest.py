@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from oqc.config.compose import compose_dataset
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.errors import OQCError
 from oqc.tasks.images.data import catalog
 from oqc.tasks.images.data.load import load
@@ -128,7 +128,7 @@ class Make:
     def load(kind, data_dir, **values):
         size = {"tinyimagenet": 64, "digits": 8}.get(kind, 32)
         return load(
-            DatasetSettings(**{"kind": kind, "name": kind, "image_size": size} | values), data_dir, verbose=True
+            ImageDataSettings(**{"kind": kind, "name": kind, "image_size": size} | values), data_dir, verbose=True
         )
 
     @staticmethod
@@ -190,7 +190,7 @@ def offline(monkeypatch, tmp_path, closed_url, hub_at):
     """Downloads lead to a closed port and retry at once, and the user's cache folder is `tmp_path/home`."""
     monkeypatch.delenv("OQC_CACHE_DIR", raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("oqc.tasks.images.data.cache.user_cache_path", lambda name: tmp_path / "home")
+    monkeypatch.setattr("oqc.tasks.files.caches.user_cache_path", lambda name: tmp_path / "home")
     for client in ("pooch.core", "huggingface_hub.file_download", "huggingface_hub.utils._http"):
         monkeypatch.setattr(f"{client}.time", SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None}))
     hub_at(closed_url)

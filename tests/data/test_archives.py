@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from oqc.errors import OQCError
-from oqc.tasks.images.data import archives, trees
+from oqc.tasks.files import archives, trees
 
 
 def contents(path):

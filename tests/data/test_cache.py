@@ -157,13 +157,13 @@ def test_a_cache_larger_than_memory_opens(make, data_dir):
 JOB = """
 import logging, sys, time
 from pathlib import Path
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.tasks.images.data import prepare
 
 logging.basicConfig(level="INFO", stream=sys.stdout, format="%(message)s")
 if sys.argv[2] == "stuck":
     prepare.decoding = lambda *args: time.sleep(600)
-settings = DatasetSettings(kind="folder", name="own", image_size=8, path=Path(sys.argv[1], "cifar-100"))
+settings = ImageDataSettings(kind="folder", name="own", image_size=8, path=Path(sys.argv[1], "cifar-100"))
 fingerprint = prepare.prepare(settings, Path(sys.argv[1])).contents.fingerprint
 print(fingerprint if {"torch", "pooch", "huggingface_hub"}.isdisjoint(sys.modules) else "needless imports")
 """

@@ -122,7 +122,7 @@ def test_a_hub_download_resumes_and_sends_the_users_token(server, loads, data_di
 @pytest.fixture
 def waits(server, monkeypatch):
     seconds = []
-    for client in ("oqc.tasks.images.data.download", "huggingface_hub.utils._http"):
+    for client in ("oqc.tasks.files.download", "huggingface_hub.utils._http"):
         monkeypatch.setattr(f"{client}.time", SimpleNamespace(**vars(time) | {"sleep": seconds.append}))
     return seconds
 
@@ -159,7 +159,7 @@ def test_tinyimagenet_comes_from_the_hub_when_its_host_is_down(server, make, dat
 FETCH = """
 import dataclasses, pathlib, sys
 from oqc.tasks.images.data.catalog import TINYIMAGENET
-from oqc.tasks.images.data.download import download
+from oqc.tasks.files.download import download
 
 folder = pathlib.Path(sys.argv[1])
 download(dataclasses.replace(TINYIMAGENET, sources=TINYIMAGENET.sources[-1:]), folder, folder)

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from oqc.errors import OQCError
-from oqc.tasks.images.data.trees import signature
+from oqc.tasks.files.trees import signature
 
 PETS = ("cat", "dog")
 

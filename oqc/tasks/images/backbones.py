@@ -12,7 +12,6 @@ import torch
 from PIL.Image import Resampling
 from torch import nn
 
-from oqc.config.compose import stored_settings
 from oqc.errors import OQCError
 from oqc.models.seeding import seeded
 from oqc.models.weights import Weights
@@ -20,7 +19,7 @@ from oqc.records.folder import RunFolder
 from oqc.tasks.images.adapted_classifier import Backbone, TransformersFeatures
 from oqc.tasks.images.deep_vit import build_deep_vit
 from oqc.tasks.images.pixels import Pixels, measure
-from oqc.tasks.images.weights import load_weights
+from oqc.tasks.images.weights import image_settings, load_weights
 
 
 class _Loaded(NamedTuple):
@@ -85,7 +84,7 @@ def _load(source: Path | str) -> _Loaded:
 
 
 def _from_run(run: RunFolder) -> _Loaded:
-    weights, settings = Weights(run), stored_settings(run.read_config())
+    weights, settings = Weights(run), image_settings(run)
     if settings.model is None or settings.ffn is None:
         raise OQCError(f"{run.path} is an adapter run. Choose a run that trained a model from scratch.")
     model: Any = build_deep_vit(

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from oqc.config.adapter import AdapterSettings, local_folder
-from oqc.config.compose import stored_settings
-from oqc.config.settings import Settings
+from oqc.config.settings import ImageSettings
 from oqc.errors import OQCError
 from oqc.models.seeding import seeded
 from oqc.models.weights import Weights
@@ -15,10 +14,10 @@ from oqc.tasks.images.backbones import load_backbone
 from oqc.tasks.images.classifier import Classifier
 from oqc.tasks.images.deep_vit import build_deep_vit
 from oqc.tasks.images.pixels import Pixels
-from oqc.tasks.images.weights import load_weights
+from oqc.tasks.images.weights import image_settings, load_weights
 
 
-def build_model(settings: Settings, classes: int, **vit: Any) -> Classifier:
+def build_model(settings: ImageSettings, classes: int, **vit: Any) -> Classifier:
     """A new model on the CPU, with weights from the global generator. `vit` goes to Deep-ViT's constructor."""
     if adapter := settings.adapter:
         return adapt(load_backbone(adapter.backbone_path or adapter.backbone, adapter.image_size), adapter, classes)
@@ -29,14 +28,9 @@ def build_model(settings: Settings, classes: int, **vit: Any) -> Classifier:
 def load_model(
     run_dir: Path | str, backbone: Path | str | None = None, *, allow_changed_code: bool = False
 ) -> Classifier:
-    """The trained model of a finished run, on the CPU and in evaluation mode.
-
-    It takes uint8 images [batch, 3, height, width] and normalises them itself. `model.classes` names its logits.
-    For an adapter run, `backbone` says where its backbone is now: a folder or a name. A run whose code now computes
-    something else is refused, unless `allow_changed_code`.
-    """
+    """The image model of a finished run. `oqc.load_model` describes the arguments."""
     run = RunFolder(Path(run_dir).expanduser())
-    weights, settings = Weights(run), stored_settings(run.read_config())
+    weights, settings = Weights(run), image_settings(run)
     if backbone is not None and settings.adapter is None:
         raise OQCError(f"{run.path} is not an adapter run, so it takes no backbone.")
     with seeded(0):

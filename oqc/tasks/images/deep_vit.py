@@ -10,7 +10,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from oqc.config.settings import FFNSettings, ModelSettings
+from oqc.config.settings import FFNSettings, ViTSettings
 from oqc.layers.init import init_by_fan_in
 from oqc.models.matching import ffn_factory, hidden_width
 from oqc.models.token_grid import follow_grid
@@ -69,7 +69,7 @@ class DeepViT(VisionTransformer, Classifier):
         return self.forward_head(self.forward_features(images, path_factors))
 
 
-def build_deep_vit(model: ModelSettings, ffn: FFNSettings, classes: int, **vit: Any) -> DeepViT:
+def build_deep_vit(model: ViTSettings, ffn: FFNSettings, classes: int, **vit: Any) -> DeepViT:
     arguments: dict[str, Any] = {
         "patch_size": model.patch_size,
         "num_classes": classes,

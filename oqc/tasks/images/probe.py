@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oqc.config.settings import FFNSettings, ModelSettings, Settings
+from oqc.config.settings import FFNSettings, ImageSettings, ViTSettings
 from oqc.models.matching import ffn_factory
 from oqc.models.probe import (
     GENERATORS,
@@ -31,7 +31,7 @@ from oqc.tasks.images.deep_vit import build_deep_vit
 from oqc.tasks.images.drop_path import drop_path_factors
 
 
-def layer_of(settings: Settings, hidden: int, classes: int) -> LayerUnderProbe:
+def layer_of(settings: ImageSettings, hidden: int, classes: int) -> LayerUnderProbe:
     assert settings.model and settings.ffn
     width, side = settings.model.width, settings.dataset.image_size // settings.model.patch_size
     factory = partial(ffn_factory(settings.ffn, width, (side, side)), hidden)
@@ -39,7 +39,7 @@ def layer_of(settings: Settings, hidden: int, classes: int) -> LayerUnderProbe:
     return LayerUnderProbe(factory, (2, side * side, width), conditions)
 
 
-def probe_outputs(settings: Settings, model: Classifier) -> Probes:
+def probe_outputs(settings: ImageSettings, model: Classifier) -> Probes:
     """Probe the forward pass, which decides whether stored weights still mean the same. `model` is left as it is."""
     size, head = settings.dataset.image_size, list(next(model.head.parameters()).shape)
     if settings.adapter:
@@ -54,7 +54,7 @@ def probe_outputs(settings: Settings, model: Classifier) -> Probes:
     return layer_of(settings, model.hidden, head[0]).outputs() | backbone
 
 
-def probe_learning(settings: Settings, model: Classifier) -> Probes:
+def probe_learning(settings: ImageSettings, model: Classifier) -> Probes:
     """Probe what else a Deep-ViT's training depends on."""
     if not model.hidden:
         return {}
@@ -72,7 +72,7 @@ def probe_learning(settings: Settings, model: Classifier) -> Probes:
     }
 
 
-def probe_augmentation(settings: Settings) -> Probes:
+def probe_augmentation(settings: ImageSettings) -> Probes:
     """Probe at one size for all runs, and at the run's own size, where a small shift is more than a pixel."""
     augment, size = settings.augment.model_dump(exclude={"name"}), settings.dataset.image_size
 
@@ -96,13 +96,13 @@ def _backbones(size: int = 4, patch: int = 2) -> list[Classifier]:
     ffn = FFNSettings.model_validate({"name": "probe", "_target_": "torch.nn.Identity", "hidden": 1})
     shape = {"depth": 2, "width": 8, "heads": 2, "patch_size": patch, "mlp_ratio": 1, "match_tolerance": 1}
     shared: dict[str, Any] = shape | {"name": "probe", "readout_init": -2, "drop_path": 0.1}
-    models = [ModelSettings(**shared, readout="penultimate"), ModelSettings(**shared, readout="last")]
+    models = [ViTSettings(**shared, readout="penultimate"), ViTSettings(**shared, readout="last")]
     with seeded(0):
         return [build_deep_vit(model, ffn, 3, img_size=size) for model in models]
 
 
 @torch.no_grad()
-def _adapter(settings: Settings, model: Any, head: list[int]) -> Probes:
+def _adapter(settings: ImageSettings, model: Any, head: list[int]) -> Probes:
     """The backbone keeps its pretrained weights, which its own fingerprint covers."""
     assert settings.adapter
     model, conditions, size = deepcopy(model).eval(), identity_of(settings, "adapter."), settings.dataset.image_size

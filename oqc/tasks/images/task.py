@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oqc.config.settings import Settings
+from oqc.config.settings import ImageSettings
 from oqc.models.counting import random_input
 from oqc.models.probe import LayerUnderProbe
 from oqc.records.code import Probes
@@ -32,7 +32,7 @@ from oqc.tasks.images.probe import layer_of, probe_augmentation, probe_learning,
 from oqc.tasks.images.weights import save_weights
 
 
-class ImageTask(Task[Classifier]):
+class ImageTask(Task[ImageSettings, Classifier]):
     @cached_property
     def _dataset(self) -> Dataset:
         return load(self.settings.dataset, self.settings.data_dir)
@@ -108,6 +108,10 @@ class ImageTask(Task[Classifier]):
     def batches(self, model: Classifier, device: torch.device) -> "ImageBatches":
         return ImageBatches(self._splits[0], self.settings, model, device)
 
+    def random_batches(self, model: Classifier, device: torch.device, steps: int) -> "ImageBatches":
+        images = random_images(steps * self.settings.batch_size, self.settings.dataset.image_size, model.num_classes)
+        return ImageBatches(images, self.settings, model, device)
+
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return F.cross_entropy(outputs.float(), targets, reduction="sum", label_smoothing=self.settings.label_smoothing)
 
@@ -128,7 +132,7 @@ class ImageTask(Task[Classifier]):
 class ImageBatches:
     """Augmented images, their targets, and the factors of stochastic depth."""
 
-    def __init__(self, split: Split, settings: Settings, model: Classifier, device: torch.device) -> None:
+    def __init__(self, split: Split, settings: ImageSettings, model: Classifier, device: torch.device) -> None:
         self._images = TrainBatches(
             split,
             settings.augment,
@@ -146,6 +150,12 @@ class ImageBatches:
         factors = drop_path_factors(self._rates, self._seed, epoch, self.steps_per_epoch, self.batch_size)
         for batch, own in zip(self._images.epoch(epoch, start), factors[start:].to(self._device), strict=True):
             yield *batch, own
+
+
+def random_images(count: int, size: int, classes: int) -> Split:
+    generator = torch.Generator().manual_seed(0)
+    pixels = torch.randint(256, (count, 3, size, size), dtype=torch.uint8, generator=generator)
+    return Split(pixels, torch.randint(classes, (count,), generator=generator))
 
 
 def _classes(recorded: DataFacts) -> int:

@@ -10,6 +10,7 @@ from torch import nn
 
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import listed
+from oqc.config.settings import ImageSettings
 from oqc.errors import OQCError
 from oqc.tasks.images.build import build_model
 
@@ -59,4 +60,6 @@ def _build(preset: str, num_classes: int, ffn: str = "oqc_lr", overrides: Sequen
     if "patch_size" in vit:
         changes.append("model.patch_size=1")  # passes our check for square images; timm's argument replaces it
     settings = compose_settings([f"model={preset}", f"ffn={ffn}", *changes, *listed(overrides)])
+    if not isinstance(settings, ImageSettings):
+        raise OQCError("A timm model takes images, so its overrides cannot choose a text.")
     return build_model(settings, num_classes, **vit).to(**placement)

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from oqc.config.checking import validated
-from oqc.config.compose import stored_settings
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.config.overrides import key_of, parse
-from oqc.config.settings import Settings
+from oqc.config.settings import ImageSettings
 from oqc.errors import OQCError
 from oqc.files import write_atomically
 from oqc.records.folder import RunFolder
@@ -23,6 +22,7 @@ from oqc.tasks.images.build import load_model
 from oqc.tasks.images.data.dataset import Split
 from oqc.tasks.images.data.load import load
 from oqc.tasks.images.data.subsets import select
+from oqc.tasks.images.weights import image_settings
 
 BATCH_SIZE = 128
 BY_CLASS = "by_class"  # in the run's folder
@@ -44,7 +44,7 @@ def redo(
     """
     run.read_result()  # before the lock, which would leave a file beside any folder that was named
     with run.lock():
-        result, settings = run.read_result(), stored_settings(run.read_config())
+        result, settings = run.read_result(), image_settings(run)
         model = load_model(run.path, backbone if settings.adapter else None).to(device)
         split = evaluated_split(_answered(settings, answers), result.data.fingerprint, data_dir, path)
         batch_size = settings.micro_batch if isinstance(settings.micro_batch, int) else BATCH_SIZE
@@ -62,13 +62,13 @@ def redo(
     return analyses, confusion
 
 
-def _answered(settings: Settings, answers: Sequence[str]) -> Settings:
+def _answered(settings: ImageSettings, answers: Sequence[str]) -> ImageSettings:
     keys = {key_of(each).removeprefix("dataset."): parse(each).value() for each in answers}
-    dataset = validated(DatasetSettings, dict(settings.dataset) | keys, "dataset.")
+    dataset = validated(ImageDataSettings, dict(settings.dataset) | keys, "dataset.")
     return settings.model_copy(update={"dataset": dataset})
 
 
-def evaluated_split(settings: Settings, fingerprint: str, data_dir: Path | None, path: Path | None) -> Split:
+def evaluated_split(settings: ImageSettings, fingerprint: str, data_dir: Path | None, path: Path | None) -> Split:
     """The images behind the run's accuracy: for a run with `holdout`, never the test set."""
     source = settings.dataset
     if source.path is not None:  # a record keeps a relative path, but only the end of an absolute one

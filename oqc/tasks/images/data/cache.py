@@ -3,10 +3,8 @@
 The file is a line of JSON, padded to whole pages, and then the pixels: uint8 N×3×H×W, train before test.
 """
 
-import hashlib
 import logging
 import mmap
-import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,15 +14,13 @@ from typing import IO
 
 import numpy as np
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 from pydantic import BaseModel, Field
 
-from oqc.files import is_writable, replacing
+from oqc.files import replacing
 from oqc.tasks.images.data.listing import Origins
 
 log = logging.getLogger(__name__)
 
-CACHE_FOLDER = "oqc-cache"
 # This is part of every file's name. Raise it when the format or the decoding changes.
 VERSION = 1
 
@@ -60,19 +56,6 @@ class Decoded:
     contents: Contents
     pixels: np.ndarray  # uint8 N×3×H×W, train before test
     path: Path | None  # the cache file
-
-
-def cache_folders(data_dir: Path) -> list[Path]:
-    """Where a cache of `data_dir` may be. New files go into the first."""
-    inside = data_dir / CACHE_FOLDER
-    chosen = os.environ.get("OQC_CACHE_DIR")
-    # Each data_dir has its own folder, so that their caches are never confused.
-    outside = (Path(chosen).expanduser() if chosen else user_cache_path("oqc") / CACHE_FOLDER) / path_key(data_dir)
-    return [inside, outside, data_dir] if not chosen and is_writable(inside) else [outside, inside, data_dir]
-
-
-def path_key(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:12]
 
 
 @contextmanager

@@ -2,48 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from posixpath import basename, dirname
+
+from oqc.tasks.files.sources import HubFile, Published, WebFile
 
 
 @dataclass(frozen=True)
-class WebFile:
-    url: str
-    megabytes: int
-    checksum: str  # "<algorithm>:<hex digest>"
-
-    @property
-    def name(self) -> str:
-        return basename(self.url)
-
-    @property
-    def origin(self) -> str:
-        return dirname(self.url)
-
-
-@dataclass(frozen=True)
-class HubFile:
-    repository: str  # a dataset on Hugging Face
-    revision: str
-    path: str
-    megabytes: int | None
-    sha256: str | None  # where none is known, the counts of the images are the only check
-
-    @property
-    def name(self) -> str:
-        return basename(self.path)
-
-    @property
-    def origin(self) -> str:
-        return f"{self.repository} on Hugging Face"
-
-
-Source = tuple[WebFile] | tuple[HubFile, ...]  # an archive, or parquet files that share a folder of their repository
-
-
-@dataclass(frozen=True)
-class Official:
-    kind: str
-    title: str
+class Official(Published):
     fingerprint: str  # of the complete dataset
     classes: int
     train_per_class: int
@@ -51,7 +15,6 @@ class Official:
     test_names: tuple[str, ...]  # what copies call the labelled split that is not train, best first
     columns: tuple[str, str]  # of image and label, in parquet
     marker_files: tuple[str, ...]  # patterns that identify a copy in a folder of any name
-    sources: tuple[Source, ...]  # best first
     names: tuple[str, ...] = ()  # by label, where all copies agree on the numbers
     aliases: Mapping[str, str] = field(default_factory=dict)  # a public copy's class name -> the official one
 

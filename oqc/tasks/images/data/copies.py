@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from oqc.errors import OQCError
-from oqc.tasks.images.data.archives import is_archive
+from oqc.tasks.files.archives import is_archive
+from oqc.tasks.files.trees import Tree, is_clutter
 from oqc.tasks.images.data.catalog import Official
 from oqc.tasks.images.data.layouts.cifar import read_binary, read_python
 from oqc.tasks.images.data.layouts.folders import read_official
 from oqc.tasks.images.data.layouts.parquet import read_parquet
 from oqc.tasks.images.data.listing import Listing, differences
-from oqc.tasks.images.data.trees import Tree, is_clutter
 
 log = logging.getLogger(__name__)
 

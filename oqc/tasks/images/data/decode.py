@@ -14,7 +14,7 @@ import numpy as np
 from joblib import Parallel, cpu_count, delayed
 from tqdm import tqdm
 
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.errors import OQCError
 from oqc.tasks.images.data.cache import Contents, PerChannel
 from oqc.tasks.images.data.depth import FULL_RANGE, choose_white
@@ -34,7 +34,7 @@ _CHUNK_BYTES = 1 << 22
 
 @contextmanager
 def decoding(
-    listing: Listing, settings: DatasetSettings, scratch: Path | None
+    listing: Listing, settings: ImageDataSettings, scratch: Path | None
 ) -> Iterator[tuple[Contents, Iterator[np.ndarray]]]:
     """Yield what the dataset holds, and its pixels in chunks of n×3×size×size: train, then test.
 
@@ -107,7 +107,9 @@ def _groups(samples: list[Sample], pictures: np.ndarray) -> np.ndarray | None:
     return number_pictures([[b"%d" % picture, *name] for picture, name in zip(pictures, names, strict=True)])
 
 
-def _decode_into(spool: IO[bytes], samples: list[Sample], settings: DatasetSettings) -> tuple[list[Traits], int | None]:
+def _decode_into(
+    spool: IO[bytes], samples: list[Sample], settings: ImageDataSettings
+) -> tuple[list[Traits], int | None]:
     """Also return the white level. It depends on all the images, so 16-bit images may be decoded twice."""
     size, assumed, traits = settings.image_size, settings.white_level or FULL_RANGE, []
     for pixels, image in _decode_all(samples, size, assumed):

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.tasks.images.data.catalog import class_count
 from oqc.tasks.images.data.dataset import Dataset, Split
 from oqc.tasks.images.data.prepare import prepare
 from oqc.tasks.images.data.summary import log_summary
 
 
-def load(settings: DatasetSettings, data_dir: Path, *, verbose: bool = False) -> Dataset:
+def load(settings: ImageDataSettings, data_dir: Path, *, verbose: bool = False) -> Dataset:
     """The dataset, downloaded and decoded if need be. Its images are read from disk as they are used."""
     decoded = prepare(settings, data_dir)
     contents, pixels = decoded.contents, decoded.pixels
@@ -35,6 +35,6 @@ def load(settings: DatasetSettings, data_dir: Path, *, verbose: bool = False) ->
     )
 
 
-def count_classes(settings: DatasetSettings, data_dir: Path) -> int:
+def count_classes(settings: ImageDataSettings, data_dir: Path) -> int:
     """Only the user's own images have to be read for this."""
     return class_count(settings.kind) or len(prepare(settings, data_dir).contents.classes)

@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.errors import OQCError
 from oqc.files import is_writable
+from oqc.tasks.files.archives import is_archive, open_archive
+from oqc.tasks.files.caches import cache_folders, path_key
+from oqc.tasks.files.download import download
+from oqc.tasks.files.trees import Tree, folder_tree, signature
 from oqc.tasks.images.data import cache
-from oqc.tasks.images.data.archives import is_archive, open_archive
 from oqc.tasks.images.data.cache import Decoded
 from oqc.tasks.images.data.catalog import OFFICIAL
 from oqc.tasks.images.data.copies import PARTS_OF_A_COPY, choose_copy, find_copies
 from oqc.tasks.images.data.decode import DEFAULT_TEST_SHARE, check_decoded_size, decoding
-from oqc.tasks.images.data.download import download
 from oqc.tasks.images.data.layouts.digits import read_digits
 from oqc.tasks.images.data.listing import Listing, differences
-from oqc.tasks.images.data.trees import Tree, folder_tree, signature
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _UNHASHED_KEYS = {"kind", "name", "image_size", "path", "test_share", "fingerpri
 _READING_RULES = "3"
 
 
-def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
+def prepare(settings: ImageDataSettings, data_dir: Path) -> Decoded:
     if settings.kind == "digits":  # too small to be worth a cache
         with decoding(read_digits(), settings, None) as (contents, chunks):
             return Decoded(contents, np.concatenate(list(chunks)), None)
@@ -41,15 +42,15 @@ def prepare(settings: DatasetSettings, data_dir: Path) -> Decoded:
 
 
 class _Preparation:
-    def __init__(self, settings: DatasetSettings, data_dir: Path) -> None:
+    def __init__(self, settings: ImageDataSettings, data_dir: Path) -> None:
         self.settings = settings
         self.data_dir = data_dir.expanduser().absolute()
         self.official = OFFICIAL.get(settings.kind)
-        self.folders = cache.cache_folders(self.data_dir)
+        self.folders = cache_folders(self.data_dir)
         self.folder = self.folders[0]
         parts = [settings.kind, f"{settings.image_size}px"]
         if settings.path:
-            parts.append(cache.path_key(settings.path))
+            parts.append(path_key(settings.path))
         if not self.official:
             parts.append(f"test{settings.test_share or DEFAULT_TEST_SHARE}")
             if keys := settings.model_dump(exclude=_UNHASHED_KEYS, exclude_defaults=True):

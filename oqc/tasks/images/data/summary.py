@@ -4,14 +4,14 @@ import logging
 from collections import Counter
 
 from oqc.config.dataset import describe_augmentation
-from oqc.config.settings import Settings
+from oqc.config.settings import ImageSettings
 from oqc.errors import OQCError, first_few
 from oqc.tasks.images.data.cache import Contents
 
 log = logging.getLogger(__name__)
 
 
-def announce(contents: Contents, settings: Settings) -> None:
+def announce(contents: Contents, settings: ImageSettings) -> None:
     """Called once for a sweep, before its first run."""
     if settings.holdout and contents.group_question:
         raise OQCError(contents.group_question)

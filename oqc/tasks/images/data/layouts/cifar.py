@@ -7,10 +7,10 @@ from posixpath import basename
 import numpy as np
 
 from oqc.errors import OQCError
+from oqc.tasks.files.trees import Tree
 from oqc.tasks.images.data.catalog import CIFAR100, Official
 from oqc.tasks.images.data.layouts.pickles import read_pickle
 from oqc.tasks.images.data.listing import Listing, Sample
-from oqc.tasks.images.data.trees import Tree
 
 _IMAGE_BYTES = 3 * 32 * 32
 

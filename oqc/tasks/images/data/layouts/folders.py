@@ -7,10 +7,10 @@ from functools import partial
 from posixpath import basename, dirname
 
 from oqc.errors import OQCError, first_few
+from oqc.tasks.files.trees import Tree
 from oqc.tasks.images.data.catalog import Official
 from oqc.tasks.images.data.images import SUFFIXES
 from oqc.tasks.images.data.listing import Listing, Sample, check_test_classes, printable
-from oqc.tasks.images.data.trees import Tree
 
 log = logging.getLogger(__name__)
 

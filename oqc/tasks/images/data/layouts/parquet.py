@@ -7,9 +7,9 @@ from functools import partial
 from posixpath import basename, dirname
 
 from oqc.errors import OQCError
+from oqc.tasks.files.trees import MAX_FILE_BYTES, Tree
 from oqc.tasks.images.data.catalog import Official
 from oqc.tasks.images.data.listing import Listing, Sample
-from oqc.tasks.images.data.trees import MAX_FILE_BYTES, Tree
 
 
 def read_parquet(tree: Tree, official: Official) -> Listing | None:

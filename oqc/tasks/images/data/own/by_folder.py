@@ -3,17 +3,17 @@
 from functools import cache
 from posixpath import basename, dirname
 
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.errors import OQCError, first_few, suggest
+from oqc.tasks.files.trees import Tree
 from oqc.tasks.images.data.layouts.folders import image_names, sample_of
 from oqc.tasks.images.data.own.names import CLASS, NONE, TEST, TRAIN, folded, is_below, parts_of, resembles_train
 from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.splits import Samples, Splits, choose_test, count_unused
 from oqc.tasks.images.data.own.structure import NoClassFoldersError, check_class_folders
-from oqc.tasks.images.data.trees import Tree
 
 
-def read_folders(tree: Tree, images: list[str], keys: DatasetSettings) -> Splits:
+def read_folders(tree: Tree, images: list[str], keys: ImageDataSettings) -> Splits:
     test_from = _existing("test", keys.test, images) if keys.test and keys.test != NONE else ""
     rest = [image for image in images if not (test_from and is_below(test_from, image))]
     train_from = _existing("train", keys.train, rest) if keys.train else _find_train(rest, has_test=bool(keys.test))

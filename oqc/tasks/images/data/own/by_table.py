@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from posixpath import commonpath, dirname
 from typing import NamedTuple
 
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.errors import OQCError, first_few, suggest
+from oqc.tasks.files.trees import Tree
 from oqc.tasks.images.data.layouts.folders import sample_of
 from oqc.tasks.images.data.own import columns, names
 from oqc.tasks.images.data.own.names import CLASS, NONE, TEST, TRAIN, folded
@@ -13,7 +14,6 @@ from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.splits import Samples, Splits, choose_test
 from oqc.tasks.images.data.own.table import Table
 from oqc.tasks.images.data.own.tables import Tables
-from oqc.tasks.images.data.trees import Tree
 
 
 class _Row(NamedTuple):
@@ -24,7 +24,7 @@ class _Row(NamedTuple):
     line: int
 
 
-def read_tables(tree: Tree, all_tables: Tables, keys: DatasetSettings) -> Splits:
+def read_tables(tree: Tree, all_tables: Tables, keys: ImageDataSettings) -> Splits:
     tables = all_tables.chosen()
     main = max(tables, key=lambda table: (bool(table.columns), names.resembles_train(table.name), len(table.ids)))
     label_columns = columns.label_columns(main, keys)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from oqc.config.dataset import DatasetSettings, each_of
+from oqc.config.dataset import ImageDataSettings, each_of
 from oqc.errors import OQCError, first_few, suggest
 from oqc.tasks.images.data.own.names import CLASS, TRAIN, comparable, folded, is_split, plain
 from oqc.tasks.images.data.own.questions import answer, ask
@@ -18,7 +18,7 @@ def examples(cells: Sequence[str]) -> str:
     return f"{len(values):,} values: {first_few(values)}"
 
 
-def _split_column(table: Table, keys: DatasetSettings) -> str | None:
+def _split_column(table: Table, keys: ImageDataSettings) -> str | None:
     """By convention, the column that is called `split`, or that holds only names such as train and test."""
     if keys.split_column:
         return table.column(keys.split_column)
@@ -26,7 +26,7 @@ def _split_column(table: Table, keys: DatasetSettings) -> str | None:
     return table.column("split") or next(only_splits, None)
 
 
-def splits_in(table: Table, keys: DatasetSettings) -> list[str]:
+def splits_in(table: Table, keys: ImageDataSettings) -> list[str]:
     """The split of each row, or "" if neither a column nor a name such as `train.csv` gives it."""
     if not (column := _split_column(table, keys)):
         return [table.stem if is_split(table.stem) else ""] * len(table.ids)
@@ -36,7 +36,7 @@ def splits_in(table: Table, keys: DatasetSettings) -> list[str]:
     return [comparable(cell) for cell in cells]
 
 
-def label_columns(table: Table, keys: DatasetSettings) -> tuple[str, ...]:
+def label_columns(table: Table, keys: ImageDataSettings) -> tuple[str, ...]:
     """One column of class names, several columns of 0 and 1, or CLASS if the folders give the labels."""
     wanted = each_of(keys.label_column)
     for name in (*wanted, *each_of(keys.split_column)):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from oqc.config.dataset import DatasetSettings
+from oqc.config.dataset import ImageDataSettings
 from oqc.errors import OQCError, suggest
 from oqc.tasks.images.data.own.columns import examples
 from oqc.tasks.images.data.own.names import FOLDER, NONE, comparable, folded
@@ -34,7 +34,7 @@ def divided_groups(splits: Splits, tables: Tables, column: str | None) -> list[s
     return sorted({group for group in _named(column, splits.test, tables).values() if comparable(group) in trained})
 
 
-def group_question(splits: Splits, tables: Tables, keys: DatasetSettings) -> str:
+def group_question(splits: Splits, tables: Tables, keys: ImageDataSettings) -> str:
     """What to ask before the training images are split. Empty if nothing in the data could be a group."""
     if keys.group_column:
         return ""

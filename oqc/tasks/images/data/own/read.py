@@ -3,8 +3,9 @@
 from collections import Counter
 from posixpath import splitext
 
-from oqc.config.dataset import DatasetSettings, each_of
+from oqc.config.dataset import ImageDataSettings, each_of
 from oqc.errors import OQCError, first_few
+from oqc.tasks.files.trees import Tree
 from oqc.tasks.images.data.images import SUFFIXES
 from oqc.tasks.images.data.layouts.folders import image_names
 from oqc.tasks.images.data.listing import Listing, Origins, printable
@@ -17,10 +18,9 @@ from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.splits import Splits, check, count_unused
 from oqc.tasks.images.data.own.structure import NoClassFoldersError, check_no_mask_files
 from oqc.tasks.images.data.own.tables import Tables
-from oqc.tasks.images.data.trees import Tree
 
 
-def read_own(tree: Tree, keys: DatasetSettings) -> Listing:
+def read_own(tree: Tree, keys: ImageDataSettings) -> Listing:
     every_image = image_names(tree)
     excluded = [pattern for pattern in each_of(keys.exclude) if pattern != NONE]
     images = [name for name in every_image if not any(matches(p, part) for p in excluded for part in name.split("/"))]
@@ -48,7 +48,7 @@ def read_own(tree: Tree, keys: DatasetSettings) -> Listing:
     )
 
 
-def _read_labels(tree: Tree, tables: Tables, keys: DatasetSettings) -> Splits:
+def _read_labels(tree: Tree, tables: Tables, keys: ImageDataSettings) -> Splits:
     if CLASS in parts_of(keys.train or ""):
         splits = read_folders(tree, tables.images, keys)
         if splits.test or not keys.labels or keys.test == NONE:

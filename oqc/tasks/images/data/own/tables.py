@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from posixpath import basename, dirname, splitext
 
-from oqc.config.dataset import DatasetSettings, each_of
+from oqc.config.dataset import ImageDataSettings, each_of
 from oqc.errors import OQCError, first_few, suggest
+from oqc.tasks.files.trees import Tree, read_file
 from oqc.tasks.images.data.own.columns import splits_in
 from oqc.tasks.images.data.own.names import folded, is_below, is_split, matches, resembles_test
 from oqc.tasks.images.data.own.questions import answer, ask
 from oqc.tasks.images.data.own.table import ImageIndex, Table, read_table
-from oqc.tasks.images.data.trees import Tree, read_file
 
 _KAGGLE_SUBMISSION = "sample_submission.csv"  # its labels are placeholders
 _IN_A_SPLIT_FOLDER = ("_classes", "metadata", "labels")
@@ -19,7 +19,7 @@ _CSV = (".csv", ".tsv")
 
 
 class Tables:
-    def __init__(self, tree: Tree, images: list[str], other_files: list[str], keys: DatasetSettings) -> None:
+    def __init__(self, tree: Tree, images: list[str], other_files: list[str], keys: ImageDataSettings) -> None:
         self.images, self.keys = images, keys
         self.found: dict[Table, list[list[str]]] = {}  # for each row, the images that it could mean
         self.unread: dict[str, str] = {}  # files that may hold labels, and why they cannot be read

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from oqc.errors import OQCError
-from oqc.tasks.images.data.trees import Tree, check_size, is_clutter
+from oqc.tasks.files.trees import Tree, check_size, is_clutter
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_UNPACKED_BYTES = 16 << 30

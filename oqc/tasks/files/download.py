@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import cast
 
 from oqc.errors import OQCError
-from oqc.tasks.images.data.catalog import HubFile, Official, Source, WebFile
+from oqc.tasks.files.sources import HubFile, Published, Source, WebFile
 
 log = logging.getLogger(__name__)
 
 _LONGEST_WAIT = 300  # seconds. If a server asks for a longer wait, we try the next source
 
 
-def download(official: Official, folder: Path, data_dir: Path) -> Path:
+def download(official: Published, folder: Path, data_dir: Path) -> Path:
     """Put a verified copy into `folder`, and return its path. `data_dir` is where none was found."""
     # Hidden, so that half a source is never taken for a copy.
     staging = folder / f".{official.kind}-download"
     failures = []
     for source in official.sources:
-        target = folder / (source[0].name if len(source) == 1 else f"{official.kind}-parquet")
+        target = folder / _name_of(source, official.kind)
         staging.mkdir(parents=True, exist_ok=True)
         try:
             _refuse_to_replace(target)
@@ -33,17 +33,25 @@ def download(official: Official, folder: Path, data_dir: Path) -> Path:
             failures.append(f"  {source[0].origin}: {_cause(error)}")
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-    archive = min(reversed(official.sources), key=len)[0].name
+    simplest = min(reversed(official.sources), key=len)
+    wanted = _name_of(simplest, official.kind)
+    if len(simplest) > 1:
+        wanted = f"a folder {wanted} with {' and '.join(file.name for file in simplest)}"
     raise OQCError(
         "\n".join(
             [
                 f"{official.title} is not in {data_dir}, and could not be downloaded:",
                 *failures,
-                f"Run again with a network, put {archive} into that folder, or set "
+                f"Run again with a network, put {wanted} into that folder, or set "
                 "data_dir to a folder that has a copy. dataset=digits needs no download.",
             ]
         )
     )
+
+
+def _name_of(source: Source, kind: str) -> str:
+    """Several files get a folder, such as `cifar100-parquet`."""
+    return source[0].name if len(source) == 1 else f"{kind}-{source[0].name.rpartition('.')[2]}"
 
 
 def _fetch(source: Source, staging: Path) -> Path:

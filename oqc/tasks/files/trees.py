@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from oqc.errors import OQCError
-from oqc.tasks.images.data.cache import CACHE_FOLDER
+from oqc.tasks.files.caches import CACHE_FOLDER
 
 MAX_FILE_BYTES = 1 << 30
 

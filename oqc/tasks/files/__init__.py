@@ -1,0 +1,1 @@
+"""Getting at the files of any dataset: folders, archives and downloads."""
