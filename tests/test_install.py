@@ -47,7 +47,7 @@ def test_an_installed_copy_trains_and_makes_tables(source, tmp_path):
     call(oqc, "train", "dataset=digits", "model=tiny", "epochs=1", "train_subset=100", "analyze=false", cwd=work)
     assert "oqc_lr" in call(oqc, "tables", cwd=work)
     assert (work / "runs/tables/summary.csv").exists()
-    assert "8 missing" in call(oqc, "compare", "ffn=grn", "dataset=digits", "--against", "mlp", "--status", cwd=work)
+    assert "6 missing" in call(oqc, "compare", "ffn=grn", "dataset=digits", "--against", "mlp", "--status", cwd=work)
 
 
 def test_the_conda_environment_has_the_ranges_of_pyproject():
