@@ -89,10 +89,10 @@ class FeedForward(nn.Module):
             raise ValueError("grn takes norms over all tokens, so it has no causal form and cannot run on text.")
         if kind is Canon and not causal:
             raise ValueError("canon runs only on text, where it is built with causal=True.")
-        self.convolves = spatial and "kernel_size" in options
+        self.convolves = spatial and ("kernel_size" in options or kind is Canon)
         self.mixes_tokens = spatial and "spatial" in options
         conv = partial(CausalConv if causal else grid_conv, hidden, kernel_size, bias)
-        shape: dict[str, Any] = {"conv": conv} if self.convolves else {}
+        shape: dict[str, Any] = {"conv": conv} if spatial and "kernel_size" in options else {}
         if kind is AFBO:
             shape |= {"occm_groups": occm_groups, "gccm_groups": gccm_groups, "gccm_order": gccm_order}
         make_activation = act_layer if host == "mlp" and not activation else ACTIVATIONS[activation or usual_activation]
@@ -159,8 +159,7 @@ class FeedForward(nn.Module):
 
     def _fast_main(self, x: Tensor) -> Tensor:
         """b, perhaps followed by channels of zeros."""
-        grid = self._fit_grid(x) if self.convolves else None
-        return fast_host(self.host, x, grid, self.kernels) if grid else self.main(x)
+        return fast_host(self.host, x, self._fit_grid(x), self.kernels) if self.convolves else self.main(x)
 
     def _can_skip_h(self) -> bool:
         """The factored form applies only if h goes straight into W, and no module that it skips has to be called."""

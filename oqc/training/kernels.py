@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from oqc.layers.feed_forward import FeedForward
 from oqc.layers.fused import gated_conv_cpu
-from oqc.layers.fused.hosts import kernel_for, with_cpp, with_triton
+from oqc.layers.fused.hosts import kernel_for, taps_of, with_cpp, with_triton
 from oqc.layers.grid import TokenGrid
 from oqc.models.precision import full_float32
 
@@ -21,14 +21,19 @@ _IMAGES = 5  # both kernels take four images at a time, so this tests a full gro
 _TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
 
-def choose_kernels(model: nn.Module, dtype: torch.dtype, *, compiled: bool) -> None:
-    """Enable the kernels that pass the check. The model must be on its device, and trains in `dtype`."""
+def choose_kernels(model: nn.Module, dtype: torch.dtype, *, compiled: bool, context: int = 1) -> None:
+    """Enable the kernels that pass the check. The model must be on its device, and trains in `dtype`.
+
+    `context` is the length of a window of text.
+    """
     alike: dict[tuple[str, str, TokenGrid], list[FeedForward]] = {}
     for layer in model.modules():
-        if isinstance(layer, FeedForward) and layer.convolves and layer.factored and layer.grid:
-            grid, layer.kernels = TokenGrid(*layer.grid, layer.prefix_tokens or 0), ()
-            kernel = kernel_for(layer.host, grid, next(layer.parameters()).device)
-            if kernel == "triton" or (kernel == "cpp" and compiled and gated_conv_cpu.is_available(dtype)):
+        if isinstance(layer, FeedForward) and layer.convolves and layer.factored and (layer.grid or layer.causal):
+            shape = layer.grid if layer.grid and not layer.causal else (1, context)
+            grid, layer.kernels = TokenGrid(*shape, layer.prefix_tokens or 0), ()
+            kernel = kernel_for(layer.host, None if layer.causal else grid, next(layer.parameters()).device)
+            has_cpp = kernel == "cpp" and compiled and gated_conv_cpu.is_available(dtype, taps_of(layer.host))
+            if kernel == "triton" or has_cpp:
                 alike.setdefault((kernel, repr(layer.host), grid), []).append(layer)
 
     for (kernel, _, grid), layers in alike.items():
@@ -63,7 +68,7 @@ def _compare(fused: Callable[[Any, Tensor], Tensor], layer: FeedForward, grid: T
         return [b, *torch.autograd.grad(b, list(inputs.values()), upstream.to(b.dtype))]
 
     with full_float32():
-        expected = with_gradients(host(images.flatten(1, 2), grid))
+        expected = with_gradients(host(images.flatten(1, 2), None if layer.causal else grid))
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             b = fused(host, images).flatten(1, 2)[..., :hidden]
         found = with_gradients(b)

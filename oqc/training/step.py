@@ -36,7 +36,8 @@ class TrainStep:
             # On a CPU, and at so few tokens, two batched products beat the fused kernel.
             if hasattr(module, "fused_attn") and runtime.device.type == "cpu":
                 module.fused_attn = False  # type: ignore[assignment]
-        choose_kernels(model, getattr(torch, runtime.precision), compiled=runtime.compiled)
+        dtype, context = getattr(torch, runtime.precision), settings.dataset.example_size
+        choose_kernels(model, dtype, compiled=runtime.compiled, context=context)
         if runtime.compiled:
             compile_blocks(model)
         self.optimizers = build_optimizers(model, settings.optimizer)

@@ -14,6 +14,7 @@ from oqc.models.probe import filled, noise
 from oqc.sweep.studies import read_study
 from oqc.tasks import task_for
 from oqc.tasks.text.causality import check_causal
+from oqc.training.kernels import choose_kernels
 
 
 @pytest.mark.parametrize("tokens", [16, 300])  # attention takes another path beyond 256
@@ -139,3 +140,14 @@ def test_dropout_and_a_look_back_pass_but_a_run_with_a_leak_writes_nothing(words
     monkeypatch.chdir(tmp_path)
     assert main(["train", *words, "ffn=peek"]) != 0
     assert not list(tmp_path.glob("runs/*/result.json"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", ["afbo", "convglu", "mixffn", "canon"])
+def test_the_cpu_kernel_passes_its_check_on_text_and_serves_a_compiled_layer(host, monkeypatch):
+    layer, x = filled(oqc.FeedForward(16, 40, host=host, space=None, causal=True)), noise(3, 11, 16)
+    choose_kernels(layer, torch.float32, compiled=True, context=11)  # compares outputs and gradients
+    assert layer.kernels == ("cpp",)
+    expected = layer(x)
+    monkeypatch.setattr(CausalConv, "forward", None)
+    torch.testing.assert_close(torch.compile(layer, backend="eager")(x), expected, atol=1e-4, rtol=1e-4)

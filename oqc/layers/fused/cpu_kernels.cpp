@@ -1,4 +1,4 @@
-// The kernels of `gated_conv_cpu`, which gives the shapes and defines OQC_SCALAR.
+// The kernels of `gated_conv_cpu`, which gives the shapes and defines OQC_SCALAR and OQC_TAPS.
 // They take one image and one vector of channels at a time. At 8×8, that fits into the first-level cache.
 #include <ATen/cpu/vec/vec.h>
 
@@ -12,7 +12,13 @@ using scalar_t = OQC_SCALAR;
 using Vec = at::vec::Vectorized<float>;
 using at::vec::fmadd;
 
-constexpr int TAPS = 9, BIAS_AFTER = 9, BIAS_BEFORE = 10, ENTRIES = 11;
+constexpr int TAPS = OQC_TAPS, BIAS_AFTER = TAPS, BIAS_BEFORE = TAPS + 1, ENTRIES = TAPS + 2;
+// Nine taps are a 3×3 filter. Fewer are a causal filter along a text, which is an image of one row.
+constexpr bool CAUSAL = TAPS < 9;
+constexpr int BORDER = CAUSAL ? TAPS - 1 : 1;  // columns of zeros on each side
+
+// Where the input of tap k lies, seen from the output.
+constexpr int64_t reach(int k, int64_t pitch) { return CAUSAL ? k - BORDER : (k / 3 - 1) * pitch + k % 3 - 1; }
 
 constexpr int64_t CHANNELS_A_THREAD = 128;  // at a time, so that a small batch keeps many cores busy
 
@@ -35,7 +41,7 @@ struct Slices {
 class Tile {
  public:
   explicit Tile(const Shape& shape)
-      : rows(shape.rows), columns(shape.columns), pitch(columns + 2), pixels((rows + 2) * pitch, Vec(0.f)) {}
+      : rows(shape.rows), columns(shape.columns), pitch(columns + 2 * BORDER), pixels((rows + 2) * pitch, Vec(0.f)) {}
 
   Vec& operator[](int64_t place) { return pixels[place]; }
 
@@ -45,7 +51,7 @@ class Tile {
     const int64_t height = rows, width = columns;
     for (int64_t row = 0; row < height; row++)
       for (int64_t column = 0; column < width; column++)
-        action((row + 1) * (width + 2) + column + 1, row * width + column);
+        action((row + 1) * (width + 2 * BORDER) + column + BORDER, row * width + column);
   }
 
   const int64_t rows, columns, pitch;
@@ -89,8 +95,13 @@ struct GELU {
   }
 };
 
-// The 3×3 pixels around `centre`, weighted. The rows are summed apart, so that none waits for another.
+// The pixels in reach of `centre`, weighted. The rows are summed apart, so that none waits for another.
 C10_ALWAYS_INLINE Vec filtered(const Vec* centre, int64_t pitch, const Vec* w) {
+  if constexpr (CAUSAL) {
+    Vec sum = centre[reach(0, pitch)] * w[0];
+    for (int k = 1; k < TAPS; k++) sum = fmadd(centre[reach(k, pitch)], w[k], sum);
+    return sum;
+  }
   auto row = [&](const Vec* x, const Vec* v) { return fmadd(x[1], v[2], fmadd(x[0], v[1], x[-1] * v[0])); };
   return row(centre - pitch, w) + row(centre, w + 3) + row(centre + pitch, w + 6);
 }
@@ -117,13 +128,13 @@ struct Branch {
     const Vec *x = &input[0], *dy = &output[0];
     const int64_t pitch = input.pitch;
     input.each([&](int64_t at, int64_t pixel) {
-      const Vec dx = filtered(dy + at, pitch, flipped);
+      const Vec dx = filtered(dy + at + (CAUSAL ? BORDER : 0), pitch, flipped);  // a flipped causal filter looks ahead
       dw[BIAS_BEFORE] += dx;
       store(dz, slice, pixel, dx);
     });
     input.each([&](int64_t at, int64_t) {
       dw[BIAS_AFTER] += dy[at];
-      for (int k = 0; k < TAPS; k++) dw[k] = fmadd(dy[at], x[at + (k / 3 - 1) * pitch + k % 3 - 1], dw[k]);
+      for (int k = 0; k < TAPS; k++) dw[k] = fmadd(dy[at], x[at + reach(k, pitch)], dw[k]);
     });
     for (int k = 0; k < ENTRIES; k++) {
       float* sum = d_filter + k * hidden;

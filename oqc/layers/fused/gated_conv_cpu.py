@@ -1,9 +1,11 @@
-"""The 3×3 depthwise convolutions, SiLU or GELU and the product as one CPU operator, which saves only its inputs.
+"""The depthwise convolutions, SiLU or GELU and the product as one CPU operator, which saves only its inputs.
 
 gate     [G, batch, rows, columns, H/G]   by OCCM's groups, as its batched product leaves them; else G = 1
 value    [batch, rows, columns, H]        None for a host with one branch
 filters  [1 or 2, 11, H], float32         for the gate and perhaps the value: nine taps, the bias after, the bias before
 b        [batch, rows, columns, H]
+
+The nine taps are a 3×3 filter. Filters with fewer taps are causal, for a text as an image of one row.
 
 With `chunks` above 1, the channels of `value` are [chunk, linear, H/chunks²], as GCCM's one product leaves them, and
 the kernel reads them as [linear, chunk, H/chunks²]. That saves a copy in each direction.
@@ -27,21 +29,21 @@ _IMAGES_A_TASK = 4
 
 
 @cache
-def _library(dtype: torch.dtype) -> ctypes.CDLL:
+def _library(dtype: torch.dtype, taps: int) -> ctypes.CDLL:
     """Built as torch.compile builds its own kernels: for this CPU's vectors, with OpenMP, and cached on disk."""
     from torch._inductor.codecache import CppCodeCache  # the public cpp_extension needs ninja, and picks no vectors
 
     source = Path(__file__).with_name("cpu_kernels.cpp").read_text(encoding="utf-8")
-    return CppCodeCache.load(f"#define OQC_SCALAR {_C_TYPES[dtype]}\n{source}")
+    return CppCodeCache.load(f"#define OQC_SCALAR {_C_TYPES[dtype]}\n#define OQC_TAPS {taps}\n{source}")
 
 
 @cache
-def is_available(dtype: torch.dtype) -> bool:
+def is_available(dtype: torch.dtype, taps: int = 9) -> bool:
     """Builds the kernel, which takes some seconds the first time. It is written for GCC and Clang."""
     if dtype not in _C_TYPES or os.name == "nt":
         return False
     try:
-        _library(dtype)
+        _library(dtype, taps)
     except Exception as error:  # a compiler can fail in any way, and there is a fallback
         cause = next((line for line in str(error).splitlines() if "error:" in line), type(error).__name__)
         log.warning("The CPU kernel for convolutions did not build (%s). The run gives the same result, slower.", cause)
@@ -59,14 +61,15 @@ def _launch(
     shape = (ctypes.c_int64 * 10)(len(gate), chunks, *size, len(filters), gelu, _IMAGES_A_TASK, threads)
     tensors = (gate, value, filters, *others)
     pointers = (ctypes.c_void_p(None if tensor is None else tensor.data_ptr()) for tensor in tensors)
-    getattr(_library(gate.dtype), kernel)(shape, *pointers)
+    getattr(_library(gate.dtype, filters.shape[1] - 2), kernel)(shape, *pointers)
 
 
 def _checked(gate: Tensor, value: Tensor | None, filters: Tensor, db: Tensor | None = None) -> list[Any]:
     """The operands, contiguous. The kernel reads raw memory."""
     size, operands = _output_size(gate), (gate, value, filters, db)
     if not (
-        (gate.ndim, filters.shape[1:], filters.dtype) == (5, (11, size[-1]), torch.float32)
+        (gate.ndim, filters.shape[2:], filters.dtype) == (5, size[-1:], torch.float32)
+        and filters.shape[1] in (range(3, 12) if size[1] == 1 else (11,))
         and gate.dtype in _C_TYPES
         and len(filters) in ((1,) if value is None else (1, 2))
         and all(other is None or (other.shape, other.dtype) == (size, gate.dtype) for other in (value, db))
