@@ -32,8 +32,8 @@ def choose_kernels(model: nn.Module, dtype: torch.dtype, *, compiled: bool, cont
             shape = layer.grid if layer.grid and not layer.causal else (1, context)
             grid, layer.kernels = TokenGrid(*shape, layer.prefix_tokens or 0), ()
             kernel = kernel_for(layer.host, None if layer.causal else grid, next(layer.parameters()).device)
-            has_cpp = kernel == "cpp" and compiled and gated_conv_cpu.is_available(dtype, taps_of(layer.host))
-            if kernel == "triton" or has_cpp:
+            taps = taps_of(layer.host)
+            if kernel == "triton" or (kernel == "cpp" and compiled and gated_conv_cpu.is_available(dtype, taps)):
                 alike.setdefault((kernel, repr(layer.host), grid), []).append(layer)
 
     for (kernel, _, grid), layers in alike.items():

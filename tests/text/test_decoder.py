@@ -14,6 +14,7 @@ from oqc.models.probe import filled, noise
 from oqc.sweep.studies import read_study
 from oqc.tasks import task_for
 from oqc.tasks.text.causality import check_causal
+from oqc.tasks.text.decoder import attend_in_blocks
 from oqc.training.kernels import choose_kernels
 
 
@@ -36,6 +37,11 @@ def test_with_swiglu_it_gives_the_logits_of_llama(settings, tokens):
     llama.load_state_dict(state | {"lm_head.weight": ours.head.weight})
     text = torch.randint(256, (2, tokens), generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(ours(text), llama(text).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_attention_in_several_blocks_is_causal_attention():
+    q, k, v = noise(3, 1, 2, 600, 8)
+    torch.testing.assert_close(attend_in_blocks(q, k, v), F.scaled_dot_product_attention(q, k, v, is_causal=True))
 
 
 def test_xielu_is_that_of_transformers():

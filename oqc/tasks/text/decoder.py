@@ -15,8 +15,9 @@ from oqc.models.matching import ffn_factory, hidden_width
 VOCABULARY = 256
 _EPS = 1e-6
 _ROTARY_BASE = 10_000
-# On a CPU and up to this many tokens, two batched products beat the fused attention kernel.
-_LONGEST_UNFUSED = 256
+# On a CPU, batched products beat the fused attention kernel: on one block of tokens, and compiled in bfloat16 on more.
+_BLOCK = 256
+_MOST_BLOCKS = 8  # the memory that they need grows with the square of this
 
 
 class Attention(nn.Module):
@@ -29,13 +30,24 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         q, k, v = (part.transpose(1, 2) for part in self.qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2))
-        q, k, tokens = _rotated(q, cos, sin), _rotated(k, cos, sin), x.shape[1]
-        if x.device.type == "cpu" and tokens <= _LONGEST_UNFUSED:
-            future = torch.full((tokens, tokens), -torch.inf).triu(1)
-            mixed = (q @ k.mT * q.shape[-1] ** -0.5 + future).softmax(-1).to(v.dtype) @ v
+        q, k = _rotated(q, cos, sin), _rotated(k, cos, sin)
+        blocks = _MOST_BLOCKS if torch.compiler.is_compiling() and v.dtype == torch.bfloat16 else 1
+        if x.device.type == "cpu" and x.shape[1] <= blocks * _BLOCK:
+            mixed = attend_in_blocks(q, k, v)
         else:
             mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+def attend_in_blocks(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Causal attention on [batch, heads, tokens, channels]. A block of queries skips the keys after its end."""
+    mixed, end = [], 0
+    for queries in q.split(_BLOCK, dim=2):
+        start, end = end, end + queries.shape[2]
+        future = torch.full((end - start, end), -torch.inf).triu(start + 1)
+        scores = queries @ k[:, :, :end].mT * q.shape[-1] ** -0.5 + future
+        mixed.append(scores.softmax(-1).to(v.dtype) @ v[:, :, :end])
+    return torch.cat(mixed, dim=2)
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
