@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from oqc.config.compose import compose_settings
+from oqc.config.compose import compose_template
+from oqc.config.dataset import is_text
 from oqc.config.overrides import CONFIG_NAME, check, key_of, seeds_of
 from oqc.config.settings import Settings
 from oqc.errors import OQCError
@@ -34,7 +35,6 @@ log = logging.getLogger(__name__)
 
 # Keys of `ffn` that would make the comparison unfair if they held for one layer alone.
 _FOR_ALL_LAYERS = ("ffn.match=macs", "ffn.init=stock", "ffn.gccm_order=by_chunk")
-_CHOOSE_DATA = ("dataset", CONFIG_NAME)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
         is_shared = group not in ("hydra", "ffn", "seed", "experiment") or override.lstrip("+") in _FOR_ALL_LAYERS
         parts["shared" if is_shared else group].append(override)
     layer, shared = parts["ffn"], parts["shared"]
-    task = compose_settings([each for each in shared if key_of(each).partition(".")[0] in _CHOOSE_DATA]).dataset.task
+    data = compose_template([each for each in shared if key_of(each) in ("dataset", CONFIG_NAME)]).values["dataset"]
+    task = "text" if is_text(data) else "images"
     protocol = STUDIES[task]
     if parts["experiment"]:
         raise OQCError(f"A comparison runs under the study {protocol}. Change that with overrides, such as epochs=30.")

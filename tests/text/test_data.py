@@ -95,6 +95,7 @@ def test_a_file_that_may_be_the_test_text_is_asked_about(folder):
     corpus = folder(files, "dataset.test=test.txt")
     assert (corpus.train.read(), corpus.test.read()) == (b"0123456789", b"abcdefghij")
     assert folder(files, "dataset.test=none").test.read() == b"89"
+    assert folder({"a.txt": b"12", "test/b.txt": b"34"}, "dataset.test=test", name="split").test.read() == b"34"
 
 
 @pytest.mark.parametrize("content", [b"%PDF-1.4\0", "text".encode("utf-16")])

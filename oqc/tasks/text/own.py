@@ -77,10 +77,15 @@ def _choose(root: Path, keys: TextDataSettings) -> tuple[list[Path], dict[Path, 
 def _matching(key: str, patterns: Sequence[str], names: Sequence[str]) -> list[str]:
     found = set()
     for pattern in patterns:
-        if not (fits := {name for name in names if name == pattern or PurePosixPath(name).match(pattern)}):
+        if not (fits := {name for name in names if _is_meant(PurePosixPath(name), pattern)}):
             raise OQCError(f"dataset.{key}={pattern} names no file. The files are {first_few(list(names))}.")
         found |= fits
     return sorted(found)
+
+
+def _is_meant(name: PurePosixPath, pattern: str) -> bool:
+    """A pattern may also be a file's or a folder's exact name, whatever signs that has."""
+    return name.is_relative_to(pattern) or name.match(pattern)
 
 
 @cache
