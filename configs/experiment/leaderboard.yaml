@@ -1,5 +1,5 @@
 # @package _global_
-# oqc sweep leaderboard: 3 trials or more and 3 runs for each of 15 layers. `oqc compare` trains under this protocol.
+# oqc sweep leaderboard: 3 trials or more and 3 runs for each of 17 layers. `oqc compare` trains under this protocol.
 # A run takes about 10 minutes on one core in bfloat16, and a trial half of that. The table: results/README.md.
 defaults:
   - override /model: tiny
@@ -22,6 +22,8 @@ study:
     mlp: [ffn=mlp]
     relu2: [ffn=relu2]
     starrelu: [ffn=starrelu]
+    xielu: [ffn=xielu]
+    polynorm: [ffn=polynorm]
     grn: [ffn=grn]
     swiglu: [ffn=swiglu]
     geglu: [ffn=geglu]

@@ -8,7 +8,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from oqc.bench import meters, peer, run
+from oqc.bench import meters, peer, run, timm_vit
 from oqc.bench.contender import Contender
 from oqc.cli import main
 from oqc.records.benchmark import Benchmark, BenchmarkEntry, find_benchmarks
@@ -26,7 +26,7 @@ def test_contenders_take_turns_and_speeds_are_images_over_seconds():
         )
         return Contender(entry, lambda steps: turns.append((name, steps)) or steps * step_seconds)
 
-    a, b = run._race([contender("a", 0.25), contender("b", 2.0)], batch_size=10, rounds=3, seconds=1)
+    a, b = run._race([contender("a", 0.25), contender("b", 2.0)], per_step=10, rounds=3, seconds=1)
     assert turns[-6:] == [("a", 4), ("b", 1)] * 3
     assert (a.train.rounds, b.train.median, a.inference) == ([40, 40, 40], 5, None)
 
@@ -75,7 +75,7 @@ def test_speeds_and_shares_of_peak_follow_from_the_clock(shape, clock, tmp_path,
         if isinstance(module, Classifier | VisionTransformer):
             wait(len(inputs[0]) / (64 if isinstance(module, Classifier) else 16))
 
-    class Loader(peer.DataLoader):
+    class Loader(timm_vit.DataLoader):
         """Its start, which must not count, takes a minute. Each later batch takes 3/4 s."""
 
         def __init__(self, dataset, batch_size, sampler, **_):
@@ -89,7 +89,7 @@ def test_speeds_and_shares_of_peak_follow_from_the_clock(shape, clock, tmp_path,
     peaks = {"float32": iter([0.01, 0.02]), "bfloat16": iter([0.08, 0.04])}  # before and after the rounds
     monkeypatch.setattr(run, "matmul_gflops", lambda device, precision: next(peaks[precision]))
     monkeypatch.setattr(run, "steps_for", lambda timed, seconds: 3)
-    monkeypatch.setattr(peer, "DataLoader", Loader)
+    monkeypatch.setattr(timm_vit, "DataLoader", Loader)
     monkeypatch.setattr(peer, "has_bfloat16", lambda device: True)
     with register_module_forward_pre_hook(forward), register_optimizer_step_post_hook(lambda *_: wait(0.25)):
         assert main(["bench", "ffn=mlp", *shape, "precision=float32", "optimizer=adamw", "--rounds", "2"]) == 0

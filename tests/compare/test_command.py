@@ -176,4 +176,5 @@ def test_the_guides_layer_passes_the_check(tmp_path):
 
 def test_the_leaderboard_has_every_bundled_layer():
     rows = read_study("leaderboard", []).rows
-    assert sorted(word for row in rows for word in row.overrides) == [f"ffn={n}" for n in choices("ffn") if n != "mine"]
+    for_images = [f"ffn={name}" for name in choices("ffn") if name not in ("mine", "canon")]
+    assert sorted(word for row in rows for word in row.overrides) == for_images

@@ -13,7 +13,7 @@ from oqc.tasks.images.build import build_model
 def test_every_choice_composes_under_its_own_name(group):
     assert choices(group)
     for choice in choices(group):
-        path = ["dataset.path=some/folder"] if choice == "folder" else []
+        path = [f"dataset.path=some/{choice}"] if choice in ("folder", "text") else []
         assert getattr(compose_settings([f"{group}={choice}", *path]), group).name == choice
 
 

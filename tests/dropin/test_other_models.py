@@ -125,7 +125,7 @@ def test_a_grid_is_never_guessed(make, tokens):
         make()(torch.randn(1, tokens, 8))
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", [host for host in HOSTS if host != "canon"])
 def test_without_a_grid_no_host_lets_tokens_meet(host):
     layer, x = oqc.FeedForward(8, host=host), torch.randn(1, 16, 8)
     for parameter in layer.parameters():

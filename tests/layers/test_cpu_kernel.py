@@ -141,7 +141,7 @@ def test_other_layers_are_left_alone(options):
 
 
 def test_a_failed_build_is_one_line_and_no_change(monkeypatch, caplog, request):
-    def fail(dtype):
+    def fail(dtype, taps):
         raise OSError("Command: c++\nerror: no such header\nand many more lines")
 
     monkeypatch.setattr(kernel, "_library", fail)

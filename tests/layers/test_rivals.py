@@ -82,7 +82,7 @@ def test_learned_activations_start_as_the_plain_ones(init):
 
 @pytest.mark.parametrize("host", HOSTS)
 def test_every_host_takes_a_complement_and_can_keep_tokens_apart(host):
-    layer = scrambled(oqc.FeedForward(8, 12, host=host, rank=3, grid=(2, 3)))
+    layer = scrambled(oqc.FeedForward(8, 12, host=host, rank=3, grid=(2, 3), causal=host == "canon"))
     direct = copy.deepcopy(layer)
     direct.factored = False
     x = torch.randn(2, 6, 8, dtype=torch.float64)
@@ -93,9 +93,9 @@ def test_every_host_takes_a_complement_and_can_keep_tokens_apart(host):
 
 def test_the_catalog_knows_the_hosts_as_they_are():
     for name, host in HOSTS.items():
-        layer = scrambled(oqc.FeedForward(8, 12, host=name, space=None, grid=(2, 3)))
+        layer = scrambled(oqc.FeedForward(8, 12, host=name, space=None, grid=(2, 3), causal=name == "canon"))
         x = torch.randn(1, 6, 8, requires_grad=True)
-        mixes = torch.autograd.grad(layer(x)[0, 0].sum(), x)[0][0, 1].any()
+        mixes = torch.autograd.grad(layer(x)[0, 1].sum(), x)[0][0, 0].any()
         assert ("spatial" in host.options, "kernel_size" in host.options) == (mixes, "Conv2d" in repr(layer))
 
 
