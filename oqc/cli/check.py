@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -41,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
     check_memory(settings, "cpu")
     with seeded(settings.seed):
         task = task_for(settings)
-        model = task.build()
+        with _explaining_failure(settings):  # on text, building a model already tries its layer
+            model = task.build()
         batch = task.random_batch(model, _EXAMPLES)
         _show("variant", settings.variant)
         mlp = None
@@ -52,15 +54,11 @@ def run(args: argparse.Namespace) -> int:
                 mlp = task_for(settings.model_copy(update={"ffn": compose_settings(["ffn=mlp"]).ffn})).build()
         _show("parameters", _against(model, mlp, count_parameters))
         _show("trainable", f"{count_parameters(model, trainable=True):,}")
-        try:
+        with _explaining_failure(settings):
             _show("multiply-adds", _against(model, mlp, lambda each: count_macs(each, batch[0][:1])))
             _show("logged scalars", _some(list(model.scalars())))
             aux_is_sound = _check_aux_loss(model, batch)
             losses, idle = _overfit(model, batch, settings, args.steps)
-        except OQCError:
-            raise
-        except Exception as error:  # the user's code may raise anything
-            raise OQCError(_describe(error, settings)) from error
     fitted = losses[-1] < _FITTED_LOSS
     _show("without gradient", _some(idle))
     _show(
@@ -128,6 +126,16 @@ def _overfit(model: Model, batch: Batch, settings: Settings, steps: int) -> tupl
         if loss < _FITTED_LOSS:
             break
     return losses, list(idle)
+
+
+@contextmanager
+def _explaining_failure(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except OQCError:
+        raise
+    except Exception as error:  # the user's code may raise anything
+        raise OQCError(_describe(error, settings)) from error
 
 
 def _describe(error: Exception, settings: Settings) -> str:

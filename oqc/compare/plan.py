@@ -72,7 +72,7 @@ def plan(overrides: Sequence[str], against: Sequence[str]) -> Plan:
     if parts["experiment"]:
         raise OQCError(f"A comparison runs under the study {protocol}. Change that with overrides, such as epochs=30.")
     if "holdout" in map(key_of, shared):
-        raise OQCError("A comparison makes its own validation split. Set its size with study.search.holdout.")
+        raise OQCError("A comparison makes its own validation split. Set its share with +study.search.holdout=0.2.")
     if not (choices := [check(each).partition("=")[2] for each in layer if key_of(each) == "ffn"]):
         raise OQCError("Name the layer to compare, as in `oqc compare ffn=mine`. docs/compare.md shows how.")
     name = " ".join([choices[-1], *(each for each in layer if key_of(each) != "ffn")])

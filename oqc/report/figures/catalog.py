@@ -67,10 +67,11 @@ def pictures(view: StudyView) -> Iterator[Picture]:
     def having(*analyses: str) -> list[RowView]:
         return [row for row in rows if all(row.layers(f"analyses.{name}") for name in analyses)]
 
+    logged = [row for row in rows if any(RunFolder(path).metrics.exists() for path in row.ended["folder"])]
     content: dict[str, Sequence[Any]] = {
         "scores": [rows if len(rows) > 1 else []],
         "differences": [view.differences],
-        "curves": [[row for row in rows if any(RunFolder(path).metrics.exists() for path in row.ended["folder"])]],
+        "curves": [logged if any(row.identity.get("epochs") != 1 for row in logged) else []],
         "tuning": [[each for each in tunings(view) if each.scores and view.split == "holdout"]],
         "ranks": [series_along(rows, *RANK_KEYS), view.baseline],
         "trainable": [rows if view.has_frozen_weights else []],

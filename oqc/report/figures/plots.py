@@ -223,7 +223,7 @@ def gates(figure: Figure, rows: Sequence[RowView]) -> None:
     titles = {
         "mean": "Mean of the gate",
         "std_tokens": "Spread across tokens",
-        "std_images": f"Spread across {rows[0].metric.examples}",
+        "std_images": "Spread across examples",
     }
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for row in rows:
