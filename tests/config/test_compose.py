@@ -6,7 +6,7 @@ import oqc
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import choices, expand
 from oqc.sweep.studies import load_study
-from oqc.tasks.images.build import build_model
+from oqc.tasks import task_for
 
 
 @pytest.mark.parametrize("group", ["model", "ffn", "dataset", "optimizer", "augment", "logger"])
@@ -26,7 +26,7 @@ def test_every_row_of_every_study_is_a_different_run_that_builds(name):
     with torch.device("meta"):
         for row in rows:
             if row.settings.adapter is None:
-                assert build_model(row.settings, 100).hidden > 0
+                assert task_for(row.settings).build().hidden > 0
 
 
 @pytest.mark.parametrize(
