@@ -20,7 +20,6 @@ from oqc.sweep.rows import compose_row
 from oqc.sweep.studies import read_study
 from oqc.sweep.survey import Survey
 from oqc.tasks import task_for
-from oqc.tasks.images.data.catalog import OFFICIAL
 from oqc.training.probe import probe_run
 
 RUNS = Path(__file__).parents[1] / "results" / "runs"
@@ -32,7 +31,7 @@ def test_every_committed_run_opens_keeps_its_name_and_had_the_official_data():
     for run in runs:
         settings, result = stored_settings(run.read_config()), run.read_result()
         assert run_name(settings) == run.path.name
-        assert result.data.fingerprint == OFFICIAL[settings.dataset.kind].fingerprint
+        assert result.data.fingerprint == task_for(settings).official_fingerprint
         assert result.status == "diverged" or len(run.read_metrics()) == settings.epochs
 
 
