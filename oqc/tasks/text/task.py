@@ -94,9 +94,9 @@ class TextTask(Task[TextSettings, Decoder]):
         model = build_decoder(self.settings.model, self.settings.ffn, self.tokens)
         assert model.hidden
         if not recorded:  # a finished run has passed
-            with seeded(0):
+            with seeded(0), torch.device("cpu"):
                 layer = layer_of(self.settings, model.hidden).factory()
-            check_causal(layer, self.settings.variant, self.tokens, self.settings.model.width)
+                check_causal(layer, self.settings.variant, self.tokens, self.settings.model.width)
         return model
 
     def build_for_training(self) -> Decoder:
