@@ -44,11 +44,12 @@ def load_model(run_dir: Path | str, backbone: Path | str | None = None, *, allow
     """
     run = RunFolder(Path(run_dir).expanduser())
     run.read_result()  # its message says best what is wrong with a folder
-    if not isinstance(settings := stored_settings(run.read_config()), TextSettings):
-        return build.load_model(run.path, backbone, allow_changed_code=allow_changed_code)
-    if backbone is not None:
+    settings = stored_settings(run.read_config())
+    if backbone is not None and settings.adapter is None:
         raise OQCError(f"{run.path} is not an adapter run, so it takes no backbone.")
-    return load_decoder(run, settings, allow_changed_code=allow_changed_code)
+    if isinstance(settings, TextSettings):
+        return load_decoder(run, settings, allow_changed_code=allow_changed_code)
+    return build.load_model(run.path, backbone, allow_changed_code=allow_changed_code)
 
 
 def load_dataset(name: str, data_dir: Path | str | None = None, overrides: Sequence[str] = ()) -> Dataset:

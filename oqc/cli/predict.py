@@ -68,8 +68,8 @@ def _classify(args: argparse.Namespace) -> int:
     import torch
 
     from oqc.analysis.observe import evaluating
+    from oqc.api import load_model
     from oqc.records.folder import RunFolder
-    from oqc.tasks.images.build import load_model
     from oqc.tasks.images.weights import image_settings
     from oqc.training.runtime import choose_device
 

@@ -75,9 +75,9 @@ class Task(ABC, Generic[S, M]):
     def build(self, recorded: DataFacts | None = None) -> M:
         """Build a new model. This reads the data only if neither the config nor `recorded` gives the model's shape."""
 
-    @abstractmethod
     def build_for_training(self) -> M:
         """Build a new model, and give it what it needs from the data, such as statistics for normalisation."""
+        return self.build()
 
     @abstractmethod
     def random_batch(self, model: M, size: int) -> Batch:

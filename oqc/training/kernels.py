@@ -13,6 +13,7 @@ from oqc.layers.fused import gated_conv_cpu
 from oqc.layers.fused.hosts import kernel_for, taps_of, with_cpp, with_triton
 from oqc.layers.grid import TokenGrid
 from oqc.models.precision import full_float32
+from oqc.models.probe import filled
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +53,13 @@ def choose_kernels(model: nn.Module, dtype: torch.dtype, *, compiled: bool, cont
 
 def _compare(fused: Callable[[Any, Tensor], Tensor], layer: FeedForward, grid: TokenGrid, dtype: torch.dtype) -> None:
     """Raises unless the output and all gradients are those of the plain form in float32."""
-    host, generator = deepcopy(layer.host).requires_grad_(), torch.Generator().manual_seed(0)
+    # Random weights, because a new layer's biases are zero and would hide a mistake.
+    host, generator = filled(deepcopy(layer.host)).requires_grad_(), torch.Generator().manual_seed(0)
     device, hidden = next(host.parameters()).device, layer.hidden_features
 
     def noise(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator).to(device)
 
-    for parameter in host.parameters():  # a new layer's biases are zero, and would hide a mistake
-        parameter.detach().copy_(noise(*parameter.shape) * parameter[0].numel() ** -0.5)
     images = noise(_IMAGES, grid.height, grid.width, layer.in_features).requires_grad_()
     upstream = noise(_IMAGES, grid.height * grid.width, hidden)
     inputs = {"input": images, **dict(host.named_parameters())}

@@ -31,8 +31,6 @@ def load_model(
     """The image model of a finished run. `oqc.load_model` describes the arguments."""
     run = RunFolder(Path(run_dir).expanduser())
     weights, settings = Weights(run), image_settings(run)
-    if backbone is not None and settings.adapter is None:
-        raise OQCError(f"{run.path} is not an adapter run, so it takes no backbone.")
     with seeded(0):
         if adapter := settings.adapter:
             pretrained = _same_backbone(run, adapter, weights.facts["backbone"], backbone)

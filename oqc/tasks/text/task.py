@@ -99,9 +99,6 @@ class TextTask(Task[TextSettings, Decoder]):
                 check_causal(layer, self.settings.variant, self.tokens, self.settings.model.width)
         return model
 
-    def build_for_training(self) -> Decoder:
-        return self.build()
-
     def random_batch(self, model: Decoder, size: int) -> Batch:
         """31 random bytes that repeat, so that each has one successor and a model can fit them."""
         cycle = np.random.RandomState(0).permutation(256)[:31].astype(np.uint8)

@@ -45,7 +45,7 @@ def redo(
     run.read_result()  # before the lock, which would leave a file beside any folder that was named
     with run.lock():
         result, settings = run.read_result(), image_settings(run)
-        model = load_model(run.path, backbone if settings.adapter else None).to(device)
+        model = load_model(run.path, backbone).to(device)
         split = evaluated_split(_answered(settings, answers), result.data.fingerprint, data_dir, path)
         batch_size = settings.micro_batch if isinstance(settings.micro_batch, int) else BATCH_SIZE
         confusion = Confusion.of(model, split, model.classes, batch_size)
