@@ -33,5 +33,6 @@ compile: auto
 cuda_graphs: true
 micro_batch: auto  # examples in one forward pass
 checkpoint_minutes: 5
+evaluate_every: 1  # epochs; the last one is always evaluated, and with null no other
 analyze: true
 rerun: false  # archive an existing run and train it again

@@ -45,7 +45,7 @@ def test_an_installed_copy_trains_and_makes_tables(source, tmp_path):
     assert (site / "oqc/py.typed").exists()
     assert (site / "oqc/layers/fused/cpu_kernels.cpp").exists()
     call(oqc, "train", "dataset=digits", "model=tiny", "epochs=1", "train_subset=100", "analyze=false", cwd=work)
-    assert "oqc_lr" in call(oqc, "tables", cwd=work)
+    assert "OQC-LR" in call(oqc, "tables", cwd=work)
     assert (work / "runs/tables/summary.csv").exists()
     assert "6 missing" in call(oqc, "compare", "ffn=grn", "dataset=digits", "--against", "mlp", "--status", cwd=work)
 

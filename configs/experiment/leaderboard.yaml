@@ -8,6 +8,7 @@ defaults:
 
 epochs: 8
 batch_size: 128
+evaluate_every: null
 analyze: false
 
 study:

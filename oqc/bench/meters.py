@@ -1,14 +1,19 @@
 """Time, memory, and the machine's peak."""
 
 import ctypes
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
 from time import perf_counter
+from typing import TypeVar
 
 import torch
 
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
 Timed = Callable[[int], float]  # does so many steps, and returns the seconds that they took
 
 
@@ -34,6 +39,20 @@ def steps_for(timed: Timed, seconds: float) -> int:
     while (took := timed(steps)) < seconds / 10:
         steps *= 4
     return ceil(steps * seconds / took)
+
+
+def take_turns(turns: Mapping[K, tuple[Timed, float]], rounds: int) -> dict[K, list[float]]:
+    """Steps per second in each round. All take one turn a round, so that a slow phase of the machine affects all alike.
+
+    `turns` has what to time, and for how many seconds.
+    """
+    steps = {key: steps_for(*turn) for key, turn in turns.items()}
+    rates: dict[K, list[float]] = {key: [] for key in turns}
+    for number in range(1, rounds + 1):
+        log.info("Round %d of %d.", number, rounds)
+        for key, (timed, _) in turns.items():
+            rates[key].append(steps[key] / timed(steps[key]))
+    return rates
 
 
 def added_memory(action: Callable[[], object], device: torch.device) -> int | None:

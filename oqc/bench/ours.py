@@ -1,7 +1,8 @@
 """Our training step, on its own and fed by the input path."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
 
 import torch
 
@@ -12,11 +13,12 @@ from oqc.models.counting import count_macs, count_parameters
 from oqc.models.seeding import seeded
 from oqc.records.benchmark import BenchmarkEntry
 from oqc.records.identity import identity
+from oqc.records.result import DataFacts
 from oqc.tasks import task_for
 from oqc.tasks.base import Batches
 from oqc.training.randomness import seed_step
 from oqc.training.ranks import Ranks
-from oqc.training.runtime import choose_runtime
+from oqc.training.runtime import Runtime, choose_runtime
 from oqc.training.step import TrainStep, count_passes
 
 # So small that the weights stay near their initialization, however many steps are timed.
@@ -24,24 +26,40 @@ LR = 1e-5
 _SHAPE = ("model.", "ffn.", "dataset.context")
 
 
+class OnNoise(NamedTuple):
+    trainer: TrainStep
+    step: Callable[[], object]
+    macs: int
+
+
+def step_on_noise(
+    settings: Settings,
+    device: torch.device,
+    examples: int,
+    recorded: DataFacts | None = None,
+    runtime: Runtime | None = None,
+) -> OnNoise:
+    """Set training up as for a run over that many `examples`. What the data holds makes no difference to the time."""
+    task = task_for(settings)
+    with seeded(settings.seed):
+        model = task.build(recorded)
+    macs = count_macs(model, task.random_batch(model, 1)[0])
+    runtime = runtime or choose_runtime(settings, device, macs=macs, examples=examples)
+    trainer = TrainStep(model, settings, runtime, Ranks())
+    return OnNoise(trainer, partial(trainer, *next(task.random_batches(model, device, 1).epoch(0)), lr=LR), macs)
+
+
 def our_contenders(name: str, settings: Settings, device: torch.device, *, with_loop: bool) -> Iterator[Contender]:
-    """What the data holds makes no difference to the time, so a benchmark runs on noise."""
     assert settings.ffn is not None
     task, batch_size = task_for(settings), settings.batch_size
-    with seeded(settings.seed):
-        model = task.build()
-    macs = count_macs(model, task.random_batch(model, 1)[0])
-    runtime = choose_runtime(settings, device, macs=macs, examples=10**12)  # as for a long run
-    step = TrainStep(model, settings, runtime, Ranks())
+    step, bare_step, macs = step_on_noise(settings, device, examples=10**12)  # as for a long run
+    model, runtime = step.model, step.runtime
 
     @cache
     def batches(steps: int) -> Batches:
         return task.random_batches(model, device, steps)
 
     batch = next(batches(1).epoch(0))
-
-    def bare_step() -> None:
-        step(*batch, lr=LR)
 
     def infer(steps: int) -> float:
         model.eval()

@@ -8,7 +8,7 @@ import torch
 
 from oqc.bench.contender import Contender
 from oqc.bench.llama import llama_peer
-from oqc.bench.meters import matmul_gflops, steps_for
+from oqc.bench.meters import matmul_gflops, take_turns
 from oqc.bench.names import entry_name
 from oqc.bench.ours import our_contenders
 from oqc.bench.peer import Peer, peer_contenders
@@ -77,9 +77,8 @@ def _peer(settings: Settings, device: torch.device) -> Peer | None:
 
 
 def _race(contenders: Sequence[Contender], per_step: int, rounds: int, seconds: float) -> list[BenchmarkEntry]:
-    """Every contender takes one turn a round, so that a slow phase of the machine affects all alike."""
     turns = {
-        (index, task): (timed, steps_for(timed, length))
+        (index, task): (timed, length)
         for index, contender in enumerate(contenders)
         for task, timed, length in [
             ("train", contender.train, seconds),
@@ -88,10 +87,8 @@ def _race(contenders: Sequence[Contender], per_step: int, rounds: int, seconds: 
         if timed is not None
     }
     speeds: list[dict[str, list[float]]] = [{} for _ in contenders]
-    for number in range(1, rounds + 1):
-        log.info("Round %d of %d.", number, rounds)
-        for (index, task), (timed, steps) in turns.items():
-            speeds[index].setdefault(task, []).append(round(steps * per_step / timed(steps), 2))
+    for (index, task), rates in take_turns(turns, rounds).items():
+        speeds[index][task] = [round(per_step * rate, 2) for rate in rates]
     return [
         contender.entry.model_copy(update={task: Speed.of(values) for task, values in measured.items()})
         for contender, measured in zip(contenders, speeds, strict=True)

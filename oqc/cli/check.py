@@ -1,14 +1,10 @@
-"""Try a feed-forward layer or adapter before training it: its size, its gradients, and one batch. Writes nothing."""
+"""Try a feed-forward layer or adapter before training it: its size, its soundness, and one batch. Writes nothing."""
 
 from __future__ import annotations
 
 import argparse
 import math
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from statistics import fmean
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from oqc.errors import OQCError, first_few
@@ -32,9 +28,10 @@ def run(args: argparse.Namespace) -> int:
     if args.steps < 2:
         raise OQCError(f"--steps must be 2 or more, not {args.steps}.")
 
-    from oqc.config.compose import compose_settings
+    from oqc.config.compose import compose_settings, with_mlp
     from oqc.models.counting import count_macs, count_parameters
     from oqc.models.seeding import seeded
+    from oqc.models.specimen import explaining_failure
     from oqc.tasks import task_for
     from oqc.training.memory import check_memory
 
@@ -42,19 +39,22 @@ def run(args: argparse.Namespace) -> int:
     check_memory(settings, "cpu")
     with seeded(settings.seed):
         task = task_for(settings)
-        with _explaining_failure(settings):  # on text, building a model already tries its layer
-            model = task.build()
+        model = task.build()
+        traits = task.examine(model)
         batch = task.random_batch(model, _EXAMPLES)
         _show("variant", settings.variant)
         mlp = None
         if settings.model and settings.ffn:
             matched = settings.ffn.match and settings.ffn.hidden is None
             _show("hidden width", f"{model.hidden} ({'matched' if matched else 'not matched'})")
+            _show("mixes tokens", "yes" if traits.mixes_tokens else "no")
+            reason = traits.needs_whole_batch
+            _show("split batches", f"no, so micro_batch and DDP are refused: {reason}" if reason else "yes")
             with seeded(0):
-                mlp = task_for(settings.model_copy(update={"ffn": compose_settings(["ffn=mlp"]).ffn})).build()
+                mlp = task_for(with_mlp(settings)).build()
         _show("parameters", _against(model, mlp, count_parameters))
         _show("trainable", f"{count_parameters(model, trainable=True):,}")
-        with _explaining_failure(settings):
+        with explaining_failure(f"{'adapter' if settings.adapter else 'ffn'}={settings.variant}"):
             _show("multiply-adds", _against(model, mlp, lambda each: count_macs(each, batch[0][:1])))
             _show("logged scalars", _some(list(model.scalars())))
             aux_is_sound = _check_aux_loss(model, batch)
@@ -82,26 +82,18 @@ def _check_aux_loss(model: Model, batch: Batch) -> bool:
     from oqc.models.aux_loss import aux_layers, aux_loss
 
     layers = aux_layers(model.train())
-
-    def after(inputs: torch.Tensor, targets: torch.Tensor, *arguments: torch.Tensor) -> torch.Tensor:
-        model(inputs, *arguments)
-        return torch.as_tensor(aux_loss(layers))
-
-    whole = after(*batch)
+    inputs, _, *arguments = batch
+    model(inputs, *arguments)
     if not layers:
         stray = [name for name, module in model.named_modules() if getattr(module, "aux_loss", None) is not None]
         _show(
             "auxiliary loss", f"unused: aux_loss must be a method, and is none in {_some(stray)}" if stray else "none"
         )
         return not stray
-    value = whole.item()
-    halves = fmean(after(*half).item() for half in zip(*(tensor.chunk(2) for tensor in batch), strict=True))
-    if not (math.isfinite(value) and whole.requires_grad):
-        _show("auxiliary loss", f"{value:.4g}, {'without gradient' if math.isfinite(value) else 'not finite'}")
-        return False
-    note = f", but {halves:.4g} over the batch's halves: unless that is noise, micro_batch changes the result"
-    _show("auxiliary loss", f"{value:.4g}{'' if math.isclose(value, halves, rel_tol=1e-4) else note}")
-    return True
+    loss = torch.as_tensor(aux_loss(layers))
+    fault = ", not finite" if not loss.isfinite() else "" if loss.requires_grad else ", without gradient"
+    _show("auxiliary loss", f"{loss.item():.4g}{fault}")
+    return not fault
 
 
 def _overfit(model: Model, batch: Batch, settings: Settings, steps: int) -> tuple[list[float], list[str]]:
@@ -126,26 +118,6 @@ def _overfit(model: Model, batch: Batch, settings: Settings, steps: int) -> tupl
         if loss < _FITTED_LOSS:
             break
     return losses, list(idle)
-
-
-@contextmanager
-def _explaining_failure(settings: Settings) -> Iterator[None]:
-    try:
-        yield
-    except OQCError:
-        raise
-    except Exception as error:  # the user's code may raise anything
-        raise OQCError(_describe(error, settings)) from error
-
-
-def _describe(error: Exception, settings: Settings) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = next((frame for frame in reversed(frames) if "torch" not in Path(frame.filename).parts), frames[-1])
-    return (
-        f"{'adapter' if settings.adapter else 'ffn'}={settings.variant} fails on a batch, at "
-        f"{Path(frame.filename).name}:{frame.lineno}: {type(error).__name__}: {error}. "
-        "A layer must map [batch, tokens, width] to the same shape."
-    )
 
 
 def _show(label: str, value: str) -> None:

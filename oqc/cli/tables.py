@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = (*FIGURES, "n", "delta", "tuned", "params", "trainable", "hidden", "macs", "speed", "paper")
+COSTS = ("speed", "memory")  # these columns are measured when they are asked for
+_COLUMNS = (*FIGURES, "n", "delta", "tuned", "trials", "params", "trainable", "hidden", "macs", *COSTS, "paper")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     collection = read(args)
     folders = {out_dir(args): collection}
     if args.yours:
-        yours = _collect(args.yours).with_columns(args.columns)
+        yours = _with_columns(_collect(args.yours), args.columns)
         _warn(yours)
         text = overview_text(collection, yours, _collect(args.runs_dir, args.yours), out_dir(args))
         if yours.views or yours.benchmarks:
@@ -89,7 +90,7 @@ def read(args: argparse.Namespace) -> "Collection":
         collection = collection.only(args.study)
     if args.baseline is not None:
         collection = collection.with_baseline(args.baseline)
-    collection = collection.with_columns(args.columns)
+    collection = _with_columns(collection, args.columns)
     _warn(collection)
     if not collection.views and not collection.benchmarks:
         raise OQCError(
@@ -105,6 +106,14 @@ def _collect(*roots: Path, studies: Sequence["Study"] = ()) -> "Collection":
 
     folders = (root.expanduser() for root in roots)
     return collect(*folders, studies=studies, departures=departures, of_paper=is_of_paper)
+
+
+def _with_columns(collection: "Collection", columns: Sequence[str]) -> "Collection":
+    if set(columns) & set(COSTS):
+        from oqc.bench.cost import with_costs  # loads torch
+
+        collection = replace(collection, views=list(map(with_costs, collection.views)))
+    return collection.with_columns(columns)
 
 
 def _warn(collection: "Collection") -> None:

@@ -57,6 +57,11 @@ def compose_settings(overrides: Sequence[str] = ()) -> Settings:
     return compose_template(overrides).settings()
 
 
+def with_mlp(settings: Settings) -> Settings:
+    """The same settings with the MLP, which sizes and costs are measured against."""
+    return settings.model_copy(update={"ffn": compose_settings(["ffn=mlp"]).ffn})
+
+
 def compose_study_section(overrides: Sequence[str]) -> Any:
     """The value of `study`. Overrides and searched values keep their interpolations, for each run to resolve."""
 

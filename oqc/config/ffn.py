@@ -24,6 +24,7 @@ _COMPLEMENT_KEYS = {"rank", "feature", "project", "gate", "gate_init", "eps"}
 class OwnFFN(Section):
     name: Name
     target: str = Field(alias="_target_")
+    label: Name | None = None
     match: Match
     hidden: PositiveInt | None
     host: Literal[tuple(HOSTS)]  # type: ignore[valid-type]

@@ -21,7 +21,7 @@ RUN_GROUPS = ("model", "ffn", "dataset", "optimizer", "augment", "adapter", "log
 # --config-name is passed on as an override, so that it reaches each run and a study's stored command.
 CONFIG_NAME = "config_name"
 # These can be set whether or not the layer's file lists them.
-_ALWAYS_KNOWN = ("ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init", "ffn.gccm_order")
+_ALWAYS_KNOWN = ("ffn.label", "ffn.match", "ffn.hidden", "ffn.multiple", "ffn.init", "ffn.gccm_order")
 
 
 def listed(overrides: Sequence[str]) -> list[str]:

@@ -66,6 +66,7 @@ class TargetSettings(Section):
 
 
 class FFNSettings(TargetSettings):
+    label: Name | None = None  # its name in tables and figures
     match: Match = True
     hidden: PositiveInt | None = None
     multiple: PositiveInt | None = None
@@ -117,6 +118,7 @@ class Settings(Section):
     cuda_graphs: bool
     micro_batch: Literal["auto"] | PositiveInt
     checkpoint_minutes: NonNegativeFloat
+    evaluate_every: PositiveInt | None = 1
     analyze: bool
     rerun: bool
     logger: LoggerSettings

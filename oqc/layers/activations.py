@@ -67,5 +67,5 @@ class PolyNorm(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         wide = float32_or_wider(z)
-        terms = (weight * rms(wide**power, 1e-6) for power, weight in enumerate(self.weight.unbind(), 1))
+        terms = (self.weight[power - 1] * rms(wide**power, 1e-6) for power in (1, 2, 3))
         return sum(terms, self.bias).to(z.dtype)

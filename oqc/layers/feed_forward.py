@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from oqc.layers import hosts
 from oqc.layers.activations import XIELU, PolyNorm, StarReLU
@@ -18,7 +18,7 @@ from oqc.layers.fused.hosts import fast_host
 from oqc.layers.gates import Gate
 from oqc.layers.grid import TokenGrid, fit_grid, grid_conv
 from oqc.layers.hosts import ACTIVATIONS, AFBO, GRN, Canon
-from oqc.layers.init import init_as_stock_vit, init_by_fan_in, init_normal
+from oqc.layers.init import INITS, OUTPUT_STD, init_as_stock_vit, init_by_fan_in, init_normal
 from oqc.layers.patches import follow_patches, vit_under_construction
 from oqc.layers.untouched import mark_as_built, untouched
 
@@ -79,7 +79,7 @@ class FeedForward(nn.Module):
 
         if host not in HOSTS:
             raise ValueError(f"host must be one of {', '.join(HOSTS)}, not {host!r}.")
-        if init not in ("fan_in", "stock"):
+        if init not in INITS:
             raise ValueError(f"init must be 'fan_in' or 'stock', not {init!r}.")
         if activation is not None and activation not in ACTIVATIONS:
             raise ValueError(f"activation must be one of {', '.join(ACTIVATIONS)}, not {activation!r}.")
@@ -128,14 +128,14 @@ class FeedForward(nn.Module):
         initialize(self.host)
         if self.complement is not None:
             initialize(self.complement)
-        init_normal(self.down, std=0.02)
+        init_normal(self.down, OUTPUT_STD)
         for part in self.modules():
             if isinstance(part, Gate | StarReLU | XIELU | PolyNorm | GRN | Canon):
                 part.reset_parameters()
 
     def main(self, x: Tensor) -> Tensor:
         """b, [..., H]."""
-        return self.host(x, self._fit_grid(x)) if self.mixes_tokens else self.host(x)
+        return self.host(x, _grid_of(self, x)) if self.mixes_tokens else self.host(x)
 
     def output(self, h: Tensor) -> Tensor:
         """y from h = b + g·Δ."""
@@ -143,8 +143,9 @@ class FeedForward(nn.Module):
         return self.drop(self.down(h if self.norm is None else self.norm(h)))
 
     def forward(self, x: Tensor) -> Tensor:
-        b = self._fast_main(x) if self.factored else self.main(x)
-        if self.factored and self._can_skip_h():
+        fast = self.factored and not isinstance(x, fx.Proxy)  # a feature extractor is to see every part
+        b = self._fast_main(x) if fast else self.main(x)
+        if fast and self._can_skip_h():
             return factored_output(self.complement, x, b, self.down)
         b = b[..., : self.hidden_features]
         if self.complement is None:
@@ -152,14 +153,9 @@ class FeedForward(nn.Module):
         trace = self.complement(x, b)
         return self.output((b + trace.gate * trace.delta).to(b.dtype))
 
-    def _fit_grid(self, x: Tensor) -> TokenGrid | None:
-        if x.ndim != 3:
-            raise ValueError(f"A layer that mixes tokens needs [batch, tokens, width], not {list(x.shape)}.")
-        return None if self.causal else fit_grid(x.shape[1], self.grid, self.prefix_tokens)
-
     def _fast_main(self, x: Tensor) -> Tensor:
         """b, perhaps followed by channels of zeros."""
-        return fast_host(self.host, x, self._fit_grid(x), self.kernels) if self.convolves else self.main(x)
+        return fast_host(self.host, x, _grid_of(self, x), self.kernels) if self.convolves else self.main(x)
 
     def _can_skip_h(self) -> bool:
         """The factored form applies only if h goes straight into W, and no module that it skips has to be called."""
@@ -172,6 +168,13 @@ class FeedForward(nn.Module):
         if self.complement is None:
             return {}
         return {"gate_logit": self.complement.gate.logit.mean()}
+
+
+@fx.wrap  # a traced tensor has no shape yet
+def _grid_of(layer: FeedForward, x: Tensor) -> TokenGrid | None:
+    if x.ndim != 3:
+        raise ValueError(f"A layer that mixes tokens needs [batch, tokens, width], not {list(x.shape)}.")
+    return None if layer.causal else fit_grid(x.shape[1], layer.grid, layer.prefix_tokens)
 
 
 def _choose_rank(width: int, rank: int | None, reduction_factor: int | None) -> int:

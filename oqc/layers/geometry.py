@@ -1,11 +1,16 @@
 """Norms and projections over the last dimension, in float32 or wider whatever the input's type."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 
 def float32_or_wider(a: Tensor) -> Tensor:
     """Squares overflow float16, and sums lose most of their digits in bfloat16."""
+    return _widened(a)
+
+
+@fx.wrap  # a traced tensor has no dtype yet
+def _widened(a: Tensor) -> Tensor:
     return a.to(torch.promote_types(a.dtype, torch.float32))
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 
 class TokenGrid(NamedTuple):
@@ -41,6 +41,11 @@ def convolve(conv: nn.Module, x: Tensor, grid: TokenGrid | None) -> Tensor:
     """[batch, tokens, channels] -> the same. Prefix tokens have no neighbours: each is an image of one pixel."""
     if grid is None:  # a causal convolution
         return conv(x)
+    return _on_grid(conv, x, grid)
+
+
+@fx.wrap  # a traced grid has no size yet
+def _on_grid(conv: nn.Module, x: Tensor, grid: TokenGrid) -> Tensor:
     image = x[:, grid.prefix :].unflatten(1, (grid.height, grid.width)).permute(0, 3, 1, 2)
     patches = conv(image).permute(0, 2, 3, 1).flatten(1, 2)
     if not grid.prefix:

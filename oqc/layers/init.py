@@ -4,6 +4,9 @@ from torch import nn
 
 from oqc.layers.channel_maps import GroupedMap
 
+INITS = ("fan_in", "stock")
+OUTPUT_STD = 0.02  # of the map back to the model's width, so that a new block changes its input little
+
 
 def init_by_fan_in(module: nn.Module) -> None:
     """Weights at std 1/sqrt(fan-in) and zero biases, for every layer in `module`.
@@ -26,6 +29,17 @@ def init_as_stock_vit(module: nn.Module, width: int) -> None:
             layer.reset_parameters()
         elif isinstance(layer, nn.Linear | GroupedMap):
             init_normal(layer, std=0.02 * (256 / width) ** 0.5)
+
+
+def init_as_ours(part: nn.Module, init: str, width: int) -> None:
+    """Initialize one module of any feed-forward layer. A map from another size to `width` counts as its output map."""
+    if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d):
+        if len(part.weight) == width != part.weight.shape[1] * getattr(part, "groups", 1):
+            init_normal(part, OUTPUT_STD)
+        elif init == "fan_in":
+            init_by_fan_in(part)
+        else:
+            init_as_stock_vit(part, width)
 
 
 def init_normal(layer: nn.Linear | GroupedMap | nn.Conv1d | nn.Conv2d, std: float) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 from traceback import walk_stack
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, fx
 
 
 def has_patch_grid(model: object) -> bool:
@@ -20,11 +20,18 @@ def vit_under_construction() -> Any:
 def follow_patches(vit: Any, layer: Any) -> None:
     """Keep `layer.grid` at the (height, width) of the patches that `vit` has cut last."""
     layer.grid = vit.patch_embed.grid_size
-    vit.patch_embed.register_forward_pre_hook(partial(_announce, layer))
+    vit.patch_embed.register_forward_pre_hook(partial(_before_patches, layer))
 
 
-def _announce(layer: Any, embedding: Any, inputs: tuple[Tensor, ...]) -> None:
-    height, width = embedding.dynamic_feat_size(inputs[0].shape[-2:])
+def _before_patches(layer: Any, embedding: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return _announce(layer, embedding, inputs[0]), *inputs[1:]
+
+
+@fx.wrap
+def _announce(layer: Any, embedding: Any, images: Tensor) -> Tensor:
+    """The images pass through, so that a graph that torch.fx has traced keeps this call."""
+    height, width = embedding.dynamic_feat_size(images.shape[-2:])
     grid = (int(height), int(width))
     if layer.grid != grid:
         layer.grid = grid
+    return images

@@ -2,31 +2,49 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from math import ceil
 
 from torch import Tensor, nn
 
 from oqc.config.settings import FFNSettings, ModelSettings
-from oqc.config.targets import bind_target
+from oqc.config.targets import bind_target, parameters_of, takes_any_key
 from oqc.errors import OQCError
 from oqc.layers.channel_maps import GCCM
 from oqc.layers.feed_forward import FeedForward
+from oqc.layers.init import INITS, init_as_ours
+from oqc.models.contract import check_contract
 from oqc.models.counting import count_macs, count_parameters, random_input
 from oqc.models.seeding import seeded
+from oqc.models.specimen import Specimen, explaining_failure
 
 _WIDEST = 2**16
+
+
+class NoMatch(OQCError):
+    """No hidden width gives the size that was asked for."""
 
 
 def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int] | None) -> Callable[[int], nn.Module]:
     """A function from the hidden width to a new layer. Without a `grid`, the tokens are a text."""
     offered = {"grid": grid} if grid else {"causal": True}
-    layer = bind_target("ffn", ffn.target, ffn.options, **offered)
+    options, init = ffn.options, None
+    if "init" in options and "init" not in (parameters := parameters_of("ffn", ffn.target)):
+        # A class that does not know the key leaves the initialization to us. One with **keys may hand it to ours.
+        init = options["init"] if takes_any_key(parameters) else options.pop("init")
+        if init not in (None, *INITS):
+            raise OQCError(
+                f"ffn.init={init} is not valid. Choose from: {', '.join(INITS)}, or null for the layer's own."
+            )
+    layer = bind_target("ffn", ffn.target, options, **offered)
 
     def make(hidden: int) -> nn.Module:
         try:
             built = layer(width, hidden)
         except (TypeError, ValueError) as error:
             raise OQCError(f"Cannot build ffn={ffn.name} at width {width}, hidden {hidden}: {error}") from error
+        if init:
+            _initialize(built, init, width)
         for part in built.modules():  # ours may be a part of the user's, which is also tried outside its model
             if isinstance(part, FeedForward) and part.grid is None:
                 part.grid = grid
@@ -35,6 +53,14 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int] | None) -> C
         return built
 
     return make
+
+
+def _initialize(part: nn.Module, init: str, width: int) -> None:
+    """Initialize a user's layer as ours are. Those of ours inside it have their own `init`."""
+    if not isinstance(part, FeedForward):
+        init_as_ours(part, init, width)
+        for child in part.children():
+            _initialize(child, init, width)
 
 
 @seeded(0)  # trying widths draws numbers, and how many depends on the layer
@@ -58,13 +84,16 @@ def hidden_width(
         own = count_macs(layer, random_input(1, tokens, model.width)) if by_macs else count_parameters(layer)
         return outside + model.depth * own
 
-    return match_width(
-        count=lambda hidden: total(make_ffn(hidden)),
-        budget=total(mlp),
-        multiple=ffn.multiple or 1,
-        tolerance=model.match_tolerance,
-        unit="multiply-adds" if by_macs else "parameters",
-    )
+    name, multiple, unit = f"ffn={ffn.name}", ffn.multiple or 1, "multiply-adds" if by_macs else "parameters"
+    try:
+        with explaining_failure(name):
+            return match_width(
+                lambda hidden: total(make_ffn(hidden)), total(mlp), multiple, model.match_tolerance, unit
+            )
+    except NoMatch:
+        # The cause may be weights that the count misses.
+        check_contract(Specimen(name, partial(make_ffn, ceil(mlp_width / multiple) * multiple), tokens, model.width))
+        raise
 
 
 def match_width(
@@ -79,7 +108,7 @@ def match_width(
     first_above = bisect_left(widths, budget, key=count)
     best = min(widths[max(first_above - 1, 0) : first_above + 1], key=lambda width: abs(count(width) - budget))
     if abs(count(best) - budget) > tolerance * budget:
-        raise OQCError(
+        raise NoMatch(
             f"No hidden width matches the budget of {budget:,} {unit} within {tolerance:.1%}: the closest "
             f"multiple of {multiple} is {best}, with {count(best):,}. Lower the rank or the number of groups, "
             "raise model.match_tolerance, or pass ffn.match=false."

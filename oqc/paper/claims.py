@@ -6,6 +6,7 @@ from typing import Literal
 
 from oqc.paper.published import Claim, Side, departures, has_papers_shape, paper, study_named
 from oqc.records.benchmark import Benchmark, BenchmarkEntry
+from oqc.records.labels import PUBLISHED
 from oqc.report.collection import Collection
 from oqc.report.formats import fixed, machine, signed, with_interval
 from oqc.report.speed import as_ratio, compared, log_ratio, order_flag
@@ -86,8 +87,8 @@ def _finding(claim: Claim, view: StudyView, sides: Sequence[Side]) -> Finding:
 
 def _label(side: Side) -> str:
     if isinstance(side, str):
-        return side
-    return "({})".format(" + ".join(f"{weight:g} {name}" for name, weight in side.items()))
+        return PUBLISHED.get(side, side)
+    return "({})".format(" + ".join(f"{weight:g} {_label(name)}" for name, weight in side.items()))
 
 
 def _weighted_sum(terms: Sequence[tuple[RowView, float]], measure: str) -> list[float]:
@@ -126,5 +127,5 @@ def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:
             found, theirs = log_ratio(a.train, b.train), fixed(speeds[a.variant] / speeds[b.variant])
             how = [machine(benchmark.hardware), a.precision, f"{'factored' if a.factored else 'direct'} form"]
             source = f"a benchmark for {benchmark.dataset} on {', '.join(how)}{order_flag(benchmark)}"
-            finding = Finding(f"{faster} / {slower}", _verdict(claim, found), as_ratio(found), theirs)
+            finding = Finding(f"{_label(faster)} / {_label(slower)}", _verdict(claim, found), as_ratio(found), theirs)
             yield Evidence(source, True, [finding])

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from oqc.paper.published import DATASETS, PaperFigure, paper, paper_note, study_named
-from oqc.report.footnotes import mismatch_notes, mixed
+from oqc.records.labels import PUBLISHED
+from oqc.records.metric import METRICS
+from oqc.report.footnotes import coverage, mismatch_notes, mixed
 from oqc.report.formats import mean_and_std, signed
 from oqc.report.markup import Table
 from oqc.report.tables import INTERVAL_NOTE, difference_cell, seed_count
@@ -25,7 +27,9 @@ def main_table(views: Sequence[StudyView]) -> Table | None:
         return None
     figures = paper().figures
     header = ["Dataset", "Layer", "The paper's top-1 %", "Gain"]
-    rows = [[DATASETS[figure.dataset], figure.variant, figure.cell, _papers_gain(figure)] for figure in figures]
+    rows = [
+        [DATASETS[figure.dataset], PUBLISHED[figure.variant], figure.cell, _papers_gain(figure)] for figure in figures
+    ]
     for size, studies in paper().table.items():
         if started.keys() & set(studies.values()):
             header += [f"Ours, {size}", "Gain", "Seeds"]
@@ -34,9 +38,10 @@ def main_table(views: Sequence[StudyView]) -> Table | None:
     notes = [
         paper_note(comparable=True),
         *(note for view in started.values() for note in _notes(view)),
-        f"Ours are the mean ± standard deviation over seeds. Gains are over {BASELINE}. {INTERVAL_NOTE}",
+        f"Ours are the mean ± standard deviation over seeds. Gains are over {PUBLISHED[BASELINE]}. {INTERVAL_NOTE}",
     ]
-    return Table("The paper's table", header, rows, notes, text_columns=2)
+    caption = f"The paper's table. {coverage(METRICS['images'], 'test')}"
+    return Table("The paper's table", header, rows, notes, text_columns=2, caption=caption)
 
 
 def _papers_gain(figure: PaperFigure) -> str:

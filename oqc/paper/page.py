@@ -17,7 +17,15 @@ from oqc.report.output import Content
 from oqc.report.tables import analysis_tables, results_table
 from oqc.report.views import StudyView
 
-_IN_VIEW = ("scores", "differences", "curves", "tuning", "ranks", "trainable")  # the other figures are folded away
+_IN_VIEW = (
+    "scores",
+    "differences",
+    "scaling",
+    "curves",
+    "tuning",
+    "ranks",
+    "trainable",
+)  # the other figures are folded away
 
 
 def report_files(

@@ -23,10 +23,12 @@ UNHASHED = (
     "cuda_graphs",
     "micro_batch",
     "checkpoint_minutes",
+    "evaluate_every",
     "analyze",
     "rerun",
     "logger",
     "ffn.factored",
+    "ffn.label",
     # Labels of presets whose values are hashed themselves.
     "augment.name",
 )

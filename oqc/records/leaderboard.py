@@ -14,7 +14,11 @@ class Entry(Stored):
     """A layer that has been tuned, and whose runs have all ended."""
 
     name: str
+    label: str
     variant: str
+    mixes_tokens: bool | None
+    init: str | None  # `ffn.init`, or None for the layer's own initialization
+    trials: int
     setting: str  # the values that the search chose
     at_edge: bool
     picked_by: Criterion = "loss"
@@ -29,6 +33,10 @@ class Entry(Stored):
     hash: str
     data: str
     probes: Probes
+
+    @property
+    def diverged(self) -> bool:
+        return None in self.by_seed.values()
 
     @property
     def finished(self) -> dict[int, float]:

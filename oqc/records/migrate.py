@@ -44,9 +44,17 @@ def weight_facts(content: Content, names: Iterable[str]) -> Content:
 
 
 def result(content: Content, last_epoch: Callable[[], Mapping[str, Any]]) -> Content:
+    content = {"mixes_tokens": mixes_tokens(content.get("identity", {}))} | content
     if content["format_version"] < 3 and content.get("status") == "finished":
         return {"loss": last_epoch().get("loss")} | content
     return content
+
+
+def mixes_tokens(identity: Mapping[str, Any]) -> bool | None:
+    """For a record that does not say. Only the bundled layers can be told by their settings."""
+    if identity.get("ffn._target_") not in (TARGET, "oqc.MixtureOfExperts"):
+        return None
+    return bool(identity.get("ffn.spatial")) and identity.get("ffn.kernel_size") != 1
 
 
 def study(content: Content) -> Content:

@@ -53,6 +53,7 @@ class Result(Stored):
     status: Literal["finished", "diverged"]
     task: Task = "images"
     variant: str
+    label: str | None = None  # from the layer's file
     dataset: str
     seed: int
     split: Literal["test", "holdout"]
@@ -61,6 +62,7 @@ class Result(Stored):
     trainable_params: int
     macs: int  # multiply-adds for one example, as the layers are defined
     hidden: int | None  # the FFN's hidden width
+    mixes_tokens: bool | None = None  # whether the FFN lets tokens see each other. None where that is not known
     wall_seconds: float
     divergence: Divergence | None = None
     hash: str

@@ -22,10 +22,11 @@ Scores = Mapping[str, float]  # by setting, in the order of the trials. The lowe
 
 
 class Search(Section):
-    """Every row tries the same grid on a validation split, and is tested with its best point."""
+    """A row tries the grid on a validation split, and is tested with its best point."""
 
     grid: dict[str, Annotated[list[Value], Field(min_length=2)]] = Field(min_length=1)
     extend: int = Field(default=3, ge=0, le=1000)  # the most steps beyond each end of the grid
+    not_extended: list[str] = Field(default_factory=list)  # keys for which only the grid's values are tried
     length: float = Field(default=1.0, gt=0, le=1)  # a trial's share of the epochs
     # A trial is not shortened below this. After a few dozen steps, the loss cannot tell learning rates apart.
     least_steps: int = Field(default=500, ge=0)
@@ -39,6 +40,13 @@ class Search(Section):
             others = {name: value for name, value in given.items() if name not in ("key", "values")}
             return others | {"grid": {str(given["key"]): given["values"]}}
         return given
+
+    def on_top_of(self, shared: "Search | None") -> "Search":
+        """A row's own search adds its keys to the study's grid, and takes from it what it does not set itself."""
+        if shared is None:
+            return self
+        joined = {"grid": shared.grid | self.grid, "not_extended": [*shared.not_extended, *self.not_extended]}
+        return shared.model_copy(update=self.model_dump(exclude_unset=True) | joined)
 
 
 def as_setting(point: Point) -> str:

@@ -22,6 +22,7 @@ class Row(Stored):
     """One configuration of a study. Its runs differ only in the seed."""
 
     name: str
+    label: str | None = None  # what tables call it, if the user has said
     seeds: Seeds
     task: Task = "images"
     variant: str = ""
@@ -32,8 +33,9 @@ class Row(Stored):
     trial_of: str | None = None  # the row for which it is a trial on the validation split
     tuned_as: str | None = None  # the row whose search chooses its setting, if not its own
     picked_by: Criterion = "loss"  # how its search chose that setting
-    # Never stored, as they may hold absolute paths.
+    # Never stored. They may hold absolute paths.
     overrides: list[str] = Field(default_factory=list, exclude=True)
+    search: Search | None = Field(default=None, exclude=True)  # its own, on top of the study's
     settings: Settings | None = Field(default=None, exclude=True)
     settings_for: Callable[[int], Settings] | None = Field(default=None, exclude=True)  # gives the settings of one seed
 
@@ -65,6 +67,16 @@ class Study(Stored):
         config_dir = ["--config-dir", self.config_dir] if self.config_dir else []
         words = ["compare", *self.compared] if self.compared else ["sweep", self.name]
         return shlex.join(["oqc", *words, *self.overrides, *config_dir])
+
+    @property
+    def declared(self) -> list[Any]:
+        """During a sweep, the rows that its file lists. Those with a search stand here as their tuners."""
+        return [*self.tuners, *(row for row in self.rows if not row.setting)]
+
+    def search_of(self, row: Row) -> Search | None:
+        """The search that chooses the settings of a row in the study's file."""
+        own = next(other for other in self.rows if other.name == (row.tuned_as or row.name)).search
+        return own.on_top_of(self.search) if own else self.search
 
     def hashes(self, a: str, b: str) -> tuple[str, str] | None:
         """Return the hashes of two rows, sorted. The result is None until the search has chosen settings for both."""

@@ -1,6 +1,7 @@
 """Reading a folder of runs into views of its studies. It changes nothing there, and no bad record stops it."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -108,13 +109,14 @@ def collect(
             departures=departures(row.variant, identity),
             planned=row.seeds if planned else [],
             runs=lines,
+            given_label=row.label,
             **{name: getattr(row, name) for name in _AS_IN_THE_PLAN},
         )
 
     views: list[StudyView] = []
     for study, output_dir in sorted(stored, key=lambda pair: (not pair[0].paper_protocol, pair[0].key)):
         views += _by_split(study, [view_of(row, planned=True) for row in study.rows], output_dir)
-    views = _mark_shared_runs(views) + unplanned_views(
+    views = _join_sizes(_mark_shared_runs(views)) + unplanned_views(
         runs, {hash for hash, _ in claimed}, lambda row: view_of(row, False)
     )
     families = _families(study for study, _ in stored)
@@ -184,6 +186,16 @@ def _mark_shared_runs(views: Sequence[StudyView]) -> list[StudyView]:
     return [
         replace(a, has_only_shared_runs=any(runs[a] <= runs[b] and done[a] < done[b] for b in views)) for a in views
     ]
+
+
+def _join_sizes(views: Sequence[StudyView]) -> list[StudyView]:
+    """Where one study was run with several models, its first view gets the rows of all."""
+    alike = defaultdict(list)
+    for view in (view for view in views if view.started and view.split == "test"):
+        others = tuple(sorted(each for each in view.study.overrides if not re.match(r"\+*model[.=]", each)))
+        alike[view.study.name, view.output_dir, others].append(view)
+    rows = {sizes[0]: [row for view in sizes for row in view.rows] for sizes in alike.values() if len(sizes) > 1}
+    return [replace(view, all_sizes=rows.get(view, ())) for view in views]
 
 
 def _with_unique_keys(views: Iterable[StudyView]) -> Iterator[StudyView]:

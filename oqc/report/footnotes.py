@@ -1,9 +1,11 @@
 """What a reader must know beside a study's figures: its protocol, its gaps and what it mixes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+from oqc.records.labels import label_of
+from oqc.records.metric import Metric
 from oqc.report.formats import seed_list
 from oqc.report.protocol import as_overrides, as_used, differing, protocol_of
 from oqc.report.views import GAPS, TO_DO, RowView, StudyView, changed_code
@@ -14,6 +16,25 @@ T = TypeVar("T")
 _CONDITIONS = {"code": "code_fingerprint", "data": "data.fingerprint", "precision": "precision", "hardware": "machine"}
 
 LEAK_NOTE = "Leaked: that many of the evaluated examples are also in the training set, which flatters the result."
+
+
+def coverage(metric: Metric, split: str, corrected: bool = False) -> str:
+    """For a caption: what the intervals of differences cover, and what they leave out."""
+    return (
+        f"The intervals cover the variation between seeds. They leave out the choice of the {split} {metric.examples}, "
+        "chance in tuning, and how the result depends on the model's size and the recipe."
+    ) + " Those at 95% are not corrected for the number of comparisons." * (not corrected)
+
+
+def init_notes(inits: Mapping[str, str | None]) -> list[str]:
+    """Say which initialization each layer had. `inits` has `ffn.init` by label."""
+    groups = _by_value((label, f"oqc's ({init})" if init else "the layer's own") for label, init in inits.items())
+    if not groups:
+        return []
+    *fewer, most = sorted(groups, key=lambda init: len(groups[init]))
+    named = [f"{init} for {', '.join(groups[init])}" for init in fewer]
+    rest = ", ".join(groups[most]) if len(groups[most]) < 3 else "the others" if fewer else "all"
+    return [f"Initialization: {'; '.join([*named, f'{most} for {rest}'])}."]
 
 
 def mixed(row: RowView) -> dict[str, dict[str, list[int]]]:
@@ -51,7 +72,7 @@ def protocol_notes(view: StudyView) -> Iterator[str]:
 
 def gap_notes(view: StudyView) -> Iterator[str]:
     idle = [row for row in view.rows if row.runs.empty]
-    names = [f"{row.name} ({seed_list(row.planned)})" for row in idle if not row.trial_of]
+    names = [f"{row.label} ({seed_list(row.planned)})" for row in idle if not row.trial_of]
     if not_run := ", ".join(names + _names([row for row in idle if row.trial_of])):
         yield f"Not run: {not_run}."
     yield from _by_row((row, "; ".join(_remarks(row))) for row in view.rows if len(row.runs))
@@ -95,7 +116,12 @@ def _remarks(row: RowView) -> Iterator[str]:
 def _names(rows: Sequence[RowView]) -> list[str]:
     """A search has too many trials to list, so several of one row are counted."""
     trials = Counter(row.trial_of for row in rows if row.trial_of)
-    names = (f"{n} trials of {row.trial_of}" if (n := trials[row.trial_of or ""]) > 1 else row.name for row in rows)
+    names = (
+        f"{n} trials of {label_of(str(row.trial_of), row.variant, row.first('label'))}"
+        if (n := trials[row.trial_of or ""]) > 1
+        else row.label
+        for row in rows
+    )
     return list(dict.fromkeys(names))
 
 

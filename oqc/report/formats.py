@@ -54,6 +54,11 @@ def level(found: Contrast) -> str:
     return f"{100 * found.level:.3g}%"
 
 
+def capitalized(text: str) -> str:
+    """`str.capitalize` would lower the other letters."""
+    return text[:1].upper() + text[1:]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -11,16 +11,21 @@ from oqc.report.views import StudyView
 
 def entries(view: StudyView) -> Iterator[Entry]:
     """Yield an entry for each tuned row whose planned seeds have all ended. Other seeds are left out."""
-    at_edge = {each.name for each in tunings(view) if each.edge}
+    searches = {each.name: each for each in tunings(view)}
     for row in view.rows:
         if row.setting and not row.trial_of and set(row.planned) <= set(row.seeds(*OUTCOMES)):
+            search = searches[row.tuned_as or row.name]
             yield Entry(
                 name=row.name,
+                label=row.label,
+                mixes_tokens=row.mixes_tokens,
+                init=row.init,
+                trials=len(search.scores),
                 picked_by=row.picked_by,
                 old_order=row.has_old_order,
                 variant=row.variant,
                 setting=row.setting,
-                at_edge=row.name in at_edge,
+                at_edge=bool(search.edge),
                 by_seed={seed: row.by_seed.get(seed) for seed in sorted(row.planned)},
                 leaked=row.leaked,
                 setups=sorted({f"{row.column('hardware.name')[s]}, {row.column('precision')[s]}" for s in row.planned}),

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from tabulate import tabulate
@@ -25,6 +25,7 @@ class Table:
     text_columns: int = 1  # that many are aligned left, the others right
     caption: str = ""  # in LaTeX, in place of the title
     kind: str = ""  # tells its label from those of the other tables in a file
+    headings: Mapping[int, str] = field(default_factory=dict)  # by the row that each stands above
 
     def trimmed(self) -> Self:
         """Drop the empty columns."""
@@ -35,16 +36,24 @@ class Table:
     def _sides(self, left: str, right: str) -> list[str]:
         return [left if i < self.text_columns else right for i in range(len(self.header))]
 
+    def _with_headings(self, lines: Sequence[str], as_line: Callable[[str], str]) -> list[str]:
+        above = ([as_line(self.headings[i])] if i in self.headings else [] for i in range(len(lines)))
+        return [each for heading, line in zip(above, lines, strict=True) for each in (*heading, line)]
+
     def text(self) -> str:
         header, *rows = ([_lines(cell, printable, "{}", "; ") for cell in row] for row in (self.header, *self.rows))
-        body = [tabulate(rows, header, colalign=self._sides("left", "right"), disable_numparse=True)] if rows else []
+        sides = self._sides("left", "right")
+        lines = tabulate(rows, header, colalign=sides, disable_numparse=True).split("\n") if rows else []
+        body = lines[:2] + self._with_headings(lines[2:], lambda heading: f"{printable(heading)}:")
         return "\n".join([printable(self.title), *body, *(f"- {printable(note)}" for note in self.notes)]) + "\n"
 
     def markdown(self) -> str:
         """The title is left out, because each page sets its own heading."""
         grid = [[_lines(cell, markdown, "**{}**", "<br>") for cell in row] for row in (self.header, *self.rows)]
         grid.insert(1, self._sides("---", "---:"))
-        body = "".join(f"| {' | '.join(row)} |\n" for row in grid) if self.rows else ""
+        lines, blanks = [f"| {' | '.join(row)} |\n" for row in grid], " |" * len(self.header)
+        lines[2:] = self._with_headings(lines[2:], lambda heading: f"| *{markdown(heading)}*{blanks}\n")
+        body = "".join(lines) if self.rows else ""
         notes = "".join(f"- {paragraph(note)}\n" for note in self.notes)
         return "\n".join(part for part in (body, notes) if part)
 
@@ -52,6 +61,8 @@ class Table:
         """A float that needs booktabs and graphicx, shrunk to the line's width where it is wider."""
         sides = self._sides("l", "r")
         header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (self.header, *self.rows))
+        span = rf"\addlinespace\multicolumn{{{len(sides)}}}{{l}}"
+        rows = self._with_headings(rows, lambda heading: rf"{span}{{\emph{{{latex(heading)}}}}} \\")
         body = [
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join(sides)}}}",
@@ -119,12 +130,24 @@ _LATEX = {char: f"\\{char}" for char in "_&%$#{}"} | {
     "±": r"$\pm$",
     "−": "$-$",
     "×": r"$\times$",
-    "Δ": r"$\Delta$",
+    "·": r"$\cdot$",
+    "→": r"$\rightarrow$",
+    "√": r"$\surd$",
+    "⊙": r"$\odot$",
+    "∞": r"$\infty$",
+    "′": "$'$",
+    "–": r"\textendash{}",
+    "—": r"\textemdash{}",
     "¾": r"$\frac{3}{4}$",
-    "²": "$^2$",
     "†": r"$\dagger$",
     "ß": r"\ss{}",
 }
+_GREEK = """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi mathit{o} pi rho varsigma sigma
+tau upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega epsilon phi"""
+_LETTERS = "αβγδεζηθικλμνξοπρςστυφχψωΓΔΘΛΞΠΣΥΦΨΩϵϕ"
+_LATEX |= {letter: f"$\\{name}$" for letter, name in zip(_LETTERS, _GREEK.split(), strict=True)}
+_LATEX |= dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧ", "ABEZHIKMNOPTX", strict=True))  # these Greek capitals have no commands
+_SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 
 
@@ -136,6 +159,8 @@ def latex(text: str) -> str:
 def _latex_char(char: str) -> str:
     if char in _LATEX or char.isascii():
         return _LATEX.get(char, char)
+    if (plain := unicodedata.normalize("NFKC", char)) != char:  # such as ², ₁ and the micro sign
+        return f"{_SCRIPTS.get(unicodedata.decomposition(char).split()[0], '')}{{{latex(plain)}}}"
     base, *marks = list(unicodedata.normalize("NFD", char))
     if base.isascii() and base.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{base}}}"

@@ -1,26 +1,29 @@
 """A study's tables: the metric and the cost, the contrasts, the analyses, and its lines in `summary.csv`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import methodcaller
-from statistics import fmean, median
+from functools import partial
+from itertools import accumulate
+from statistics import fmean
 from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
+from oqc.config.ffn import TARGET
 from oqc.files import csv_safe
-from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
 from oqc.records.migrate import OLD_ORDER
 from oqc.records.search import as_point
-from oqc.report.footnotes import gap_notes, mixed, protocol_notes
-from oqc.report.formats import fixed, mean_and_std, scaled, signed, with_interval, with_leaks
+from oqc.report.costs import COST_COLUMNS
+from oqc.report.footnotes import coverage, gap_notes, init_notes, mixed, protocol_notes
+from oqc.report.formats import capitalized, fixed, mean_and_std, scaled, signed, with_interval, with_leaks
+from oqc.report.groups import in_groups
 from oqc.report.markup import Strong, Table
 from oqc.report.stats import BySeed, sample_std
 from oqc.report.tuning import tuning_notes, tunings, untuned_notes
-from oqc.report.views import GAPS, LEARNING_RATE, Difference, RowView, StudyView, speeds
+from oqc.report.views import GAPS, LEARNING_RATE, Difference, RowView, StudyView
 
-R = TypeVar("R", RowView, Entry)
+R = TypeVar("R")
 
 INTERVAL_NOTE = (
     "Differences have Welch's interval, at 95% each. A primary contrast has a corrected level, and names it."
@@ -36,75 +39,106 @@ class Column(Generic[R]):
 
 
 def chosen_table(
-    title: str, first: Column[R], columns: Mapping[str, Column[R]], chosen: Sequence[str], rows: Sequence[R]
+    title: str,
+    first: Column[R],
+    columns: Mapping[str, Column[R]],
+    chosen: Sequence[str],
+    parts: Mapping[str, Sequence[R]],
 ) -> Table:
-    """Build a table of the `chosen` columns, or else the usual ones. Empty columns are dropped, with their notes."""
+    """Build a table of the `chosen` columns, or else the usual ones. Empty columns are dropped, with their notes.
+
+    `parts` has the rows by the heading above them, which may be empty.
+    """
+    rows, starts = [row for part in parts.values() for row in part], accumulate(map(len, parts.values()), initial=0)
     wanted: Sequence[str] = chosen or [name for name, column in columns.items() if column.usual]
     shown = [first] + [columns[name] for name in wanted if name in columns and any(map(columns[name].cell, rows))]
     cells = [[column.cell(row) for column in shown] for row in rows]
-    return Table(title, [column.header for column in shown], cells, [note for each in shown for note in each.notes])
+    notes = list(dict.fromkeys(note for each in shown for note in each.notes))
+    headings = {start: capitalized(heading) for start, heading in zip(starts, parts, strict=False) if heading}
+    return Table(title, [column.header for column in shown], cells, notes, headings=headings)
 
 
-def best_in_bold(values: Callable[[R], BySeed], among: Sequence[R], metric: Metric) -> Callable[[R], str]:
-    """Return a formatter for mean ± standard deviation. The best of several rows is bold."""
-    means = [fmean(found.values()) for row in among if (found := values(row))]
-    best = fixed(metric.best(means), metric.digits) if len(means) > 1 else None
+def best_mean(rows: Iterable[BySeed], metric: Metric) -> float | None:
+    """None unless there are several."""
+    means = [fmean(row.values()) for row in rows if row]
+    return metric.best(means) if len(means) > 1 else None
 
-    def cell(row: R) -> str:
-        found = values(row)
-        is_best = found and fixed(fmean(found.values()), metric.digits) == best and row in among
-        return (Strong if is_best else str)(with_leaks(mean_and_std(found, metric.digits), row.leaked))
 
-    return cell
+def score_cell(values: BySeed, best: float | None, metric: Metric, leaked: int) -> str:
+    """Mean ± standard deviation, in bold if it rounds to the `best` mean."""
+    is_best = values and fixed(fmean(values.values()), metric.digits) == fixed(best, metric.digits)
+    return (Strong if is_best else str)(with_leaks(mean_and_std(values, metric.digits), leaked))
 
 
 def results_table(view: StudyView, **more: Column[RowView]) -> Table:
     if not view.started:
-        shared = ", ".join(row.name for row in view.rows if len(row.runs))
+        shared = ", ".join(row.label for row in view.rows if len(row.runs))
         notes = [*protocol_notes(view), *[f"Another study has runs of {shared}."] * bool(shared)]
         return Table(f"{view.title}: not run", [], [], [*notes, f"To run it: {view.command}"])
 
-    def tuned(row: RowView) -> str:
-        return tuned_cell(None if row.trial_of else row.setting, row.name in at_edge)
+    metric, searches = view.metric, {each.name: each for each in tunings(view)}
+    # Trials to come are many, and get one note.
+    groups = in_groups([row for row in view.rows if len(row.runs) or not row.trial_of])
+    keys = common_keys(row.setting for row in view.rows)
 
-    metric = view.metric
-    at_edge = {each.name for each in tunings(view) if each.edge}
-    whole = [row for row in view.rows if not row.seeds("diverged")]  # the seeds that survive are no fair sample
+    def scores(key: str) -> Callable[[RowView], str]:
+        best: dict[RowView, float | None] = {}
+        for group in groups.values():
+            whole = [row for row in group if not row.seeds("diverged")]  # the seeds that survive are no fair sample
+            best |= dict.fromkeys(whole, best_mean((row.measure(key) for row in whole), metric))
+        return lambda row: score_cell(row.measure(key), best.get(row), metric, row.leaked)
+
+    def tuned(row: RowView) -> str:
+        at_edge = row.name in searches and bool(searches[row.name].edge)
+        return tuned_cell(None if row.trial_of else row.setting, keys, at_edge)
+
     columns: dict[str, Column[RowView]] = {
-        **{
-            key: Column(
-                metric.header(key), best_in_bold(methodcaller("measure", key), whole, metric), usual=key == metric.name
-            )
-            for key in metric.labels
-        },
+        **{key: Column(metric.header(key), scores(key), usual=key == metric.name) for key in metric.labels},
         "n": Column("n", seed_count),
         "delta": Column(
-            f"Δ to {view.baseline.name if view.baseline else ''} [95%]",
+            f"Δ to {view.baseline.label if view.baseline else ''} [95%]",
             lambda row: difference_cell(view.to_baseline(row)),
             [INTERVAL_NOTE, *untuned_notes(view.differences)],
         ),
-        "tuned": Column(tuned_header(view.rows[0].setting), tuned),
+        "tuned": Column(tuned_header(keys), tuned),
+        "trials": Column("Trials", lambda row: str(len(searches[row.name].scores)) if row.name in searches else ""),
         "params": Column("Parameters", lambda row: scaled(row.first("params"))),
         "trainable": Column("Trainable", lambda r: scaled(r.first("trainable_params")), usual=view.has_frozen_weights),
         "hidden": Column("Hidden", lambda row: fixed(row.first("hidden"), 0)),
         "macs": Column("Multiply-adds", lambda row: scaled(row.first("macs"))),
-        "speed": Column(f"{metric.examples.capitalize()}/s", *speed_column(view.rows)),
     }
+    if costs := view.costs:
+        for name, header in COST_COLUMNS.items():
+            columns[name] = Column(header, partial(lambda name, row: costs.cell(name, row.hash), name), [costs.note])
     title = f"{view.title}: {view.split_name} {metric.noun}" + "".join(f", {flaw}" for flaw in view.flaws)
     method = "Last epoch, mean ± sample standard deviation over the seeds."
-    first = Column("Configuration", label, [*protocol_notes(view), method, *tuning_notes(view)])
-    rows = [row for row in view.rows if len(row.runs) or not row.trial_of]  # trials to come are many, and get one note
-    table = chosen_table(title, first, columns | more, view.columns, rows)
+    notes = [*protocol_notes(view), method, *tuning_notes(view)]
+    inits = {row.label: row.init for row in view.rows if "ffn.name" in row.identity and not row.trial_of}
+    if any("ffn.name" in row.identity and row.identity.get("ffn._target_") != TARGET for row in view.rows):
+        notes += init_notes(inits)
+    table = chosen_table(title, Column("Configuration", label, notes), columns | more, view.columns, groups)
     caption = view.study.description and f"{view.study.description} {view.split_name.capitalize()} {metric.noun}."
+    if any(map(columns["delta"].cell, view.rows)) and columns["delta"].header in table.header:
+        caption = f"{caption or f'{title}.'} {coverage(metric, view.split_name)}"
     return replace(table, notes=[*table.notes, *gap_notes(view)], caption=caption)
 
 
-def tuned_header(setting: str | None) -> str:
-    return ", ".join("Learning rate" if key == LEARNING_RATE else key for key in as_point(setting)) if setting else ""
+def common_keys(settings: Iterable[str | None]) -> list[str]:
+    """The keys that every search has. They stand in the header, and any others in their cells."""
+    points = [as_point(setting) for setting in settings if setting]
+    return [key for key in points[0] if all(key in point for point in points)] if points else []
 
 
-def tuned_cell(setting: str | None, at_edge: bool) -> str:
-    return ", ".join(map(str, as_point(setting).values())) + " (edge)" * at_edge if setting else ""
+def tuned_header(keys: Sequence[str]) -> str:
+    return ", ".join("Learning rate" if key == LEARNING_RATE else key for key in keys) or "Tuned"
+
+
+def tuned_cell(setting: str | None, keys: Sequence[str], at_edge: bool) -> str:
+    if not setting:
+        return ""
+    point = as_point(setting)
+    others = (f"{key.lstrip('+').removeprefix('ffn.')}={value}" for key, value in point.items() if key not in keys)
+    return ", ".join([*(str(point[key]) for key in keys), *others]) + " (edge)" * at_edge
 
 
 def difference_cell(found: Difference) -> str:
@@ -119,7 +153,7 @@ def difference_cell(found: Difference) -> str:
 def label(row: RowView) -> str:
     flags = [OLD_ORDER] * (row.has_old_order and "gccm_order" not in row.name)
     flags += ["partial data"] * row.partial + [f"seeds differ in {' and '.join(mixed(row))}"] * bool(mixed(row))
-    return f"{row.name} ({', '.join(flags)})" if flags else row.name
+    return f"{row.label} ({', '.join(flags)})" if flags else row.label
 
 
 def seed_count(row: RowView) -> str:
@@ -128,13 +162,6 @@ def seed_count(row: RowView) -> str:
         f"{len(seeds)} {state}" for state in ("diverged", "stale", "failed", "damaged") if (seeds := row.seeds(state))
     ]
     return str(done) if done == wanted else ", ".join([f"{done} of {wanted}", *lost])
-
-
-def speed_column(rows: Sequence[RowView]) -> tuple[Callable[[RowView], str], list[str]]:
-    """Return the formatter of the speed column, and a note that names the hardware."""
-    found, setup = speeds(rows)
-    note = f"The speed is the median of the runs on {setup}. It includes what else kept that machine busy."
-    return (lambda row: fixed(median(found[row]), 0) if row in found else ""), [note] * bool(found)
 
 
 def contrast_tables(view: StudyView) -> Iterator[Table]:
@@ -150,7 +177,9 @@ def contrast_tables(view: StudyView) -> Iterator[Table]:
                 [each.label, difference_cell(each), f"{len(each.a.by_seed)} and {len(each.b.by_seed)}"]
                 for each in found
             ]
-            yield Table(f"{view.title}: {kind} contrasts{_caveats(view)}", header, rows, [note], 3, kind=kind)
+            title = f"{view.title}: {kind} contrasts{_caveats(view)}"
+            caption = f"{title}. {coverage(view.metric, view.split_name, corrected=kind == 'primary')}"
+            yield Table(title, header, rows, [note], 3, caption, kind)
 
 
 def _mean(row: RowView, analysis: str) -> str:
@@ -191,7 +220,7 @@ def analysis_tables(view: StudyView) -> Iterator[Table]:
         for row in view.rows:
             errors = [name for name in row.runs.columns if name.startswith("analyses.errors.") and row.column(name)]
             if failed := sorted(name.removeprefix("analyses.errors.") for name in errors):
-                notes.append(f"{row.name}: not measured on every seed: {', '.join(failed)}.")
+                notes.append(f"{row.label}: not measured on every seed: {', '.join(failed)}.")
         cells = [[label(row), *(cell(row) for cell in _ANALYSES.values())] for row in rows]
         title = f"{view.title}: analyses{_caveats(view)}"
         yield Table(title, ["Configuration", *_ANALYSES], cells, notes, kind="analyses").trimmed()
@@ -202,7 +231,7 @@ def _caveats(view: StudyView) -> str:
 
 
 def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
-    (timed, _), metric = speeds(view.rows), view.metric
+    metric = view.metric
     for row in view.rows:
         figures = {key: list(row.measure(key).values()) for key in metric.labels}
         means = {f"{key}_mean": fmean(values) if values else None for key, values in figures.items()}
@@ -226,8 +255,8 @@ def summary_lines(view: StudyView) -> Iterator[dict[str, Any]]:
             "delta_level": difference.level if difference and difference.interval else None,
             "delta_untuned": found.untuned if difference else None,
             **{name: row.first(name) for name in ("params", "trainable_params", "hidden", "macs")},
-            metric.speed: median(timed[row]) if row in timed else None,
-            "speed_source": "runs" if row in timed else None,
+            "label": row.label,
+            "mixes_tokens": row.mixes_tokens,
             "seeds": list(row.by_seed),
             **{f"{state}_seeds": row.seeds(state) for state in GAPS},
             "duplicate_seeds": [seed for seed, copies in row.runs["copies"].items() if copies],

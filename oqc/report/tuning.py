@@ -12,6 +12,7 @@ from oqc.report.views import LEARNING_RATE, Difference, RowView, StudyView, seri
 @dataclass(frozen=True)
 class Tuning:
     name: str
+    label: str
     trials: Mapping[str, RowView]  # by setting
     picked_by: Criterion = "loss"
 
@@ -42,7 +43,7 @@ def tunings(view: StudyView) -> list[Tuning]:
         for name, rows in series_along(view.rows, LEARNING_RATE).items():
             trials[name] = {as_setting({LEARNING_RATE: row.identity[LEARNING_RATE]}): row for row in rows}
     criteria = {row.name: row.picked_by for row in view.study.rows}
-    return [Tuning(name, rows, criteria.get(name, "loss")) for name, rows in trials.items()]
+    return [Tuning(name, view.label_of(name), rows, criteria.get(name, "loss")) for name, rows in trials.items()]
 
 
 def tuning_notes(view: StudyView) -> Iterator[str]:
@@ -51,7 +52,7 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
         epochs = {row.identity["epochs"] for row in view.trials}
         shorter = len(epochs) == 1 and epochs != {row.identity["epochs"] for row in view.rows}
         length = f" {epochs.pop()}-epoch" if shorter else ""
-        others = [row.name for row in view.rows if row.picked_by != "loss"]
+        others = [row.label for row in view.rows if row.picked_by != "loss"]
         by_loss = any(row.setting and row.picked_by == "loss" for row in view.rows) or not others
         criterion = "lowest loss" if by_loss else f"best {view.metric.noun}"
         yield f"Settings were chosen in{length} trials, by the {criterion} on a validation split."
@@ -59,11 +60,11 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
             yield f"The searches of {', '.join(others)} went by {view.metric.noun} instead."
         followers = defaultdict(list)
         for row in (row for row in view.rows if row.tuned_as):
-            followers[row.tuned_as].append(row.name)
+            followers[view.label_of(str(row.tuned_as))].append(row.label)
         yield from (f"The values chosen for {name} also serve {', '.join(names)}." for name, names in followers.items())
-        if waiting := [each.name for each in found if each.name not in {row.name for row in view.rows}]:
+        if waiting := [each.label for each in found if each.name not in {row.name for row in view.rows}]:
             yield f"Not tuned yet: {', '.join(waiting)}."
-    if edges := "; ".join(f"{each.name} ({each.edge})" for each in found if each.edge):
+    if edges := "; ".join(f"{each.label} ({each.edge})" for each in found if each.edge):
         remedy = " A larger study.search.extend goes further." * bool(view.trials)
         yield f"Best at the edge of the values tried, so a better one may lie beyond: {edges}.{remedy}"
 

@@ -1,6 +1,6 @@
 """The DataFrame of runs, seen through a study and through each of its rows."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,12 +11,15 @@ from typing import Any
 
 import pandas as pd
 
+from oqc.config.ffn import TARGET
 from oqc.records import leaderboard
 from oqc.records.code import Probes, changed_parts
+from oqc.records.labels import label_of
 from oqc.records.metric import Metric
-from oqc.records.migrate import OLD_ORDER, is_by_chunk
+from oqc.records.migrate import OLD_ORDER, is_by_chunk, mixes_tokens
 from oqc.records.search import Criterion, as_point
 from oqc.records.study import Study
+from oqc.report.costs import Costs
 from oqc.report.protocol import (
     Identity,
     apart_from,
@@ -52,6 +55,11 @@ class RowView:
     trial_of: str | None = None
     tuned_as: str | None = None
     picked_by: Criterion = "loss"
+    given_label: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.given_label or label_of(self.name, self.variant, self.first("label"))
 
     @cached_property
     def ended(self) -> pd.DataFrame:
@@ -110,14 +118,14 @@ class RowView:
         """How many of the evaluated examples were also trained on."""
         return int(max(self.column("data.leaked").values(), default=0))
 
-    @cached_property
-    def setups(self) -> dict[int, str]:
-        """The machine, precision and compilation of each seed, on which its speed depends."""
-        precision, compiled = self.column("precision"), self.column("compiled")
-        return {
-            seed: f"{machine}, {precision[seed]}, {'compiled' if compiled[seed] else 'eager'}"
-            for seed, machine in self.column("machine").items()
-        }
+    @property
+    def mixes_tokens(self) -> bool | None:
+        return next(iter(self.column("mixes_tokens").values()), mixes_tokens(self.identity))
+
+    @property
+    def init(self) -> str | None:
+        """Which of our initializations the layer had. None stands for its own."""
+        return self.identity.get("ffn.init", "fan_in" if self.identity.get("ffn._target_") == TARGET else None)
 
     @property
     def split(self) -> str:
@@ -165,20 +173,9 @@ def series_along(rows: Iterable[RowView], *keys: str) -> dict[str, list[RowView]
         peers = [other[0].identity for other in series if other[0].variant == first.variant]
         shown = telling_apart([{k: v for k, v in identity.items() if k not in keys} for identity in peers])
         shown += [key for key in first.departures if key not in (*shown, *keys)]
-        named[f"{first.variant} {as_overrides(first.identity, shown)}".strip()] = group
+        name = f"{first.variant} {as_overrides(first.identity, shown)}".strip()
+        named[label_of(name, first.variant, first.first("label"))] = group
     return named
-
-
-def speeds(rows: Sequence[RowView]) -> tuple[dict[RowView, list[float]], str]:
-    """Find the setup that most rows ran on. Return the speeds of the runs on it, and its description."""
-    timed = [(row.setups[s], row, speed) for row in rows for s, speed in row.measure(row.metric.speed).items()]
-    runs = Counter(setup for setup, _, _ in timed)
-    best = max(runs, key=lambda each: (len({row for setup, row, _ in timed if setup == each}), runs[each]), default="")
-    found: dict[RowView, list[float]] = {}
-    for setup, row, speed in timed:
-        if setup == best:
-            found.setdefault(row, []).append(speed)
-    return found, best
 
 
 @dataclass(frozen=True)
@@ -189,7 +186,11 @@ class Difference:
 
     @property
     def label(self) -> str:
-        return f"{self.a.name} − {self.b.name}"
+        return f"{self.a.label} − {self.b.label}"
+
+    @property
+    def mixes_tokens(self) -> bool | None:
+        return self.a.mixes_tokens
 
     @property
     def primary(self) -> bool:
@@ -233,6 +234,8 @@ class StudyView:
     trials: Sequence[RowView] = ()  # the trials of its search
     of_paper: bool = False  # if false, its tables do not mention the paper
     columns: Sequence[str] = ()  # the columns that the user chose for its first table
+    costs: Costs | None = None  # if the user asked for them
+    all_sizes: Sequence[RowView] = ()  # in one of the studies that differ only in the model: the rows of them all
     has_only_shared_runs: bool = False  # its only runs are those of another study that is further along
     # The primary contrasts of every study in the folder, by the hashes of their rows: studies share runs.
     families: Mapping[frozenset[str], int] = field(default_factory=dict)
@@ -334,7 +337,17 @@ class StudyView:
         others = [each for each in map(self.to_baseline, self.rows) if {each.a, each.b} not in listed]
         return [each for each in (*self.contrasts, *others) if each.contrast]
 
+    def label_of(self, name: str) -> str:
+        """The label of the row of that name, also while it has only trials."""
+        for row in (*self.rows, *self.trials):
+            if row.name == name:
+                return row.label
+        trial = next((row for row in self.trials if row.trial_of == name), None)
+        return label_of(name, trial.variant, trial.first("label")) if trial else name
+
     def find(self, name: str) -> RowView | None:
         """Find the row of that name, or else the row of that variant with the fewest changed settings."""
-        rows = [row for row in self.rows if row.name == name] or [row for row in self.rows if row.variant == name]
+        rows = [row for row in self.rows if name in (row.name, row.label)] or [
+            r for r in self.rows if r.variant == name
+        ]
         return min(rows, key=lambda row: len(row.departures), default=None)

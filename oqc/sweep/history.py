@@ -24,7 +24,7 @@ def with_history(study: Study) -> Study:
     applies = stored and {row.hash for row in stored.rows} & {row.hash for row in study.rows}
     earlier = stored if stored and applies else Study(name=study.name, rows=[])
 
-    kept = [seed for seed in earlier.added_seeds if any(seed not in row.seeds for row in study.tuners or study.rows)]
+    kept = [seed for seed in earlier.added_seeds if any(seed not in row.seeds for row in study.declared)]
     added = list(dict.fromkeys([*kept, *study.added_seeds]))
     rows = [
         row if row.trial_of else row.model_copy(update={"seeds": list(dict.fromkeys([*row.seeds, *added]))})
@@ -48,7 +48,8 @@ def with_history(study: Study) -> Study:
 
 def _key_and_plan(study: Study) -> tuple[str, Study | None]:
     # The rows that a search adds are left out, because the study must keep its key as they arrive.
-    fixed = [row.hash for row in [trial for tuner in study.tuners for trial in tuner.grid] or study.rows]
+    trials = (trial for tuner in study.tuners for trial in tuner.grid)
+    fixed = [row.hash for row in (*trials, *(row for row in study.rows if not row.setting))]
     hashed_key = f"{study.name}-{hashlib.sha256(''.join(fixed).encode()).hexdigest()[:6]}"
     plans = list(_plans_named(study.name, output_dir_of(study)))
     same = [plan for plan in plans if plan.key == hashed_key or _is_same(study, plan)]

@@ -97,7 +97,7 @@ def read_sweep(overrides: Sequence[str], *, multirun: bool, rows: Sequence[str] 
             sweep.grid += (new := [_named_after(compose_row(changes, seeds), swept)])
         else:
             sweep.studies.append(study := load_study(name, changes, sweep.seeds))
-            new, known = study.rows, {row.name for row in study.tuners or study.rows}
+            new, known = study.rows, {row.name for row in study.declared}
             for unknown in set(rows) - known:
                 raise OQCError(f"{name} has no row {unknown}. {suggest(unknown, known)}")
         compared[name, new[0].settings and new[0].settings.output_dir] += new

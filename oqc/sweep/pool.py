@@ -46,6 +46,7 @@ class Shares:
     workers: int
     threads: int  # for each worker
     gpus: int
+    spare: int = 0  # further workers, for the last jobs
 
     def placed(self, job: Job, worker: int) -> Job:
         if not self.gpus or job.settings.device not in ("auto", "cuda"):
@@ -91,7 +92,10 @@ def divide_machine(launcher: Launcher, jobs: Sequence[Job], total: int) -> Share
     else:
         workers = gpus
     workers = max(1, min(workers, total))
-    return Shares(workers, max(1, threads or min(cores // workers, _thread_limit())), gpus)
+    threads = max(1, threads or min(cores // workers, _thread_limit()))
+    # Three jobs that share two cores end sooner than two and then one. Workers that the user has counted get no spares.
+    spare = min(workers - 1, _MOST_CPU_WORKERS - workers) if "cores" in options and threads == 1 else 0
+    return Shares(workers, threads, gpus, spare)
 
 
 def run_side_by_side(launcher: Launcher, jobs: Sequence[Job], total: int, deadline: float) -> list[Outcome]:
@@ -100,8 +104,13 @@ def run_side_by_side(launcher: Launcher, jobs: Sequence[Job], total: int, deadli
     gpus = f" on {shares.gpus} GPUs" if shares.gpus > 1 else ""
     log.info("%d to run, %d at a time%s. Threads for each: %d.", len(jobs), shares.workers, gpus, shares.threads)
     output_dir, visible_gpus = jobs[0].settings.output_dir, os.environ.get("CUDA_VISIBLE_DEVICES")
-    workers = [_Loky() if launcher.kind == "joblib" else _Submitit(launcher, output_dir) for _ in range(shares.workers)]
+    workers = [
+        _Loky() if launcher.kind == "joblib" else _Submitit(launcher, output_dir)
+        for _ in range(shares.workers + shares.spare)
+    ]
     outcomes: list[Outcome] = ["left"] * len(jobs)
+    left_over = len(jobs) % shares.workers
+    last_wave = shares.workers + left_over if left_over <= shares.spare else 0
     waiting, signals = list(enumerate(jobs)), list[int]()
     running: dict[int, tuple[int, Any]] = {}  # by worker: the job's place, and its future
 
@@ -120,7 +129,8 @@ def run_side_by_side(launcher: Launcher, jobs: Sequence[Job], total: int, deadli
                         outcomes[place] = outcome
                     else:
                         signals.append(signal.SIGTERM)
-                if index not in running and waiting and not signals and time.time() < deadline:
+                has_room = len(running) < shares.workers or len(waiting) + len(running) <= last_wave
+                if index not in running and has_room and waiting and not signals and time.time() < deadline:
                     place, job = waiting.pop(0)
                     job, label = shares.placed(job, index), f"[{place + 1}/{len(jobs)}]"
                     assignment = Assignment(job, label, deadline, shares.threads, visible_gpus, locks.folder)

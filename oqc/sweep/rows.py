@@ -10,18 +10,19 @@ from oqc.config.settings import Settings
 from oqc.errors import OQCError
 from oqc.records.folder import RunFolder
 from oqc.records.identity import config_hash, flatten, identity, runs_with_hash
+from oqc.records.labels import label_of
 from oqc.records.study import Row
 from oqc.tasks import task_for
 
 # These keys say only where equal content lies, or what equal values are called.
-_LABELS = {"dataset.path", "adapter.backbone_path", "augment.name"}
+_LABELS = {"dataset.path", "adapter.backbone_path", "augment.name", "ffn.label"}
 
 
 def compose_row(overrides: Sequence[str], seeds: Sequence[int] = (), name: str | None = None, **fields: Any) -> Row:
     return row_of(compose_template(overrides), seeds, name, **fields)
 
 
-def row_of(template: Template, seeds: Sequence[int], name: str | None, **fields: Any) -> Row:
+def row_of(template: Template, seeds: Sequence[int], name: str | None, label: str | None = None, **fields: Any) -> Row:
     """The row's hash and settings are those of its first seed. They hold for all unless the config reads the seed."""
     reads_seed = template.reads_seed
     settings = _with_fingerprint(template.settings(seeds[0] if seeds and reads_seed else None))
@@ -32,8 +33,10 @@ def row_of(template: Template, seeds: Sequence[int], name: str | None, **fields:
             return _with_fingerprint(template.settings(seed))
         return settings.model_copy(update={"seed": seed})
 
+    name, layers_label = name or settings.variant, settings.ffn and settings.ffn.label
     return Row(
-        name=name or settings.variant,
+        name=name,
+        label=label or (label_of(name, settings.variant, layers_label) if layers_label else None),
         seeds=list(seeds) or [settings.seed],
         task=settings.dataset.task,
         variant=settings.variant,

@@ -22,7 +22,7 @@ class Tuner:
     """The search of one row. It keeps the rows that it has composed, because it is asked after each round of runs."""
 
     def __init__(self, row: Row, overrides: Sequence[str], search: Search) -> None:
-        self.name, self.seeds, self.tuned_as = row.name, row.seeds, row.tuned_as
+        self.name, self.label, self.seeds, self.tuned_as = row.name, row.label, row.seeds, row.tuned_as
         self.overrides, self.search = overrides, search
         points = [dict(zip(search.grid, values, strict=True)) for values in product(*search.grid.values())]
         self._first, self._rows = points[0], dict[tuple[str, bool], Row | None]()
@@ -31,7 +31,7 @@ class Tuner:
         self.grid = list(trials.values())
         self._rows |= {(setting, False): trial for setting, trial in trials.items()}
 
-    def further_rows(self, results_of: ResultsOf, extend: int, earlier_rows: Sequence[Row]) -> list[Row]:
+    def further_rows(self, results_of: ResultsOf, earlier_rows: Sequence[Row]) -> list[Row]:
         """The trials beyond the grid that the results call for and, once all have ended, the row that is tested."""
         made, criterion = self._resume(earlier_rows, results_of)
         trials = due = list({trial.setting: trial for trial in [*made, *self.grid]}.values())
@@ -43,7 +43,7 @@ class Tuner:
             for setting, runs in results.items():
                 scores[setting] = score([getattr(run, criterion) for run in runs], criterion)
             tried = {trial.hash for trial in trials}
-            steps = (self._steps(as_point(best(scores)), key, side, extend) for key, side in unexplored_sides(scores))
+            steps = (self._steps(as_point(best(scores)), key, side) for key, side in unexplored_sides(scores))
             due = list(filter(None, (next((row for row in rows if row.hash not in tried), None) for rows in steps)))
             trials = [*trials, *due]
         in_grid = {trial.setting for trial in self.grid}
@@ -69,9 +69,10 @@ class Tuner:
         assert row
         return row.model_copy(update={"picked_by": criterion})
 
-    def _steps(self, centre: Point, key: str, side: int, extend: int) -> Iterator[Row]:
+    def _steps(self, centre: Point, key: str, side: int) -> Iterator[Row]:
         """The trials on one side of `centre`, nearest first, as far as the config allows the values."""
         values: list[Any] = sorted({as_point(str(trial.setting))[key] for trial in self.grid})
+        extend = 0 if key in self.search.not_extended else self.search.extend
         outward = islice(_continued(values[::side]), len(values) + extend)
         for value in (value for value in outward if (value - centre[key]) * side > 0):
             if not (trial := self.row_at(centre | {key: value}, tested=False)):
@@ -91,14 +92,16 @@ class Tuner:
         return self._rows[key]
 
     def _tested(self, point: Point) -> Row:
-        return compose_row(self._with(point), self.seeds, self.name, setting=as_setting(point), tuned_as=self.tuned_as)
+        facts = {"label": self.label, "setting": as_setting(point), "tuned_as": self.tuned_as}
+        return compose_row(self._with(point), self.seeds, self.name, **facts)
 
     def _trial(self, point: Point) -> Row:
         search, setting = self.search, as_setting(point)
         template = compose_template([*self._with(point), f"holdout={search.holdout}"])
         if search.length < 1:
             template = Template(template.values | {"epochs": self._trial_epochs(template.settings(search.seeds[0]))})
-        return row_of(template, search.seeds, f"{self.name} {setting}", setting=setting, trial_of=self.name)
+        name, label = f"{self.name} {setting}", self.label and f"{self.label} ({setting})"
+        return row_of(template, search.seeds, name, label=label, setting=setting, trial_of=self.name)
 
     def _trial_epochs(self, settings: Settings) -> int:
         steps_per_epoch = max(1, task_for(settings).planned_examples() // settings.batch_size)
@@ -127,11 +130,8 @@ def _beyond(inner: Any, outer: Any) -> Any:
 
 def decided(study: Study, results_of: ResultsOf) -> Study:
     """The study with the rows that the results so far call for."""
-    extend = study.search.extend if study.search else 0
     searched = {
-        tuner.name: tuner.further_rows(results_of, extend, study.earlier_rows)
-        for tuner in study.tuners
-        if not tuner.tuned_as
+        tuner.name: tuner.further_rows(results_of, study.earlier_rows) for tuner in study.tuners if not tuner.tuned_as
     }
     rows = list(study.rows)
     for tuner in study.tuners:

@@ -14,6 +14,7 @@ from oqc.config.overrides import key_of, parse
 from oqc.config.paths import user_config_dir
 from oqc.errors import OQCError, suggest
 from oqc.records.identity import is_hashed
+from oqc.records.search import Search
 from oqc.records.study import Row, Study
 from oqc.sweep.history import with_history
 from oqc.sweep.rows import compose_row, refuse_indistinguishable, refuse_mixed_seeds
@@ -32,13 +33,16 @@ def load_study(name: str, overrides: Sequence[str] = (), seeds: Sequence[int] = 
 def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds: Sequence[int] = ()) -> Study:
     """Apply each row's overrides to the protocol of the file `experiment`."""
     check_run_count(count_runs(study, seeds))
-    own = [(row, [f"experiment={experiment}", *overrides, *row.overrides]) for row in study.rows]
-    if study.search:
-        tuners = [Tuner(row, words, study.search) for row, words in own]
-        rows = [trial for tuner in tuners for trial in tuner.grid]
-        refuse_indistinguishable(tuner.untuned for tuner in tuners)
-    else:
-        tuners, rows = [], [compose_row(words, row.seeds, row.name) for row, words in own]
+    tuners, plain = [], []
+    for row in study.rows:
+        words = [f"experiment={experiment}", *overrides, *row.overrides]
+        if search := study.search_of(row):
+            _check_search(study.name, search, words)
+            tuners.append(Tuner(row, words, search))
+        else:
+            plain.append(compose_row(words, row.seeds, row.name, label=row.label))
+    rows = [*plain, *(trial for tuner in tuners for trial in tuner.grid)]
+    refuse_indistinguishable([*plain, *(tuner.untuned for tuner in tuners)])
     refuse_indistinguishable(rows)
     if len(tasks := sorted({row.task for row in rows})) > 1:
         raise OQCError(f"{study.name} has rows on {' and on '.join(tasks)}, which cannot share a table. Split it.")
@@ -55,7 +59,7 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
         "added_seeds": [seed for seed in seeds if any(seed not in row.seeds for row in study.rows)],
     }
     composed = with_history(study.model_copy(update=facts))
-    if composed.search and study.search and composed.search.least_steps != study.search.least_steps:
+    if composed.search != study.search:
         return compose_study(study.model_copy(update={"search": composed.search}), experiment, overrides, seeds)
     for row in [*composed.rows, *(tuner.untuned for tuner in tuners)]:
         refuse_mixed_seeds(row, row.seeds if row.trial_of else {*row.seeds, *composed.added_seeds})
@@ -64,9 +68,20 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
 
 def count_runs(study: Study, seeds: Sequence[int]) -> int:
     """Count the runs that a study will plan if `seeds` are added to it, without composing it."""
-    search = study.search
-    trials = prod(map(len, search.grid.values())) * len(search.seeds) if search else 0
-    return sum(len({*row.seeds, *seeds}) + (0 if row.tuned_as else trials) for row in study.rows)
+    searches = filter(None, (study.search_of(row) for row in study.rows if not row.tuned_as))
+    trials = sum(prod(map(len, search.grid.values())) * len(search.seeds) for search in searches)
+    return trials + sum(len({*row.seeds, *seeds}) for row in study.rows)
+
+
+def _check_search(name: str, search: Search, overrides: Sequence[str]) -> None:
+    for key in set(map(key_of, search.grid)) & set(map(key_of, overrides)):
+        raise OQCError(f"{name} searches {key}, so neither a row nor an override may set it.")
+    for key in set(search.not_extended) - search.grid.keys():
+        raise OQCError(f"search.not_extended names {key}, which is not in the grid. {suggest(key, search.grid)}")
+    if "seed" in search.grid:
+        raise OQCError(f"{name} cannot search the seed. List the trials' seeds in study.search.seeds.")
+    if "epochs" in search.grid and search.length < 1:
+        raise OQCError(f"{name} searches epochs, so its trials cannot be shorter. Leave out study.search.length.")
 
 
 def _has_own_data(row: Row) -> bool:
@@ -87,7 +102,7 @@ def read_study(name: str, overrides: Sequence[str]) -> Study:
     rows, planned = [], 0
     for row_name, given in values["rows"].items():
         row, section = given if isinstance(given, dict) else {"overrides": given}, f"study.rows.{row_name}."
-        _check_keys(row, section, ("overrides", "seeds", "tuned_as"), needed=("overrides",))
+        _check_keys(row, section, ("overrides", "seeds", "label", "search", "tuned_as"), needed=("overrides",))
         rows.append(
             validated(Row, row | {"name": str(row_name), "seeds": row.get("seeds") or values["seeds"]}, section)
         )
@@ -97,22 +112,17 @@ def read_study(name: str, overrides: Sequence[str]) -> Study:
     names = [row.name for row in rows]
     for unknown in {study.baseline, *(each for pair in study.contrasts for each in pair)} - set(names):
         raise OQCError(f"The study names {unknown}, which is not among its rows: {', '.join(names)}.")
-    searching = [row.name for row in rows if study.search and not row.tuned_as]
+    searching = [row.name for row in rows if (study.search or row.search) and not row.tuned_as]
     for wrong in (row for row in rows if row.tuned_as not in (None, *searching)):
         choices = suggest(str(wrong.tuned_as), searching) if searching else "Add study.search."
         raise OQCError(f"study.rows.{wrong.name}.tuned_as must name a row that has a search of its own. {choices}")
+    for wrong in (row for row in rows if row.tuned_as and row.search):
+        raise OQCError(f"study.rows.{wrong.name} has both tuned_as and a search of its own. Keep one.")
     if len(study.contrasts) > _MOST_CONTRASTS:
         raise OQCError(f"study.contrasts has {len(study.contrasts)} entries. Name at most {_MOST_CONTRASTS}.")
     varied, given = {key_of(each) for row in rows for each in row.overrides}, set(map(key_of, overrides))
     for key in varied & given:
         raise OQCError(f"The rows of {name} set {key} themselves. Pick rows with --rows, or write your own study.")
-    if search := study.search:
-        for key in search.grid.keys() & (varied | given):
-            raise OQCError(f"{name} searches {key}, so neither a row nor an override may set it.")
-        if "seed" in search.grid:
-            raise OQCError(f"{name} cannot search the seed. List the trials' seeds in study.search.seeds.")
-        if "epochs" in search.grid and search.length < 1:
-            raise OQCError(f"{name} searches epochs, so its trials cannot be shorter. Leave out study.search.length.")
     return study
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -10,7 +11,11 @@ from torch import Tensor
 
 from oqc.config.settings import Settings
 from oqc.models.base import Model
+from oqc.models.contract import check_contract
+from oqc.models.matching import ffn_factory
 from oqc.models.probe import LayerUnderProbe
+from oqc.models.specimen import Specimen
+from oqc.models.traits import Traits, traits_of
 from oqc.records.code import Probes
 from oqc.records.metric import METRICS
 from oqc.records.result import DataFacts
@@ -71,6 +76,11 @@ class Task(ABC, Generic[S, M]):
     def tokens(self) -> int:
         """The number of tokens in one example, for a model that is trained from scratch."""
 
+    @property
+    def grid(self) -> tuple[int, int] | None:
+        """How those tokens lie. None stands for a text."""
+        return None
+
     @abstractmethod
     def build(self, recorded: DataFacts | None = None) -> M:
         """Build a new model. This reads the data only if neither the config nor `recorded` gives the model's shape."""
@@ -78,6 +88,15 @@ class Task(ABC, Generic[S, M]):
     def build_for_training(self) -> M:
         """Build a new model, and give it what it needs from the data, such as statistics for normalisation."""
         return self.build()
+
+    def examine(self, model: M) -> Traits:
+        """Refuse a feed-forward layer whose results could not be trusted, and find out what kind of layer it is."""
+        shape, ffn = self.settings.model, self.settings.ffn
+        if not (shape and ffn and model.hidden):
+            return Traits()
+        factory = partial(ffn_factory(ffn, shape.width, self.grid), model.hidden)
+        check_contract(specimen := Specimen(f"ffn={ffn.name}", factory, self.tokens, shape.width))
+        return traits_of(specimen)
 
     @abstractmethod
     def random_batch(self, model: M, size: int) -> Batch:

@@ -98,10 +98,17 @@ class Run:
 
         with seeded(settings.seed):
             self.model = model = task.build_for_training()
+        self.traits = task.examine(model)
         shapes = _shapes(model.state_dict())
         self.origin = Origin(data.fingerprint, probe_run(task, model), self.folder.path.name, shapes)
         self.macs = count_macs(model, task.random_batch(model, 1)[0])
-        self.runtime = choose_runtime(settings, device, macs=self.macs, examples=settings.epochs * examples)
+        reason, total = self.traits.needs_whole_batch, settings.epochs * examples
+        self.runtime = choose_runtime(settings, device, macs=self.macs, examples=total, whole_batch=bool(reason))
+        if reason and (self.ranks.size > 1 or self.runtime.micro_batch < min(settings.batch_size, examples)):
+            raise OQCError(
+                f"ffn={settings.variant} needs each batch in one pass, because {reason}. Splitting it would change "
+                "the result. Train in one process with micro_batch=auto, and lower batch_size if memory runs out."
+            )
         self.position = Position()
 
     def complete(self) -> Result:
@@ -210,11 +217,13 @@ class Run:
         position, task, model = self.position, self.task, self.model.eval()
         mine = self.ranks.share(self.data.evaluated)
         sample = task.first_inputs(_OVERLAP_EXAMPLES).to(self.runtime.device)
+        is_last, every, figures = epoch + 1 == self.settings.epochs, self.settings.evaluate_every, {}
         # Evaluate eagerly, so that no other shape is compiled and the result is the one that `load_model` gives.
         with torch.compiler.set_stance("force_eager"):
-            with full_float32() if epoch + 1 == self.settings.epochs else self.runtime.autocast():
-                figures = task.figures(self.ranks.sum(task.tally(model, mine, self.runtime.eval_batch)))
-            if not math.isfinite(figures["loss"]):
+            if is_last or (every and (epoch + 1) % every == 0):
+                with full_float32() if is_last else self.runtime.autocast():
+                    figures = task.figures(self.ranks.sum(task.tally(model, mine, self.runtime.eval_batch)))
+            if not math.isfinite(figures.get("loss", 0)):
                 module = first_nonfinite(model, lambda: model(sample).sum())
                 return Divergence(epoch=epoch + 1, step=position.step, module=module)
             overlaps = overlap(model, sample)
@@ -266,6 +275,7 @@ class Run:
             status="diverged" if divergence else "finished",
             task=settings.dataset.task,
             variant=settings.variant,
+            label=settings.ffn.label if settings.ffn else None,
             dataset=settings.dataset.name,
             seed=settings.seed,
             split="holdout" if settings.holdout else "test",
@@ -274,6 +284,7 @@ class Run:
             trainable_params=count_parameters(self.model, trainable=True),
             macs=self.macs,
             hidden=self.model.hidden,
+            mixes_tokens=self.traits.mixes_tokens,
             wall_seconds=round(perf_counter() - self._began, 1),
             divergence=divergence,
             hash=config_hash(settings),
@@ -299,8 +310,8 @@ class Run:
         metric, figures = self.task.metric, [f"loss {fmean(self.position.losses[-20:]):.3f}"]
         if speed := self._speed():
             figures.append(f"{speed:,.0f} {metric.examples}/s")
-        if self.position.epochs:
-            figures.append(metric.describe(self.position.epochs[-1], metric.name))
+        if evaluated := [line for line in self.position.epochs if metric.name in line]:
+            figures.append(metric.describe(evaluated[-1], metric.name))
         self._progress.show(self.position.step, f"epoch {epoch + 1}/{self.settings.epochs}", ", ".join(figures))
 
     def _diverged_module(self, batch: Batch) -> str:

@@ -73,14 +73,16 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
-def choose_runtime(settings: Settings, device: torch.device, *, macs: int, examples: int) -> Runtime:
+def choose_runtime(
+    settings: Settings, device: torch.device, *, macs: int, examples: int, whole_batch: bool = False
+) -> Runtime:
     """Resolve the `auto` settings for a run that trains on `examples` in all, at `macs` for each."""
     compiled = settings.compile is True or (
         settings.compile == "auto" and macs * examples >= _WORTH_COMPILING.get(device.type, float("inf"))
     )
     compiled = compiled and can_compile(device)
     micro_batch = settings.batch_size if settings.micro_batch == "auto" else settings.micro_batch
-    if settings.micro_batch == "auto" and device.type == "cpu":
+    if settings.micro_batch == "auto" and device.type == "cpu" and not whole_batch:
         fewest = min(_CPU_PASS_EXAMPLES[0], ceil(_CPU_PASS_BYTES / settings.dataset.example_size))
         micro_batch = min(max(int(_CPU_PASS_MACS / macs), fewest), _CPU_PASS_EXAMPLES[-1])
     return Runtime(device, choose_precision(settings.precision, device), compiled, settings.cuda_graphs, micro_batch)

@@ -60,7 +60,7 @@ def test_added_memory_sees_a_passing_allocation():
 @pytest.fixture
 def shape(tmp_path, monkeypatch):
     """Overrides for a benchmark of one tiny step a turn."""
-    monkeypatch.setattr(run, "steps_for", lambda timed, seconds: 1)
+    monkeypatch.setattr(meters, "steps_for", lambda timed, seconds: 1)
     monkeypatch.setattr(run, "matmul_gflops", lambda device, precision: 100.0)
     return ["model=tiny", "model.depth=1", "dataset=digits", "batch_size=4", "compile=false", f"output_dir={tmp_path}"]
 
@@ -88,7 +88,7 @@ def test_speeds_and_shares_of_peak_follow_from_the_clock(shape, clock, tmp_path,
 
     peaks = {"float32": iter([0.01, 0.02]), "bfloat16": iter([0.08, 0.04])}  # before and after the rounds
     monkeypatch.setattr(run, "matmul_gflops", lambda device, precision: next(peaks[precision]))
-    monkeypatch.setattr(run, "steps_for", lambda timed, seconds: 3)
+    monkeypatch.setattr(meters, "steps_for", lambda timed, seconds: 3)
     monkeypatch.setattr(timm_vit, "DataLoader", Loader)
     monkeypatch.setattr(peer, "has_bfloat16", lambda device: True)
     with register_module_forward_pre_hook(forward), register_optimizer_step_post_hook(lambda *_: wait(0.25)):

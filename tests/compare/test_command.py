@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 
 from oqc.cli import main
-from oqc.compare.plan import plan
+from oqc.compare import plan as planning
+from oqc.compare.request import read_request
 from oqc.config.overrides import choices
 from oqc.errors import OQCError
 from oqc.records import leaderboard
 from oqc.records.folder import find_runs
 from oqc.records.leaderboard import Leaderboard
 from oqc.records.result import read_stored
+from oqc.records.study import find_studies, read_plan
 from oqc.sweep.studies import read_study
 from oqc.tasks.images.task import ImageTask
 from tests.sweep.conftest import quick_collections, working_folder  # noqa: F401
@@ -26,7 +28,7 @@ SMALL += ["study.seeds=[0,1]", "study.search.extend=0", "study.search.grid={opti
 LAYER = """from torch import nn
 
 class Layer(nn.Sequential):
-    def __init__(self, width, hidden, idle=False):
+    def __init__(self, width, hidden, idle=False, order=2):
         super().__init__(nn.Linear(width, hidden), nn.Tanh(), nn.Linear(hidden, width))
         if idle:
             self.idle = nn.Parameter(self[0].bias.detach().clone())
@@ -51,8 +53,14 @@ def shipped(board, monkeypatch):
 @pytest.fixture(autouse=True)
 def mine(tmp_path):
     (tmp_path / "configs/ffn").mkdir(parents=True)
-    (tmp_path / "configs/ffn/mine.yaml").write_text("name: mine\n_target_: compared_layer.Layer\nidle: false")
+    (tmp_path / "configs/ffn/mine.yaml").write_text(
+        "name: mine\n_target_: compared_layer.Layer\nidle: false\norder: 2\nlabel: Ω", encoding="utf-8"
+    )
     (tmp_path / "compared_layer.py").write_text(LAYER)
+
+
+def plan(overrides, against, tune=()):
+    return planning.plan(read_request(overrides, against, tune))
 
 
 def trained(*changes, against=("mlp",)):
@@ -87,7 +95,7 @@ def test_only_what_the_leaderboard_lacks_is_trained_and_the_same_command_resumes
     own = sum(r.top1 for r in results.values() if (r.variant, r.split) == ("mine", "test")) / 2
     (afbo,) = (entry for entry in shipped.entries if entry.name == "afbo")
     lead = own - sum(afbo.by_seed.values()) / 2
-    (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("afbo "))
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("AFBO "))
     assert f"{lead:+.2f} [".replace("-", "−") in line
     assert {path.suffix for path in (tmp_path / "runs/compare").iterdir()} == {".md", ".tex", ".pdf", ".png"}
 
@@ -159,6 +167,9 @@ def test_a_layer_that_fails_the_check_is_not_trained(tmp_path, capsys):
         (["ffn=mlp", "epochs=1"], ["mlp"], "--against"),
         (["ffn=mine", "optimizer.lr=1"], ["mlp"], "searches optimizer.lr"),
         (["ffn=mine", "holdout=0.2"], ["mlp"], "study.search.holdout"),
+        (["ffn=mine", "epochs=1,2"], ["mlp"], "only ffn, model"),
+        (["ffn=mine"], ["oqc_lr ffn.rank=8,16"], "starts with its layer"),
+        (["ffn=mine"], ["mlp optimizer.lr=1"], "searches optimizer.lr"),
         (["ffn=mine", "experiment=demo"], ["mlp"], "leaderboard"),
     ],
 )
@@ -167,11 +178,48 @@ def test_bad_input_names_its_cause(overrides, against, cause):
         plan(overrides, against)
 
 
+@pytest.mark.parametrize(
+    ("tune", "cause"),
+    [("epochs=1,2", "ffn or optimizer"), ("ffn.order=2", "values"), ("ffn.idle=a,b", "searches ffn.idle")],
+)
+def test_tune_refuses_what_it_cannot_search(tune, cause):
+    with pytest.raises(OQCError, match=cause):
+        plan(["ffn=mine", "ffn.idle=false", *SMALL], ["mlp"], [tune])
+
+
+@pytest.mark.parametrize(("values", "subject"), [("1,2,3", 2), ("4,3", 4)])
+def test_an_ablation_has_a_row_for_each_value_and_starts_from_the_files(values, subject):
+    (study,) = plan(["ffn=mine", f"ffn.order={values}", *SMALL], ["mlp,oqc_lr ffn.rank=8"]).sweep.studies
+    rows = {tuner.untuned.label: tuner.untuned.identity for tuner in study.tuners}
+    assert list(rows) == [*(f"Ω (order={value})" for value in values.split(",")), "MLP", "OQC-LR (rank=8)"]
+    assert rows["Ω (order=3)"]["ffn.order"] == 3 and rows["OQC-LR (rank=8)"]["ffn.rank"] == 8
+    assert study.baseline == f"mine ffn.order={subject}"
+
+
+@pytest.mark.slow
+def test_a_key_of_the_layer_is_tuned_for_it_alone_and_at_each_size(tmp_path, capsys):
+    words = ["ffn=mine", *SMALL, "model.width=16,32", "model.match_tolerance=0.1", "--against", "mlp", "--no-check"]
+    assert main(["compare", *words, "--tune", "ffn.order=2,3", "--columns", "trials,speed", "--name", "mine"]) == 0
+    rows = re.findall(r"^(Ω|MLP) +(\d+) +([\d.]+)", capsys.readouterr().out, re.M)
+    assert sorted(row[:2] for row in rows) == [("MLP", "2")] * 2 + [("Ω", "4")] * 2
+    assert {speed for name, _, speed in rows if name == "MLP"} == {"1.00"}
+    assert {path.name for path in tmp_path.glob("runs/compare/*.pdf")} == {"mine.pdf", "mine-scaling.pdf"}
+
+    # Each size is a study, whose own command finds nothing to train, and `oqc tables` measures costs too.
+    runs = len(find_runs(tmp_path / "runs"))
+    for path in find_studies(tmp_path / "runs"):
+        assert main([*shlex.split(read_plan(path).command)[1:], "--no-check"]) == 0
+    capsys.readouterr()
+    assert len(find_runs(tmp_path / "runs")) == runs == 20 and main(["tables", "--columns", "speed"]) == 0
+    assert len(re.findall(r"^Ω +[\d.]+ \[", capsys.readouterr().out, re.M)) == 2
+
+
 def test_the_guides_layer_passes_the_check(tmp_path):
     guide = (Path(__file__).parents[2] / "docs/compare.md").read_text(encoding="utf-8")
     for name, content in re.findall(r"^`([\w/.]+)`:\n\n```\w+\n(.*?)```", guide, re.M | re.S):
-        (tmp_path / name).write_text(content)
-    assert main(["check", "experiment=leaderboard", "ffn=sine", "dataset=digits"]) == 0
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content, encoding="utf-8")
+    assert main(["check", "experiment=leaderboard", "ffn=power", "dataset=digits"]) == 0
 
 
 def test_the_leaderboard_has_every_bundled_layer():

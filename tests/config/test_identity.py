@@ -18,6 +18,7 @@ HASHED = """
 """.split()  # noqa: SIM905
 UNHASHED = """
     seed=1 data_dir=x output_dir=x device=cpu precision=bfloat16 compile=true cuda_graphs=false micro_batch=4
+    evaluate_every=2
     checkpoint_minutes=1 analyze=false rerun=true ffn.factored=false augment.name=x logger.name=wandb dataset.path=x
 """.split()  # noqa: SIM905
 

@@ -10,6 +10,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 import oqc
+from oqc.layers.catalog import HOSTS
 from oqc.models.counting import count_parameters
 
 SMALL = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2, "num_classes": 5}
@@ -162,3 +163,16 @@ def test_the_layers_import_no_framework():
 
 def test_every_public_name_resolves():
     assert [getattr(oqc, name).__name__ for name in oqc.__all__] == oqc.__all__
+
+
+@pytest.mark.parametrize("host", [name for name in HOSTS if name != "canon"])
+@pytest.mark.parametrize("complement", [{"space": None}, {"space": "hidden"}, {"gate": "token"}])
+def test_the_fx_feature_extractor_reaches_into_the_layer_at_any_image_size(host, complement):
+    layer = partial(oqc.FeedForward, host=host, **complement)
+    shape = {"img_size": 32, "depth": 2, "embed_dim": 24, "dynamic_img_size": True}
+    model = timm.create_model("vit_tiny_patch16_224", mlp_layer=layer, **shape).eval()
+    extractor = timm.models.create_feature_extractor(model, ["blocks.0.mlp.host", "blocks.1.mlp", "head"])
+    for size, tokens in (((32, 32), 5), ((64, 48), 13)):
+        features = extractor(images := torch.randn(2, 3, *size))
+        torch.testing.assert_close(features["head"], model(images))
+        assert features["blocks.0.mlp.host"].shape == (2, tokens, 96)

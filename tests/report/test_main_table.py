@@ -32,9 +32,9 @@ def ours(tmp_path):
 
 def test_our_figures_and_gains_stand_beside_the_papers(ours):
     afbo, full, _, other, _ = main_table(collect(ours).views).rows
-    assert afbo == ["CIFAR-100", "afbo", "64.25 ± 0.22", "", "40.50 ± 0.71", "", "2 of 3"]
+    assert afbo == ["CIFAR-100", "AFBO", "64.25 ± 0.22", "", "40.50 ± 0.71", "", "2 of 3"]
     assert full[2:6] == ["65.59 ± 0.22", "+1.34", "41.50 ± 0.71", f"{welch([41, 42], [40, 41], 0.975)} at 97.5%"]
-    assert other == ["TinyImageNet", "afbo", "50.45 ± 0.21", "", "not run", "", ""]
+    assert other == ["TinyImageNet", "AFBO", "50.45 ± 0.21", "", "not run", "", ""]
 
 
 def test_the_papers_size_gets_its_columns_with_its_first_record(ours):
@@ -52,7 +52,7 @@ def test_unlike_precisions_are_flagged_where_they_occur(ours):
     table = main_table(collect(ours).views)
     assert ["precision" in row[6] for row in table.rows[:3]] == [False, True, False]
     (note,) = (note for note in table.notes if "precision" in note)
-    assert "afbo (bfloat16)" in note and "oqc_lr (float32)" in note
+    assert "AFBO (bfloat16)" in note and "OQC-LR (float32)" in note
 
 
 def overview(ours, yours, capsys):

@@ -7,6 +7,7 @@ import pytest
 
 from oqc.records.metric import METRICS, Metric
 from oqc.report.comparison import Comparison
+from oqc.report.exhibit import Exhibit
 from oqc.report.figures.catalog import pictures
 from oqc.report.leaderboard import entries
 from tests.report import simulated as sim
@@ -22,7 +23,18 @@ def runs(tmp_path, monkeypatch):
     monkeypatch.setitem(METRICS, "toy", COST)
     study = sim.study("leaderboard", {name: sim.config(name, "toy") for name in COSTS})
     rows = [row.model_copy(update={"task": "toy", "setting": "optimizer.lr=0.001"}) for row in study.rows]
-    study.model_copy(update={"rows": rows}).write(tmp_path)
+    trials = [
+        row.model_copy(
+            update={
+                "name": f"{row.name} 1",
+                "trial_of": row.name,
+                "hash": "0",
+                "identity": row.identity | {"holdout": 0.1},
+            }
+        )
+        for row in rows
+    ]
+    study.model_copy(update={"rows": rows + trials}).write(tmp_path)
     for row in rows:
         sim.write_runs(tmp_path, row.identity, [50.0] * 3, task="toy", cost=COSTS[row.name].__getitem__)
     return tmp_path
@@ -31,18 +43,21 @@ def runs(tmp_path, monkeypatch):
 def test_the_lowest_comes_first_and_in_bold(runs):
     assert sim.command("tables", runs) == 0
     text = (runs / "tables/leaderboard.md").read_text()
-    assert re.findall(r"^\| (\w+) \| (\**[\d.]+)", text, re.M) == [
-        ("afbo", "**1.502"),
-        ("oqc_lr", "1.602"),
-        ("mlp", "2.002"),
+    assert re.findall(r"^\| ([\w-]+) \| (\**[\d.]+)", text, re.M) == [
+        ("AFBO", "**1.502"),
+        ("OQC-LR", "1.602"),
+        ("MLP", "2.002"),
     ]
     assert not re.search("top-1|accuracy|images", text, re.I)
-    assert pd.read_csv(runs / "tables/summary.csv").cost_mean.tolist() == [1.502, 1.602, 2.002]
+    assert pd.read_csv(runs / "tables/summary.csv").cost_mean.dropna().tolist() == [1.502, 1.602, 2.002]
 
 
 def test_a_lower_value_is_the_better_verdict(runs):
-    (view,) = sim.collect(runs).views
+    view, _ = sim.collect(runs).views
     best, middle, worst = entries(view)
-    found = Comparison("key", middle, [worst, best], [], {"holdout": 0.1}, "", "test", view.metric)
+    found = Comparison(middle, [worst, best], view.metric)
     assert [found.verdict(entry) for entry in found.ranking] == ["worse", "", "better"]
-    assert next(pictures(view)).name == "leaderboard-cost" and found.files()["key.png"]()
+    assert (
+        next(pictures(view)).name == "leaderboard-cost"
+        and Exhibit("key", [found], {"holdout": 0.1}, "").files()["key.png"]()
+    )

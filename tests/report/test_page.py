@@ -158,18 +158,17 @@ def test_a_study_that_was_never_started_is_resolved_from_its_file(tmp_path, caps
 def test_figures_draw_the_records_values(tmp_path):
     overlap = {"before": [0.25, 0.5], "after": [1e-8, 0.0]}
     analyses = {"effective_rank": 40.0, "separation": 1.5, "overlap": overlap, "gate": {"mean": [0.1, 0.2]}}
-    write_runs(tmp_path, AFBO, [60.0, 62.0], images_per_second=500.0)
-    write_runs(tmp_path, config("oqc_lr", ffn__rank=8), [58.0, 59.0], images_per_second=400.0)
-    folders = write_runs(tmp_path, LR, [63.0, 64.0, None], analyses=analyses, images_per_second=300.0)
+    write_runs(tmp_path, AFBO, [60.0, 62.0])
+    write_runs(tmp_path, config("oqc_lr", ffn__rank=8), [58.0, 59.0])
+    folders = write_runs(tmp_path, LR, [63.0, 64.0, None], analyses=analyses)
     for folder, top1 in zip(folders, (30.0, 40.0, 1.0), strict=True):
         folder.write_metrics([{"epoch": 1, "top1": top1, "train_loss": 2.0}])
 
-    assert lines(drawn(tmp_path, "curves")[0])["oqc_lr"] == [[1, 35]]
-    assert lines(drawn(tmp_path, "ranks")[0])["oqc_lr"] == [[8, 58.5], [56, 63.5]]
-    assert lines(drawn(tmp_path, "geometry")[0])["oqc_lr"] == [[40, 1.5]]
-    assert lines(drawn(tmp_path, "gates")[0])["oqc_lr"] == [[1, 0.1], [2, 0.2]]
-    assert lines(drawn(tmp_path, "overlap")[0])["oqc_lr"] == [[1, 0.25], [2, 0.5]]
-    assert lines(drawn(tmp_path, "frontier")[0])["frontier"] == [[500, 61], [300, 63.5]]
+    assert lines(drawn(tmp_path, "curves")[0])["OQC-LR"] == [[1, 35]]
+    assert lines(drawn(tmp_path, "ranks")[0])["OQC-LR"] == [[8, 58.5], [56, 63.5]]
+    assert lines(drawn(tmp_path, "geometry")[0])["OQC-LR"] == [[40, 1.5]]
+    assert lines(drawn(tmp_path, "gates")[0])["OQC-LR"] == [[1, 0.1], [2, 0.2]]
+    assert lines(drawn(tmp_path, "overlap")[0])["OQC-LR"] == [[1, 0.25], [2, 0.5]]
     interval, mean, seeds = (line.get_xdata() for line in drawn(tmp_path, "differences")[0].lines[:3])
     expected = stats.ttest_ind([58, 59], [60, 62], equal_var=False).confidence_interval()
     assert list(interval) == pytest.approx(list(expected)) and (list(mean), list(seeds)) == ([-2.5], [-3, -2])
@@ -193,9 +192,9 @@ def test_a_far_difference_does_not_flatten_the_primary_contrasts(tmp_path, mlp, 
         write_runs(tmp_path, row, top1)
 
     axes = drawn(tmp_path, "differences")[0]
-    assert [re.search(r"[+−].*]", text.get_text())[0] for text in axes.texts] == written
+    assert [found for text in axes.texts for found in re.findall(r"[+−].*]", text.get_text())] == written
     assert (np.ptp(axes.get_xlim()) < 2) == bool(written)
-    assert len(axes.get_yticklabels()) == 2
+    assert sum(bool(label.get_text()) for label in axes.get_yticklabels()) == 2
 
 
 def test_the_figure_calls_a_late_contrast_exploratory(few):
@@ -205,10 +204,23 @@ def test_the_figure_calls_a_late_contrast_exploratory(few):
         assert kind in label.get_text()
 
 
+def test_a_study_at_several_sizes_gets_one_figure_with_a_line_for_each_layer(tmp_path):
+    for width, more in ((64, []), (32, []), (48, ["epochs=9"])):
+        rows = {name: config(name, model__width=width) for name in ("afbo", "mlp")}
+        sim.study("study", rows, key=f"study-{width}", overrides=[f"model.width={width}", *more]).write(tmp_path)
+        for offset, (name, row) in enumerate(rows.items()):
+            write_runs(tmp_path, row, [width - offset + 0.0], macs=1000 * width, mixes_tokens=name == "afbo")
+    (picture,) = (each for view in collect(tmp_path).views for each in pictures(view) if each.kind == "scaling")
+    plots.scaling(figure := Figure(layout="constrained"), *picture.arguments)
+    found, styles = lines(figure.axes[0]), {line.get_label(): line.get_linestyle() for line in figure.axes[0].lines}
+    assert (found["AFBO"], found["MLP"]) == ([[32000, 32], [64000, 64]], [[32000, 31], [64000, 63]])
+    assert styles["AFBO"] != styles["MLP"]
+
+
 def test_a_variant_keeps_its_colour(runs):
     found = [line for kind in ("curves", "gates", "geometry") for line in drawn(runs, kind)[0].lines]
     assert len({line.get_color() for line in found if "lr" in line.get_label()}) == 1
-    assert len({line.get_color() for line in found if line.get_label() in ("lr", "afbo")}) == 2
+    assert len({line.get_color() for line in found if line.get_label() in ("lr", "AFBO")}) == 2
 
 
 def test_odd_analyses_and_metrics_cost_no_report(tmp_path):
@@ -216,7 +228,7 @@ def test_odd_analyses_and_metrics_cost_no_report(tmp_path):
     for folder in write_runs(tmp_path, LR, [60.0, 61.0], analyses=odd):
         folder.metrics.write_text('{"epoch": 1, "top1": NaN}\n[]\n' if folder.path.name[-1] == "0" else "{")
     files = report_files(collect(tmp_path))
-    assert re.search(r"oqc_lr: .*: gate", next(text for name, text in files.items() if name.startswith("studies/")))
+    assert re.search(r"OQC-LR: .*: gate", next(text for name, text in files.items() if name.startswith("studies/")))
     assert all(Image.open(io.BytesIO(draw())).width for name, draw in files.items() if name.endswith(".png"))
 
 
@@ -262,7 +274,7 @@ def test_only_its_own_layers_bring_the_paper_into_a_report(tmp_path, study, vari
     assert collection.collect(tmp_path, of_paper=is_of_paper).of_paper == expected
 
 
-@pytest.mark.parametrize("kind", ["scores", "frontier", "ranks", "trainable"])
+@pytest.mark.parametrize("kind", ["scores", "ranks", "trainable"])
 def test_a_poor_row_does_not_squash_the_others(tmp_path, kind):
     for row, top1 in ((config("oqc_lr", ffn__rank=8), 60.0), (LR, 60.5), (FULL, 61.0), (config("mlp"), 20.0)):
         write_runs(tmp_path, row, [top1, top1 + 0.2], trainable_params=1000)

@@ -14,7 +14,9 @@ from oqc.records.benchmark import Benchmark, find_benchmarks
 from oqc.records.folder import find_runs
 from oqc.records.result import read_stored
 from oqc.report.footnotes import mixed, mixed_across
+from oqc.report.markup import Strong
 from oqc.report.speed import benchmark_tables, benchmark_text
+from oqc.report.tables import results_table
 from tests.report import simulated as sim
 from tests.report.simulated import command, config, welch, write_runs
 
@@ -40,11 +42,11 @@ def cells(text, row):
 def test_a_row_shows_mean_deviation_cost_and_the_papers_figure(tmp_path, tables):
     a, b = [61.0, 62.5, 63.0], [60.0, 61.0, 62.0]
     write_runs(tmp_path, AFBO, b)
-    write_runs(tmp_path, LR, a, images_per_second=lambda seed: [900.0, 1200.0, 950.0][seed])
+    write_runs(tmp_path, LR, a)
     text, summary = tables()
     low, high = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
-    assert cells(text, "oqc_lr")[1:4] == ["62.17 ± 1.04", "3", welch(a, b)]
-    assert cells(text, "oqc_lr")[4:] == ["6.400 M", "1,024", "420.0 M", "950", "65.52 ± 0.25"]
+    assert cells(text, "OQC-LR")[1:4] == ["62.17 ± 1.04", "3", welch(a, b)]
+    assert cells(text, "OQC-LR")[4:] == ["6.400 M", "1,024", "420.0 M", "65.52 ± 0.25"]
     found = summary.loc["oqc_lr", ["top1_mean", "top1_std", "delta_low", "delta_high"]]
     assert list(found) == pytest.approx([stats.tmean(a), stats.tstd(a), low, high], abs=1e-6)
 
@@ -55,14 +57,14 @@ def test_differences_take_all_seeds_of_both_rows(tmp_path, tables):
     write_runs(tmp_path, LR, a, first_seed=1)
     text, summary = tables()
     assert list(summary.loc["oqc_lr", ["n", "n_paired", "delta_mean"]]) == [4, 2, 20]
-    assert cells(text, "oqc_lr")[3] == welch(a, b)
+    assert cells(text, "OQC-LR")[3] == welch(a, b)
 
 
 def test_one_seed_has_no_deviation_and_no_interval(tmp_path, tables):
     write_runs(tmp_path, AFBO, [60.0])
     write_runs(tmp_path, LR, [61.0])
     text, summary = tables()
-    assert cells(text, "oqc_lr")[1:4] == ["61.00", "1", "+1.00"]
+    assert cells(text, "OQC-LR")[1:4] == ["61.00", "1", "+1.00"]
     assert summary[["top1_std", "delta_low"]].isna().all(axis=None)
 
 
@@ -103,12 +105,12 @@ def test_every_seed_that_does_not_count_is_named(tmp_path, tables, caplog):
     sim.folder(tmp_path, LR, 5).config.write_text("seed: 5")
     write_runs(tmp_path / "merged", LR, [90.0])
     text, summary = tables()
-    assert cells(text, "oqc_lr")[1:3] == ["61.00 ± 1.41", "2 of 7, 1 diverged, 1 failed, 1 damaged"]
+    assert cells(text, "OQC-LR")[1:3] == ["61.00 ± 1.41", "2 of 7, 1 diverged, 1 failed, 1 damaged"]
     states = ("diverged", "damaged", "failed", "unfinished", "duplicate")
     assert [summary.loc["oqc_lr", f"{state}_seeds"] for state in states] == [2, 3, 4, 5, 0]
     assert summary.missing_seeds["oqc_lr"] == "6"
     assert "-s3/result.json is damaged" in caplog.text and "oqc sweep study" in text
-    assert cells(text, "oqc_full") == ["oqc_full", "0 of 7"]
+    assert cells(text, "Full OQC") == ["Full OQC", "0 of 7"]
     assert summary.loc["oqc_full", ["top1_mean", "params"]].isna().all()
 
 
@@ -138,7 +140,7 @@ def test_mixed_and_partial_rows_are_flagged(tmp_path, tables):
     write_runs(tmp_path, LR, [1.0, 2.0], partial=True, fingerprint="other")
     text, summary = tables()
     assert summary.mixed.dropna().to_dict() == {"afbo": "code"} and summary.partial.tolist() == [False, True]
-    assert cells(text, "afbo (seeds differ in code)") and cells(text, "oqc_lr (partial data)")
+    assert cells(text, "AFBO (seeds differ in code)") and cells(text, "OQC-LR (partial data)")
     assert not summary.paper_protocol.any()
 
 
@@ -163,8 +165,8 @@ def test_a_mixed_row_does_not_hide_that_two_others_differ(tmp_path, tables):
     write_runs(tmp_path, FULL, [1.0, 2.0], precision="float32")
     rows = sim.collect(tmp_path).views[0].rows
     assert mixed(rows[1]) == {"precision": {"bfloat16": [0], "float32": [1]}}
-    assert mixed_across(rows) == {"precision": {"bfloat16": ["afbo"], "float32": ["full"]}}
-    assert re.search(r"afbo \(bfloat16\).*full \(float32\)", tables()[0])
+    assert mixed_across(rows) == {"precision": {"bfloat16": ["AFBO"], "float32": ["full"]}}
+    assert re.search(r"AFBO \(bfloat16\).*full \(float32\)", tables()[0])
 
 
 def test_a_primary_contrast_has_its_corrected_interval_wherever_it_appears(tmp_path, tables):
@@ -175,11 +177,11 @@ def test_a_primary_contrast_has_its_corrected_interval_wherever_it_appears(tmp_p
     write_runs(tmp_path, LR, a)
     sim.study("wider", {"base": AFBO, "other": LR, "third": FULL}).write(tmp_path)
     text, summary = tables()
-    shown = {cells(text, "lr − afbo")[1], cells(text, "lr")[3], cells(text, "other")[3]}
+    shown = {cells(text, "lr − AFBO")[1], cells(text, "lr")[3], cells(text, "other")[3]}
     assert shown == {f"{welch(a, b, 0.975)} at 97.5%"}
     low = stats.ttest_ind(a, b, equal_var=False).confidence_interval(0.975).low
     assert summary.loc["lr", ["delta_low", "delta_level"]].tolist() == pytest.approx([low, 0.975], abs=1e-6)
-    assert cells(tables("--baseline", "lr")[0], "afbo")[3] == f"{welch(b, a, 0.975)} at 97.5%"
+    assert cells(tables("--baseline", "lr")[0], "AFBO")[3] == f"{welch(b, a, 0.975)} at 97.5%"
 
 
 @pytest.mark.parametrize("unstable", [AFBO, LR])
@@ -188,7 +190,7 @@ def test_a_row_with_a_diverged_seed_has_no_interval_anywhere(tmp_path, tables, u
     for row, mean in ((AFBO, 60), (LR, 70)):
         write_runs(tmp_path, row, [mean, mean + 0.2, mean + 0.1, None if row is unstable else mean])
     text, summary = tables()
-    assert not re.search(r"\[[+−]", text) and "diverged" in cells(text, "lr − afbo")[1]
+    assert not re.search(r"\[[+−]", text) and "diverged" in cells(text, "lr − AFBO")[1]
     assert summary[["delta_mean", "delta_low"]].isna().all(axis=None)
     assert not sim.collect(tmp_path).views[0].differences
 
@@ -212,7 +214,7 @@ def test_a_contrast_that_was_listed_after_its_runs_is_exploratory(tmp_path, tabl
     write_runs(tmp_path, AFBO, b)
     write_runs(tmp_path, LR, a)
     text, _ = tables()
-    assert cells(text, "lr − afbo")[1] == welch(a, b)
+    assert cells(text, "lr − AFBO")[1] == welch(a, b)
     assert "Exploratory contrast" in text and "Primary contrast" not in text
 
 
@@ -243,17 +245,38 @@ def test_adapters_show_their_trainable_parameters(tmp_path, tables):
     assert "Trainable" in text and "Hidden" not in text
 
 
-def test_speeds_come_from_the_runs_on_the_setup_that_most_rows_have(tmp_path, tables):
-    other = sim.CPU | {"name": "Other CPU"}
-    write_runs(
-        tmp_path, AFBO, [60.0] * 5, images_per_second=lambda s: 100.0 + s, hardware=lambda s: other if s else sim.CPU
-    )
-    write_runs(tmp_path, LR, [60.0] * 3, images_per_second=lambda seed: [200.0, 210.0, 900.0][seed])
-    write_runs(tmp_path, FULL, [60.0], precision="bfloat16")
-    sim.benchmark([sim.entry(AFBO, [300])]).write(tmp_path)
+def test_the_speed_of_a_rows_own_runs_is_shown_nowhere(tmp_path, tables):
+    write_runs(tmp_path, AFBO, [60.0], images_per_second=7654.0)
+    write_runs(tmp_path, LR, [61.0], images_per_second=7654.0)
     text, summary = tables()
-    assert summary.images_per_second.dropna().to_dict() == {"afbo": 100, "oqc_lr": 210}
-    assert "Test CPU, 2 threads, float32, eager" in text
+    assert "654" not in text.replace(str(tmp_path), "") and not summary.isin([7654]).any(axis=None)
+
+
+def test_layers_that_mix_tokens_stand_apart_and_each_group_has_its_best(tmp_path, tables):
+    rows = {"mlp": config("mlp"), "afbo": AFBO, "mine": config("mine"), "oqc_lr": LR, "old": config("old")}
+    sim.study("study", rows, seeds=1).write(tmp_path)
+    for top1, (name, row) in enumerate(rows.items(), 1):
+        write_runs(tmp_path, row, [float(top1)], mixes_tokens=None if name == "old" else name in ("afbo", "oqc_lr"))
+    table = results_table(sim.collect(tmp_path).views[0])
+    assert [row[0] for row in table.rows] == ["AFBO", "OQC-LR", "MLP", "mine", "old"]
+    assert list(table.headings) == [0, 2, 4]
+    assert [row[1] for row in table.rows if isinstance(row[1], Strong)] == ["4.00", "3.00"]
+    for form in (table.text(), table.markdown(), table.latex("")):
+        assert form.index("OQC-LR") < form.index(table.headings[2]) < form.index("mine")
+    (note,) = (note for note in table.notes if "fan_in" in note)
+    assert "own for mine, old;" in note
+
+
+@pytest.mark.parametrize(
+    ("label", "written"),
+    [("β-GLU²", r"$\beta$-GLU\textsuperscript{2}"), ("ΣΟ₁ µ", r"$\Sigma$O\textsubscript{1} {$\mu$}")],
+)
+def test_a_label_names_its_layer_and_keeps_its_greek_letters(tmp_path, tables, label, written):
+    write_runs(tmp_path, AFBO, [60.0])
+    write_runs(tmp_path, config("mine"), [61.0], label=label)
+    text, summary = tables()
+    assert cells(text, label)[1] == "61.00" and summary.label.to_dict() == {"afbo": "AFBO", "mine": label}
+    assert written in next(tmp_path.glob("tables/runs-*.tex")).read_text()
 
 
 def test_linked_folders_count_once(tmp_path, tmp_path_factory, tables):
@@ -412,8 +435,8 @@ def test_columns_are_chosen_and_take_their_notes_along(tmp_path, tables):
     write_runs(tmp_path, AFBO, [60.0])
     write_runs(tmp_path, LR, [61.0])
     text, _ = tables("--columns", "params,top5,top1")
-    assert cells(text, "oqc_lr") == ["oqc_lr", "6.400 M", "80.50", "61.00"]
-    assert "Images/s" not in text and "Δ" not in text
+    assert cells(text, "OQC-LR") == ["OQC-LR", "6.400 M", "80.50", "61.00"]
+    assert "Δ" not in text
     with pytest.raises(SystemExit):
         tables("--columns", "top")
 

@@ -44,13 +44,14 @@ def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, None], "mlp": [30.0, 33.0, 31.0], "mine": [30.0, 31.0, 32.0]})
     tested, trials = collect(tmp_path).views
     found = cells(results_table(tested))
-    assert found["Learning rate"].to_dict() == {"afbo": "0.002", "mlp": "0.002", "mine": "0.004 (edge)"}
-    assert "[" in found["Δ to afbo [95%]"]["mlp"], "both were tuned, although to the same rate"
+    assert found["Learning rate"].to_dict() == {"AFBO": "0.002", "MLP": "0.002", "mine": "0.004 (edge)"}
+    assert set(found["Trials"]) == {"3"}
+    assert "[" in found["Δ to AFBO [95%]"]["MLP"], "both were tuned, although to the same rate"
 
     (picture,) = pictures(trials)
     plots.tuning(figure := Figure(layout="constrained"), *picture.arguments)
     drawn = {line.get_label(): list(line.get_ydata()) for line in figure.axes[0].lines}
-    assert (drawn["afbo"], drawn["mine"]) == ([6, 5.8, math.inf], [7, 6.9, 6.8])
+    assert (drawn["AFBO"], drawn["mine"]) == ([6, 5.8, math.inf], [7, 6.9, 6.8])
 
 
 def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
@@ -59,7 +60,7 @@ def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
         shutil.rmtree(folder)
     table = results_table(collect(tmp_path).views[1])
     assert list(cells(table)["Top-1 %"]) == ["40.00", "42.00", "41.00"]
-    assert " ".join(table.notes).count("mlp") == 1
+    assert " ".join(table.notes).count("MLP") == 1
 
 
 def test_a_search_under_way_names_one_missing_trial_and_counts_several(tmp_path):
@@ -67,14 +68,14 @@ def test_a_search_under_way_names_one_missing_trial_and_counts_several(tmp_path)
     afbo, *_, mlp, last = collect(tmp_path).views[1].rows
     for row in (afbo, mlp, last):
         shutil.rmtree(next(tmp_path.glob(f"*-{row.hash}-*")))
-    (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "mlp" in note)
-    assert re.findall(r"\d(?:\.\d+)?|afbo|mlp", note) == ["afbo", "0.001", "2", "mlp"]
+    (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "MLP" in note)
+    assert re.findall(r"\d(?:\.\d+)?|AFBO|MLP", note) == ["AFBO", "0.001", "2", "MLP"]
 
 
 def test_a_setting_that_all_trials_of_a_row_have_names_the_row_once(tmp_path):
     write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "mlp": [30.0, 33.0, 31.0]}, mlp={"ffn__init": "stock"})
     (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "stock" in note)
-    assert (note.count("mlp"), note.count("afbo")) == (1, 0)
+    assert (note.count("MLP"), note.count("AFBO")) == (1, 0)
 
 
 def test_a_trial_beyond_the_grid_stands_with_the_others_of_its_row(tmp_path):
@@ -91,8 +92,8 @@ def test_trials_on_another_machine_are_named_by_their_row(tmp_path):
         result = json.loads(path.read_text())
         result["hardware"]["name"] = "Elsewhere"
         path.write_text(json.dumps(result))
-    (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "afbo" in note)
-    assert (note.count("afbo"), note.count("mlp"), note.count("Elsewhere")) == (1, 1, 1)
+    (note,) = (note for note in results_table(collect(tmp_path).views[1]).notes if "AFBO" in note)
+    assert (note.count("AFBO"), note.count("MLP"), note.count("Elsewhere")) == (1, 1, 1)
 
 
 def test_a_rate_that_each_row_chose_for_itself_is_not_called_the_protocols(tmp_path):
@@ -107,8 +108,8 @@ def test_rates_tried_by_hand_are_a_search_too(tmp_path):
     rows = {f"{v} {r}": config(v, optimizer__lr=r, holdout=0.1) for v in ("afbo", "mlp") for r in RATES}
     sim.study("by_hand", rows, seeds=1).write(tmp_path)
     (view,) = collect(tmp_path).views
-    assert {each.name: each.edge for each in tunings(view)} == {"afbo": "optimizer.lr=0.004", "mlp": ""}
-    assert any("afbo (optimizer.lr=0.004)" in note for note in results_table(view).notes)
+    assert {each.name: each.edge for each in tunings(view)} == {"AFBO": "optimizer.lr=0.004", "MLP": ""}
+    assert any("AFBO (optimizer.lr=0.004)" in note for note in results_table(view).notes)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +128,7 @@ def test_hosts_that_share_an_untuned_rate_get_no_verdict(tmp_path, other, verdic
     write_runs(tmp_path, other, [50.0, 51.5, 53.0])
     (view,) = collect(tmp_path).views
     table, (contrasts,) = results_table(view), contrast_tables(view)
-    for cell in (cells(table)["Δ to afbo [95%]"]["other"], contrasts.rows[0][1]):
+    for cell in (cells(table)["Δ to AFBO [95%]"]["other"], contrasts.rows[0][1]):
         assert cell.startswith("−9.50") and ("[" in cell) == verdict
     assert any("oqc compare" in note for note in table.notes) != verdict
     assert list(summary_lines(view))[1]["delta_untuned"] != verdict

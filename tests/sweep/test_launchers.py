@@ -1,7 +1,9 @@
 """Hydra's joblib launcher and submitit's local one. test_slurm.py has the real cluster."""
 
+import math
 import os
 import signal
+from itertools import count
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ from oqc.errors import OQCError
 from oqc.records.folder import find_runs
 from oqc.sweep import pool
 from oqc.sweep.jobs import Job
-from oqc.sweep.launcher import read_launcher
+from oqc.sweep.launcher import Launcher, read_launcher
 from tests.resilience.harness import Process, command, computed, only_run, small, state, steps_saved, wait_until
 from tests.sweep.layers import MOODY, REPOSITORY, visits
 
@@ -105,6 +107,42 @@ def test_small_models_get_a_process_for_each_core_unasked(monkeypatch, overrides
     launcher = pool.default_launcher(jobs)
     shares = pool.divide_machine(launcher, jobs[:1], runs)
     assert (None if launcher.kind == "basic" else (shares.workers, shares.threads)) == workers_and_threads
+
+
+@pytest.mark.parametrize(
+    ("options", "runs", "at_once"),
+    [
+        ({"cores": 2}, 3, [1, 2, 3]),
+        ({"cores": 2}, 4, [1, 2, 2, 2]),
+        ({"cores": 2}, 5, [1, 2, 2, 2, 3]),
+        ({}, 3, [1, 2, 2]),
+    ],
+)
+def test_the_last_jobs_share_the_cores_unless_the_user_counted_the_workers(monkeypatch, options, runs, at_once):
+    running, seen, polls = [], [], count()
+
+    class Worker:
+        """The oldest job ends after a while."""
+
+        def submit(self, assignment):
+            running.append(self)
+            seen.append(len(running))
+            return self
+
+        def done(self):
+            return running[0] is self and next(polls) % 3 == 2
+
+        def result(self):
+            running.remove(self)
+            return "done"
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(pool, "_Loky", Worker)
+    jobs = [Job("row", small("runs", seed=seed)) for seed in range(runs)]
+    assert pool.run_side_by_side(Launcher("joblib", {"n_jobs": 2} | options), jobs, runs, math.inf) == ["done"] * runs
+    assert seen == at_once
 
 
 @pytest.mark.parametrize("minutes", [5, 60])

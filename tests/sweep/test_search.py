@@ -185,3 +185,23 @@ def test_trials_of_one_config_never_decide_another(tmp_path):
     (tmp_path / "configs/experiment/tune.yaml").write_text(STUDY.replace("epochs: 2", "epochs: 3"))
     with pytest.raises(OQCError, match="changed"):
         decided(study, lambda row: [outcome(peak_at(0.01)(row.identity))])
+
+
+@pytest.mark.parametrize("shared", ["search: {grid: {optimizer.lr: [0.01, 0.02]}, extend: 0}", ""])
+def test_a_row_may_add_keys_to_the_search(tmp_path, shared):
+    own = "{grid: {ffn.rank: [4, 8], ffn.gate_init: [-2, -1]}, extend: 1, not_extended: [ffn.rank]}"
+    rows = (
+        f"lr: {{overrides: [ffn=oqc_lr], label: Ω, search: {own}}}, full: {{overrides: [ffn=oqc_full], tuned_as: lr}}"
+    )
+    text = STUDY.replace("afbo: [ffn=afbo]", rows).replace("[[afbo, mlp]]", "[]").partition("search: {key")[0]
+    (tmp_path / "configs/experiment/tune.yaml").write_text(text + shared, encoding="utf-8")
+
+    def score(identity):  # larger values are always better, so only the limits end the search
+        return identity.get("ffn.rank", 0) + identity.get("ffn.gate_init", 0) + identity["optimizer.lr"]
+
+    study = decided(load_study("tune"), lambda row: [outcome(score(row.identity))])
+    tested = {row.name: row for row in study.rows if not row.trial_of}
+    assert {name: row.identity.get("ffn.rank") for name, row in tested.items()} == {"mlp": None, "lr": 8, "full": 8}
+    assert tested["full"].identity["ffn.gate_init"] == 0 and tested["lr"].label == "Ω"
+    trials = [sum(row.trial_of == name for row in study.rows) for name in ("mlp", "lr", "full")]
+    assert trials[::2] == [2 * bool(shared), 0] and trials[1] > (8 if shared else 4)

@@ -81,8 +81,8 @@ def test_a_run_logs_it_for_each_epoch(tmp_path):
 @pytest.mark.parametrize(
     ("method", "code", "said"),
     [
-        (oqc.MixtureOfExperts.aux_loss, 0, "0.01"),
-        (lambda self: self._imbalance.detach(), 1, "without gradient"),
+        (oqc.MixtureOfExperts.aux_loss, 0, "  0.01"),
+        (lambda self: self._imbalance.detach(), 1, ", without gradient"),
         (lambda self: self._imbalance * torch.inf, 1, "not finite"),
         (lambda self: self._imbalance * self.images, 0, "micro_batch"),
         (torch.zeros(()), 1, "must be a method"),
@@ -93,5 +93,5 @@ def test_oqc_check_examines_it(method, code, said, monkeypatch, capsys):
     monkeypatch.setattr(oqc.MixtureOfExperts, "forward", lambda m, x: setattr(m, "images", len(x)) or real(m, x))
     monkeypatch.setattr(oqc.MixtureOfExperts, "aux_loss", method)
     assert main(["check", "ffn=moe", *SMALL, "optimizer.lr=0.03"]) == code
-    [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("auxiliary loss")]
-    assert said in line and ("micro_batch" in line) == (said == "micro_batch")
+    [line] = [line for line in capsys.readouterr().out.splitlines() if said in line]
+    assert line.startswith("split batches" if said == "micro_batch" else "auxiliary loss")

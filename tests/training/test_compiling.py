@@ -4,11 +4,14 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from oqc.records.folder import find_runs
+from oqc.training import products
 from oqc.training.compiling import can_compile
 from tests.resilience.harness import command
 from tests.training.test_step import EAGER, batch, make_step
@@ -67,3 +70,35 @@ def test_no_model_of_a_long_sweep_falls_back_to_eager_or_compiles_twice(backend)
             overrides = ("ffn=mlp", f"ffn.hidden={hidden}")
             make_step(*overrides, runtime=replace(EAGER, compiled=True), seed=seed)(*batch(), lr=0.0)
     assert len(graphs) == 42
+
+
+LAYOUTS = {
+    "plain": torch.randn,
+    "transposed": lambda rows, columns: torch.randn(columns, rows).T,
+    "sliced": lambda rows, columns: torch.randn(rows, 2 * columns + 1)[:, 1::2],
+    "expanded": lambda rows, columns: torch.randn(columns).expand(rows, -1),
+}
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("sizes", [(7, 5, 3), (3, 5, 7), (1, 4, 1), (6, 1, 2)])
+def test_onednn_multiplies_operands_of_any_layout(sizes):
+    for first, second in product(LAYOUTS.values(), repeat=2):
+        a, b = first(*sizes[:2]), second(*sizes[1:])
+        torch.testing.assert_close(found := products.onednn_mm(a, b), a @ b)
+        assert found.is_contiguous()
+
+
+@pytest.mark.parametrize("onednn", [False, True])
+def test_the_compilers_pass_replaces_float32_products_and_keeps_their_values(monkeypatch, onednn):
+    monkeypatch.setattr(products, "prefers_onednn", lambda: onednn and torch.backends.mkldnn.is_available())
+
+    def compute(bias, a, b):
+        return torch.addmm(bias, a, b), torch.addmm(bias, a, b, alpha=2), a @ b, a.bfloat16() @ b.bfloat16()
+
+    inputs = torch.randn(3), torch.randn(4, 5), torch.randn(5, 3)
+    traced = make_fx(compute)(*inputs)
+    products.FasterProducts()(traced.graph)
+    traced.recompile()
+    torch.testing.assert_close(traced(*inputs), compute(*inputs))
+    assert (traced.code.count("aten.addmm"), traced.code.count("oqc.onednn_mm")) == (1, 2 * products.prefers_onednn())

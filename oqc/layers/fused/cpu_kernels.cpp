@@ -27,9 +27,9 @@ struct Shape {
   int64_t groups, chunks, batch, rows, columns, hidden, convolutions, gelu, images_a_task, threads;
 };
 
-// Where one vector of channels of one image lies in a tensor.
+// Where one vector of channels of one image lies in a tensor, and how far away the next image is.
 struct Slice {
-  int64_t start, stride, lanes;
+  int64_t start, stride, lanes, to_next_image;
 };
 
 // The same channels in the gate, in the value and in b. Their gradients lie as they do.
@@ -60,16 +60,39 @@ class Tile {
   std::vector<Vec> pixels;
 };
 
+template <typename T>
+C10_ALWAYS_INLINE Vec read(const T* address, int64_t lanes) {
+  return at::vec::convert<float>(at::vec::Vectorized<T>::loadu(address, lanes));
+}
+
+template <typename T>
+C10_ALWAYS_INLINE void write(T* address, int64_t lanes, Vec value) {
+  at::vec::convert<T>(value).store(address, lanes);
+}
+
+#if defined(CPU_CAPABILITY_AVX512) && defined(__AVX512BF16__)
+// ATen moves bfloat16 in 64 bytes, which nearly always span two cache lines, and it rounds in software.
+C10_ALWAYS_INLINE Vec read(const c10::BFloat16* address, int64_t lanes) {
+  const __m512i widened = _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16((1 << lanes) - 1, address));
+  return _mm512_castsi512_ps(_mm512_slli_epi32(widened, 16));
+}
+
+C10_ALWAYS_INLINE void write(c10::BFloat16* address, int64_t lanes, Vec value) {
+  _mm256_mask_storeu_epi16(address, (1 << lanes) - 1, (__m256i)_mm512_cvtneps_pbh(value));
+}
+#endif
+
+// A tile has more streams than the hardware follows, so each access fetches the same place of the next image.
 C10_ALWAYS_INLINE Vec load(const scalar_t* tensor, Slice slice, int64_t pixel) {
   const scalar_t* address = tensor + slice.start + pixel * slice.stride;
-  __builtin_prefetch(address + 2 * Vec::size());  // a tile has more streams than the hardware follows
-  return at::vec::convert<float>(at::vec::Vectorized<scalar_t>::loadu(address, slice.lanes));
+  __builtin_prefetch(address + slice.to_next_image, 0, 2);
+  return read(address, slice.lanes);
 }
 
 C10_ALWAYS_INLINE void store(scalar_t* tensor, Slice slice, int64_t pixel, Vec value) {
   scalar_t* address = tensor + slice.start + pixel * slice.stride;
-  __builtin_prefetch(address + 2 * Vec::size(), 1);
-  at::vec::convert<scalar_t>(value).store(address, slice.lanes);
+  __builtin_prefetch(address + slice.to_next_image, 1, 2);
+  write(address, slice.lanes, value);
 }
 
 struct Activated {
@@ -165,9 +188,10 @@ void convolve(const Shape& shape, const scalar_t* gates, const scalar_t* values,
           for (int64_t image = first; image < last; image++)
             for (int64_t offset = begin; offset < end; offset += Vec::size()) {
               const int64_t channel = start + offset, lanes = std::min<int64_t>(Vec::size(), end - offset);
-              const Slices slices{{(group * shape.batch + image) * pixels * size + in_gate + offset, size, lanes},
-                                  {image * pixels * hidden + in_value + offset, hidden, lanes},
-                                  {image * pixels * hidden + channel, hidden, lanes}};
+              const Slices slices{{(group * shape.batch + image) * pixels * size + in_gate + offset, size, lanes,
+                                   pixels * size},
+                                  {image * pixels * hidden + in_value + offset, hidden, lanes, pixels * hidden},
+                                  {image * pixels * hidden + channel, hidden, lanes, pixels * hidden}};
               gate.forward(gates, slices.gate, filters + channel, hidden);
               if (shape.convolutions == 2)
                 value.forward(values, slices.value, filters + ENTRIES * hidden + channel, hidden);

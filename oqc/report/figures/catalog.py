@@ -7,9 +7,10 @@ from typing import Any
 
 from oqc.records.folder import RunFolder
 from oqc.report.formats import file_name
+from oqc.report.groups import ScalingPoint
 from oqc.report.output import Content
 from oqc.report.tuning import tunings
-from oqc.report.views import RANK_KEYS, RowView, StudyView, series_along, speeds
+from oqc.report.views import RANK_KEYS, RowView, StudyView, series_along
 
 _BANDS = "Lines are means, and bands run from the lowest seed to the highest."
 _BARS = "Bars are one standard deviation over seeds."
@@ -25,7 +26,7 @@ KINDS = {
     "tuning": ("Validation loss against the tuned value", "A ring marks the best. Trials that diverged have no point."),
     "ranks": ("{noun} against rank", _BANDS),
     "trainable": ("{noun} against trainable parameters", _BARS),
-    "frontier": ("{noun} against speed", "Bars are one standard deviation over seeds, and the range of the speeds."),
+    "scaling": ("{noun} against multiply-adds", _BARS),
     "overlap": ("Overlap before and after the projection", _BANDS),
     "geometry": ("Effective rank against class separation", _BARS),
     "gates": ("Gate use", _BANDS),
@@ -56,13 +57,13 @@ class Picture:
 
         # A figure may be shown without its page, so its title names the study.
         caveats = ", ".join(filter(None, (self.view.scope, *self.view.flaws)))
-        title = f"{self.title}: {self.view.title}" + f" ({caveats})" * bool(caveats)
+        source = self.view.study.name if self.kind == "scaling" else self.view.title
+        title = f"{self.title}: {source}" + f" ({caveats})" * bool(caveats)
         return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, self.name)
 
 
 def pictures(view: StudyView) -> Iterator[Picture]:
     rows = [row for row in view.rows if row.by_seed and not row.trial_of]  # trials show in `tuning` alone
-    timed, setup = speeds(rows)
 
     def having(*analyses: str) -> list[RowView]:
         return [row for row in rows if all(row.layers(f"analyses.{name}") for name in analyses)]
@@ -75,12 +76,18 @@ def pictures(view: StudyView) -> Iterator[Picture]:
         "tuning": [[each for each in tunings(view) if each.scores and view.split == "holdout"]],
         "ranks": [series_along(rows, *RANK_KEYS), view.baseline],
         "trainable": [rows if view.has_frozen_weights else []],
-        "frontier": [timed if len(timed) > 1 else {}, setup],
+        "scaling": [[point for row in view.all_sizes if (point := _scaling_point(row))], view.metric],
         "overlap": [having("overlap.after")],
         "geometry": [having("effective_rank", "separation")],
         "gates": [having("gate.mean")],
     }
     return (Picture(view, kind, arguments) for kind, arguments in content.items() if view.started and arguments[0])
+
+
+def _scaling_point(row: RowView) -> ScalingPoint | None:
+    if not row.by_seed or row.seeds("diverged"):
+        return None
+    return ScalingPoint(row.label, row.variant, row.mixes_tokens, row.first("macs"), row.by_seed)
 
 
 def figure_files(views: Iterable[StudyView]) -> dict[str, Content]:

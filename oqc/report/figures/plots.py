@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
@@ -17,8 +17,10 @@ from oqc.records.folder import RunFolder
 from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
 from oqc.records.search import as_point, best, line
+from oqc.report.comparison import Comparison
 from oqc.report.figures.style import legend, look, variant_look
-from oqc.report.formats import level, mean_and_std, signed, with_interval
+from oqc.report.formats import capitalized, level, mean_and_std, signed, with_interval
+from oqc.report.groups import ScalingPoint, in_groups
 from oqc.report.stats import BySeed, Contrast, is_number, sample_std
 from oqc.report.tuning import Tuning
 from oqc.report.views import SPLIT_NAMES, Difference, RowView
@@ -43,13 +45,19 @@ class Mark:
     bar: tuple[float, float] | None
     text: str  # stands in for it where it lies off the scale
     strong: bool = False
+    heading: str = ""  # a line that only introduces those below it
 
 
 def scores(figure: Figure, rows: Sequence[RowView]) -> None:
-    figure.set_figheight(0.9 + 0.25 * len(rows))
-    marks = [_score(row.name, row.variant, row.by_seed, row.metric) for row in rows]
-    on_axis = [replace(mark, text="off the scale") for mark in marks]
-    _scores(axes := figure.subplots(), on_axis, rows[0].metric, _axis_label(rows))
+    metric = rows[0].metric
+    marks = _with_headings(in_groups(rows), lambda row: _score(row.label, row.variant, row.by_seed, metric))
+    figure.set_figheight(0.9 + 0.25 * len(marks))
+    listed_scores(figure.subplots(), marks, metric, _axis_label(rows))
+
+
+def listed_scores(axes: Axes, marks: Sequence[Mark], metric: Metric, title: str) -> None:
+    """Draw the marks, with their figures at the right."""
+    _scores(axes, [replace(mark, text="off the scale") for mark in marks], metric, title)
     figures = axes.secondary_yaxis("right")
     figures.set_ticks(range(len(marks)), [mark.text for mark in marks], fontsize=7)
     figures.tick_params(length=0)
@@ -57,34 +65,49 @@ def scores(figure: Figure, rows: Sequence[RowView]) -> None:
 
 
 def differences(figure: Figure, found: Sequence[Difference]) -> None:
-    figure.set_figheight(0.9 + 0.3 * len(found))
-    marks, metric = [], found[0].a.metric
-    for each in found:
+    metric = found[0].a.metric
+
+    def mark_of(each: Difference) -> Mark:
         assert each.contrast
         mark = _difference(each.label, each.a.variant, each.a.by_seed, each.contrast, metric, each.primary)
         if each.untuned:
             kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.contrast.mean, metric.digits))
         else:
             kind = ("primary" if each.primary else "exploratory") + f", {level(each.contrast)}" * bool(mark.bar)
-        marks.append(replace(mark, label=f"{each.label}\n{kind}"))
+        return replace(mark, label=f"{each.label}\n{kind}")
+
+    marks = _with_headings(in_groups(found), mark_of)
+    figure.set_figheight(0.9 + 0.3 * len(marks))
     _differences(figure.subplots(), marks, _with_unit(f"Difference in {metric.label}", metric.difference_unit))
 
 
-def comparison(
-    figure: Figure, ranking: Sequence[Entry], leads: Sequence[Contrast | None], subject: Entry, metric: Metric
-) -> None:
-    figure.set_figheight(0.6 + 0.26 * len(ranking))
+def comparison(figure: Figure, parts: Mapping[str, Sequence[tuple[Comparison, Entry]]], metric: Metric) -> None:
+    def score(line: tuple[Comparison, Entry]) -> Mark:
+        found, entry = line
+        return _score(entry.label, entry.variant, entry.finished, metric, entry is found.subject)
+
+    def lead(line: tuple[Comparison, Entry]) -> Mark:
+        found, entry = line
+        return _difference(entry.label, entry.variant, found.subject.finished, found.lead_over(entry), metric)
+
+    tops, subject = _with_headings(parts, score), next(iter(parts.values()))[0][0].subject
+    figure.set_figheight(0.6 + 0.26 * len(tops))
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
-    tops = [_score(entry.name, entry.variant, entry.finished, metric, entry is subject) for entry in ranking]
-    marks = [
-        _difference(e.name, e.variant, subject.finished, lead, metric) for e, lead in zip(ranking, leads, strict=True)
-    ]
+    # The right side shares the labels, and its headings would repeat those of the left.
+    leads = [replace(mark, heading="") for mark in _with_headings(parts, lead)]
+    _differences(right, leads, _with_unit(f"{subject.label} − layer", metric.difference_unit))
     _scores(left, tops, metric, _with_unit(f"Test {metric.label}", metric.unit))
-    _differences(right, marks, _with_unit(f"{subject.name} − layer", metric.difference_unit))
-    place = ranking.index(subject)
-    left.get_yticklabels()[place].set_fontweight("bold")
-    for axes in (left, right):
-        axes.axhspan(place - 0.45, place + 0.5, color="#F0F0F0", zorder=0)
+    for place in (place for place, mark in enumerate(tops) if mark.strong):
+        left.get_yticklabels()[place].set_fontweight("bold")
+        for axes in (left, right):
+            axes.axhspan(place - 0.45, place + 0.5, color="#F0F0F0", zorder=0)
+
+
+def _with_headings(parts: Mapping[str, Sequence[T]], mark_of: Callable[[T], Mark]) -> list[Mark]:
+    marks = []
+    for heading, rows in parts.items():
+        marks += [Mark("", "", [], None, "", heading=capitalized(heading))] * bool(heading) + list(map(mark_of, rows))
+    return marks
 
 
 def _score(label: str, variant: str, by_seed: BySeed, metric: Metric, strong: bool = False) -> Mark:
@@ -121,6 +144,10 @@ def _list(axes: Axes, marks: Sequence[Mark], title: str, beyond: Callable[[Mark]
     """`beyond` gives the side, −1 or +1, of a mark that lies off the scale."""
     for y, mark in enumerate(marks):
         style = variant_look(mark.variant)
+        if mark.heading:
+            at_the_left: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center", "in_layout": False}
+            at_the_left["bbox"] = {"color": "white", "pad": 0}  # covers the grid
+            axes.text(0.01, y + 0.1, mark.heading, fontsize=7, style="italic", **at_the_left)
         if not mark.values:
             continue
         if side := beyond(mark):
@@ -132,6 +159,7 @@ def _list(axes: Axes, marks: Sequence[Mark], title: str, beyond: Callable[[Mark]
         axes.plot(fmean(mark.values), y, **style)
         axes.plot(mark.values, [y + 0.27] * len(mark.values), ".", color=style["color"], alpha=0.5, markersize=4)
     axes.set_yticks(range(len(marks)), [mark.label for mark in marks], fontsize=7)
+    axes.tick_params(axis="y", length=0)
     axes.set(ylim=(len(marks) - 0.4, -0.6), xlabel=title)
     axes.grid(False, axis="y")
 
@@ -160,7 +188,7 @@ def _on_scale(axes: Axes, rows: Sequence[RowView]) -> list[RowView]:
     far = [row for row in rows if is_far(row.by_seed.values())]
     for row in far:
         axes.plot(
-            [], [], " ", label=f"{row.name}: {mean_and_std(row.by_seed, metric.digits)}{metric.unit}, off the scale"
+            [], [], " ", label=f"{row.label}: {mean_and_std(row.by_seed, metric.digits)}{metric.unit}, off the scale"
         )
     return [row for row in rows if row not in far]
 
@@ -169,8 +197,8 @@ def curves(figure: Figure, rows: Sequence[RowView]) -> None:
     evaluated, loss = figure.subplots(1, 2)
     for row in rows:
         found = _history(row)
-        _band(evaluated, found[row.metric.name], row.name, look(row, rows))
-        _band(loss, found["train_loss"], row.name, look(row, rows))
+        _band(evaluated, found[row.metric.name], row.label, look(row, rows))
+        _band(loss, found["train_loss"], row.label, look(row, rows))
     evaluated.set(xlabel="Epoch", ylabel=_axis_label(rows))
     loss.set(xlabel="Epoch", ylabel="Training loss")
     legend(figure, [evaluated, loss])
@@ -178,19 +206,22 @@ def curves(figure: Figure, rows: Sequence[RowView]) -> None:
 
 def tuning(figure: Figure, found: Sequence[Tuning]) -> None:
     """A panel for each tuned key, with the other keys at the row's best."""
-    keys = list(as_point(best(found[0].scores)))
+    keys = list(dict.fromkeys(key for each in found for key in as_point(best(each.scores))))
     panels = figure.subplots(1, len(keys), sharey=True, squeeze=False)[0]
     firsts = [next(iter(each.trials.values())) for each in found]
     for axes, key in zip(panels, keys, strict=True):
-        tried = list(dict.fromkeys(as_point(setting)[key] for each in found for setting in each.scores))
+        searched = [
+            (each, first) for each, first in zip(found, firsts, strict=True) if key in as_point(best(each.scores))
+        ]
+        tried = list(dict.fromkeys(as_point(setting)[key] for each, _ in searched for setting in each.scores))
         numbers = sorted(value for value in tried if not isinstance(value, str))
         tried = list(numbers) if len(numbers) == len(tried) else tried
-        for each, first in zip(found, firsts, strict=True):
+        for each, first in searched:
             losses = each.scored_by("loss")
             chosen = as_point(best(each.scores))
             curve = sorted((tried.index(value), loss) for value, loss in line(losses, key, chosen).items())
             style = look(first, firsts)
-            axes.plot(*zip(*curve, strict=True), label=each.name, **style)
+            axes.plot(*zip(*curve, strict=True), label=each.label, **style)
             ring = tried.index(chosen[key]), losses[best(each.scores)]
             axes.plot(*ring, "o", color=style["color"], markerfacecolor="none", markersize=10)
         axes.set_xticks(range(len(tried)), map(str, tried), rotation=45 * (len(tried) * len(keys) > 10))
@@ -208,7 +239,7 @@ def overlap(figure: Figure, rows: Sequence[RowView]) -> None:
     for row in rows:
         for axes, when in ((before, "before"), (after, "after")):
             curve = {x: [max(y, _ZERO) for y in ys] for x, ys in _by_layer(row, f"overlap.{when}").items()}
-            _band(axes, curve, row.name, look(row, rows))
+            _band(axes, curve, row.label, look(row, rows))
             axes.set(xlabel="Layer", title=f"{when.capitalize()} the projection")
     before.set(ylabel="Overlap (mean absolute cosine)", ylim=(0, 1.1 * max(before.dataLim.y1, _ZERO)))
     after.set(yscale="log", ylim=(min(after.dataLim.y0, 1e-7) / 5, 2), ylabel="Overlap, logarithmic")
@@ -227,7 +258,7 @@ def gates(figure: Figure, rows: Sequence[RowView]) -> None:
     }
     for axes, (key, title) in zip(panels, titles.items(), strict=True):
         for row in rows:
-            _band(axes, _by_layer(row, f"gate.{key}"), row.name, look(row, rows))
+            _band(axes, _by_layer(row, f"gate.{key}"), row.label, look(row, rows))
         axes.set(xlabel="Layer", title=title)
         if key != "mean" and axes.dataLim.y1 < 1e-6:  # constant gates: do not magnify rounding
             axes.set_ylim(-0.001, 0.02)
@@ -238,7 +269,7 @@ def geometry(figure: Figure, rows: Sequence[RowView]) -> None:
     axes = figure.subplots()
     for row in _on_scale(axes, rows):
         rank, separation = row.measure("analyses.effective_rank"), row.measure("analyses.separation")
-        _point(axes, rank, separation, row.name, look(row, rows))
+        _point(axes, rank, separation, row.label, look(row, rows))
     axes.set(xlabel="Effective rank of the features", ylabel="Class separation")
     legend(figure, [axes])
 
@@ -253,28 +284,31 @@ def ranks(figure: Figure, series: Mapping[str, Sequence[RowView]], baseline: Row
         _band(axes, curve, label, look(rows[0], firsts))
     for row in (row for row in unranked if row in near):
         values, colour = row.by_seed.values(), variant_look(row.variant)["color"]
-        axes.axhline(fmean(values), color=colour, linestyle="--", label=row.name)
+        axes.axhline(fmean(values), color=colour, linestyle="--", label=row.label)
         axes.axhspan(min(values), max(values), color=colour, alpha=0.08, linewidth=0)
     axes.set_xticks(sorted({row.identity["ffn.rank"] for rows in series.values() for row in rows}))
     axes.set(xlabel="Rank", ylabel=_axis_label(firsts))
     legend(figure, [axes])
 
 
-def frontier(figure: Figure, speeds: Mapping[RowView, Sequence[float]], setup: str) -> None:
-    axes = figure.subplots()
-    rows = _on_scale(axes, list(speeds))
-    points = [(median(speeds[row]), fmean(row.by_seed.values())) for row in rows]
-    for row, (speed, mean) in zip(rows, points, strict=True):
-        style = look(row, rows)
-        _point(axes, {0: speed}, row.by_seed, row.name, style)
-        axes.hlines(mean, min(speeds[row]), max(speeds[row]), color=style["color"], linewidth=0.8)
-    front: list[tuple[float, float]] = []
-    for point in sorted(points, reverse=True):
-        if not front or rows[0].metric.sign * (point[1] - front[-1][1]) > 0:
-            front.append(point)
-    if len(front) > 1:
-        axes.plot(*zip(*front, strict=True), linestyle=":", zorder=1, label="frontier", **_GUIDE)
-    axes.set(xlabel=f"Training {rows[0].metric.examples}/s ({setup})", ylabel=_axis_label(rows))
+def scaling(figure: Figure, points: Sequence[ScalingPoint], metric: Metric) -> None:
+    figure.set_figheight(3.2)
+    axes, groups = figure.subplots(), in_groups(points)
+    firsts = list({point.label: point for point in reversed(points)}.values())[::-1]
+    lines = dict(zip(groups, ("-", "--", ":"), strict=False))
+    for name, group in groups.items():
+        for label in dict.fromkeys(point.label for point in group):
+            own = sorted((point for point in group if point.label == label), key=lambda point: point.macs)
+            first = next(point for point in firsts if point.label == label)
+            style = variant_look(first.variant, [each for each in firsts if each.variant == first.variant].index(first))
+            for point in own:
+                _point(axes, {0: point.macs}, point.values, "", style)
+            means = [fmean(point.values.values()) for point in own]
+            axes.plot([point.macs for point in own], means, label=label, linestyle=lines[name], **style)
+    for name in filter(None, groups):
+        axes.plot([], [], label=capitalized(name), linestyle=lines[name], **_GUIDE)
+    _count_axis(axes, "Multiply-adds")
+    axes.set_ylabel(_with_unit(f"Test {metric.label}", metric.unit))
     legend(figure, [axes])
 
 
@@ -287,11 +321,16 @@ def trainable(figure: Figure, rows: Sequence[RowView]) -> None:
         for row, size in zip(own, sizes, strict=True):
             _point(axes, {0: size}, row.by_seed, variant, variant_look(variant))
         axes.plot(sizes, [fmean(row.by_seed.values()) for row in own], color=variant_look(variant)["color"], zorder=1)
-    axes.set(xscale="log", xlabel="Trainable parameters", ylabel=_axis_label(rows))
+    _count_axis(axes, "Trainable parameters")
+    axes.set_ylabel(_axis_label(rows))
+    legend(figure, [axes])
+
+
+def _count_axis(axes: Axes, label: str) -> None:
+    axes.set(xscale="log", xlabel=label)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(EngFormatter())
     axes.xaxis.set_minor_formatter(NullFormatter())
-    legend(figure, [axes])
 
 
 def _history(row: RowView) -> dict[str, Curve]:

@@ -67,19 +67,18 @@ _RC: Any = {
 }
 
 
-def variant_look(variant: str) -> dict[str, Any]:
+def variant_look(variant: str, place: int = 0) -> dict[str, Any]:
+    """Rows of one variant share its colour. Those after the first, by their `place`, get other markers."""
     spare = zlib.crc32(variant.encode())
     colour, marker = LOOKS.get(variant) or (_SPARE_COLOURS[spare % 7], _MARKERS[spare % 10])
-    return {"color": colour, "marker": marker}
+    others = _MARKERS.replace(marker, "")
+    return {"color": colour, "marker": others[(place - 1) % len(others)] if place else marker}
 
 
 def look(row: RowView, among: Sequence[RowView]) -> dict[str, Any]:
-    """Rows of one variant share its colour, and differ in marker and dashes. Unprojected ones are hollow."""
-    style = variant_look(row.variant)
+    """Rows of one variant also differ in their dashes. Unprojected ones are hollow."""
     place = [other for other in among if other.variant == row.variant].index(row)
-    if place:
-        others = _MARKERS.replace(style["marker"], "")
-        style["marker"] = others[(place - 1) % len(others)]
+    style = variant_look(row.variant, place)
     if row.identity.get("ffn.project") is False:
         style["markerfacecolor"] = "white"
     return style | {"linestyle": _DASHES[place % len(_DASHES)]}
@@ -90,7 +89,7 @@ def legend(figure: Figure, axes: Iterable[Axes]) -> None:
     entries = {}
     for panel in axes:
         for artist in panel.lines:
-            if not str(label := artist.get_label()).startswith("_child"):
+            if (label := artist.get_label()) and not str(label).startswith("_child"):
                 entries[str(label)] = artist
     columns = max(1, min(4, int(105 / (max(map(len, entries), default=0) + 9))))
     figure.set_figheight(figure.get_figheight() + 0.16 * -(-len(entries) // columns))

@@ -73,8 +73,13 @@ class ImageTask(Task[ImageSettings, Classifier]):
 
     @property
     def tokens(self) -> int:
+        return self.grid[0] * self.grid[1]
+
+    @property
+    def grid(self) -> tuple[int, int]:
         assert self.settings.model
-        return (self.settings.dataset.image_size // self.settings.model.patch_size) ** 2
+        side = self.settings.dataset.image_size // self.settings.model.patch_size
+        return side, side
 
     def build(self, recorded: DataFacts | None = None) -> Classifier:
         classes = _classes(recorded) if recorded else count_classes(self.settings.dataset, self.settings.data_dir)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from oqc.errors import OQCError
-from oqc.models.probe import filled, noise
-from oqc.models.seeding import seeded
+from oqc.models.probe import noise
+from oqc.models.specimen import output_of, randomized
 
 _ROUNDING = 1e-5  # relative to the largest output. A router's products round differently when their sizes change
 
@@ -21,7 +21,8 @@ def check_causal(layer: nn.Module, name: str, tokens: int, width: int) -> None:
     changes = {f"token {cut} or a later one": (slice(None), slice(cut)) for cut in sorted(cuts)}
     changes["another window of its batch"] = (slice(1), slice(None))  # the next window is this one's future
     # Random weights show what a layer's zero initialization would hide until it is trained.
-    for weighted, training in ((filled(deepcopy(layer)), False), (filled(deepcopy(layer)), True), (layer, True)):
+    trained = randomized(deepcopy(layer))
+    for weighted, training in ((trained, False), (trained, True), (layer, True)):
         expected = _output(weighted, x, training)
         tolerance = _ROUNDING * expected.nan_to_num(0, 0, 0).abs().max().item()
         for what, kept in changes.items():
@@ -37,5 +38,4 @@ def check_causal(layer: nn.Module, name: str, tokens: int, width: int) -> None:
 
 def _output(layer: nn.Module, x: Tensor, training: bool) -> Tensor:
     """Each call has the same state and the same random numbers."""
-    with seeded(0):
-        return deepcopy(layer).train(training)(x.clone())
+    return output_of(deepcopy(layer).train(training), x)

@@ -19,6 +19,7 @@ from oqc.config.settings import TextSettings
 from oqc.errors import OQCError
 from oqc.models.probe import LayerUnderProbe
 from oqc.models.seeding import seeded
+from oqc.models.specimen import explaining_failure
 from oqc.models.weights import write_weights
 from oqc.records.code import Probes
 from oqc.records.folder import RunFolder
@@ -94,7 +95,7 @@ class TextTask(Task[TextSettings, Decoder]):
         model = build_decoder(self.settings.model, self.settings.ffn, self.tokens)
         assert model.hidden
         if not recorded:  # a finished run has passed
-            with seeded(0), torch.device("cpu"):
+            with seeded(0), torch.device("cpu"), explaining_failure(f"ffn={self.settings.variant}"):
                 layer = layer_of(self.settings, model.hidden).factory()
                 check_causal(layer, self.settings.variant, self.tokens, self.settings.model.width)
         return model
