@@ -1,7 +1,8 @@
 """Adapters for any transformer.
 
-Users call `calls`, `files` and `describe`. The trainer calls `backbone`, and its configs use `options`, which needs no
-torch. Behind these, a call takes three steps:
+Users call `calls`, `switching`, `files`, `loading`, `merging`, `bottleneck` and `describe`, which all work on the
+model's `tasks`. The trainer calls `backbone`, and its configs use `options`, which needs no torch. Adding adapters
+takes three steps:
 
 1. `towers` and `blocks` find the transformer blocks and their sublayers. They look at the model's `structure`, run
    small `trials`, and consult the table of `families` for the rest.

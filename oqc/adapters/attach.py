@@ -6,9 +6,10 @@ torch.compile, which would run an adapted block with the graph that it compiled 
 
 import threading
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -28,12 +29,13 @@ class _Mixed(nn.Module):
     adapted_weight: str | None = None  # if set, the adapter updates this weight instead
     x_to: _Slot | None = None  # the module leaves its input here
     x_from: _Slot | None = None  # the adapter takes its x from here
+    computes_in: torch.dtype | None = None  # the backbone's type, where the module's own weights are wider
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if args else kwargs.get("hidden_states", next(iter(kwargs.values())))
+        x: Any = args[0] if args else kwargs.get("hidden_states", next(iter(kwargs.values()), None))
         if self.x_to is not None:
             self.x_to.x = x
-        output = super().forward(*args, **kwargs)
+        output = super().forward(*args, **kwargs) if self.computes_in is None else self._narrowly(args, kwargs)
         if "adapter" not in self._modules or self.adapted_weight:
             return output
         if self.x_from is not None:
@@ -42,6 +44,13 @@ class _Mixed(nn.Module):
         z = self.adapter(x.flatten(0, -2) if z.ndim == 2 else x, z)  # experts may return the tokens as one list
         # Attention also returns its weights, and experts their scores.
         return z if isinstance(output, Tensor) else type(output)((z, *output[1:]))
+
+    def _narrowly(self, args: Any, kwargs: Any) -> Any:
+        if torch.is_autocast_enabled(device := next(self.parameters()).device.type):
+            return super().forward(*args, **kwargs)
+        with torch.autocast(device, self.computes_in):
+            output = super().forward(*args, **kwargs)
+        return output.to(self.computes_in) if isinstance(output, Tensor) and output.ndim else output
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """pickle finds classes by name, and our classes cannot be imported by name."""
@@ -65,9 +74,17 @@ class _MixedWeight(_Mixed):
 
 
 @cache
-def _class(mixin: type, kind: type) -> type:
+def _class(mixin: Any, kind: Any) -> type:
+    @wraps(kind.forward)  # a Trainer reads the signature
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return mixin.forward(self, *args, **kwargs)
+
     # The name stays, because transformers uses it to choose the modules to shard or to record.
-    return type(kind.__name__, (mixin, kind), {})
+    return type(kind.__name__, (mixin, kind), {"forward": forward, "__module__": kind.__module__})
+
+
+def plain_class(module: nn.Module) -> Any:
+    return type(module).__bases__[1] if isinstance(module, _Mixed) else type(module)
 
 
 def _blank(mixin: type, kind: type) -> Any:
@@ -75,13 +92,18 @@ def _blank(mixin: type, kind: type) -> Any:
 
 
 def _mix(module: nn.Module, mixin: type = _Mixed) -> Any:
-    kind: type = type(module)
-    if isinstance(module, _Mixed):
-        if mixin is _Mixed:
-            return module
-        kind = kind.__bases__[1]
-    module.__class__ = _class(_MixedSequential if isinstance(module, nn.Sequential) else mixin, kind)
+    if not isinstance(module, mixin):
+        module.__class__ = _class(_MixedSequential if isinstance(module, nn.Sequential) else mixin, plain_class(module))
     return module
+
+
+def _unset(module: Any, *names: str) -> None:
+    """Drop attributes of the mixin, and the mixin with the last of them."""
+    own = vars(module)
+    for name in names:
+        own.pop(name, None)
+    if not ("x_to" in own or "computes_in" in own or "adapter" in module._modules):
+        module.__class__ = plain_class(module)
 
 
 def first_output(output: Any) -> Tensor:
@@ -90,22 +112,31 @@ def first_output(output: Any) -> Tensor:
 
 def attach(target: nn.Module, adapter: nn.Module, source: nn.Module | None = None) -> None:
     """`target` now returns adapter(x, z), with z its own output and x the input of `source`, by default its own."""
-    _mix(target).adapter = adapter.train(target.training)
+    _mix(target)._modules["adapter"] = (
+        adapter if adapter.training == target.training else adapter.train(target.training)
+    )
     if source is not None and source is not target:
-        _mix(target).x_from = _mix(source).x_to = _Slot()
+        vars(target)["x_from"] = vars(_mix(source))["x_to"] = _Slot()
 
 
 def attach_to_weight(target: nn.Module, adapter: nn.Module, name: str) -> None:
     """The weight `name` of `target` now reads as itself plus `adapter.update()`. It is stored as before."""
-    mixed = _mix(target, _MixedWeight)
-    mixed.adapter, mixed.adapted_weight = adapter.train(target.training), name
+    attach(_mix(target, _MixedWeight), adapter)
+    vars(target)["adapted_weight"] = name
 
 
-def detach(target: Any) -> Any:
+def detach(target: Any, source: nn.Module | None = None) -> Any:
     """Take the adapter off `target`, and return it."""
-    adapter = target.adapter
-    del target.adapter
-    vars(target).pop("adapted_weight", None)
-    if target.x_to is None:
-        target.__class__ = type(target).__bases__[1]
+    adapter = target._modules.pop("adapter")
+    _unset(target, "adapted_weight", "x_from")
+    if source is not None and source is not target:
+        _unset(source, "x_to")
     return adapter
+
+
+def compute_in(module: nn.Module, dtype: torch.dtype | None) -> None:
+    """`module` now takes and returns `dtype`, although its weights are wider. None ends that."""
+    if dtype is not None:
+        vars(_mix(module))["computes_in"] = dtype
+    elif "computes_in" in vars(module):
+        _unset(module, "computes_in")

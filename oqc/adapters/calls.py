@@ -1,23 +1,23 @@
-"""Adding new or saved adapters to a model, and merging LoRA into its weights."""
+"""Adding new adapters to a model."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from oqc.adapters import files
-from oqc.adapters.attach import detach
 from oqc.adapters.choose import towers_for
-from oqc.adapters.heads import head_parameters, never_loaded
-from oqc.adapters.history import histories, own_parameters
+from oqc.adapters.configs import keep_labels_apart, resized_embeddings, set_labels
+from oqc.adapters.files import statistics
+from oqc.adapters.heads import head_parameters, never_loaded, new_outputs
+from oqc.adapters.hooks import tasks_of
 from oqc.adapters.insert import insert, plan
-from oqc.adapters.modules import Adapter, LoRA
 from oqc.adapters.options import as_list, checked_options
 from oqc.adapters.recipe import Layers, Places, Recipe, Sizes
+from oqc.adapters.switching import checked_name
+from oqc.adapters.tasks import adapted_parts, own_parameters, switched, task_names, unwrapped
 from oqc.errors import OQCError
 
 M = TypeVar("M", bound=nn.Module)
@@ -27,6 +27,9 @@ def add_adapters(
     model: M,
     kind: str = "pfeiffer",
     *,
+    name: str | None = None,
+    labels: Sequence[str] | None = None,
+    dropout: float = 0.0,
     reduction_factor: Sizes | None = None,
     size: Sizes | None = None,
     layers: Layers | None = None,
@@ -42,13 +45,29 @@ def add_adapters(
     tower, which leaves out the towers that it does not name. `layers` counts within each tower. `places` names
     modules by hand, such as "blocks.*.mlp". With `freeze`, only adapters and heads train; `heads` names more modules
     or parameters to train. `options` are the kind's own: at, activation, scale, alpha, project, gate and gate_init.
+
+    `name` is the task that gets the adapters and becomes the active one. A new task starts with a copy of the
+    backbone's head, whose last layer is made anew if `labels` are given. `dropout` applies to the adapters' inputs.
     """
     if size is None and reduction_factor is None:
         reduction_factor, size = (None, 32) if kind == "cross_modal" else (16, None)
     if places is not None and "at" in options:
         raise OQCError("Give either at or places.")
-    recipe = Recipe(kind, checked_options(kind, options), reduction_factor, size, layers, places)
-    return _add(model, recipe, freeze, as_list(heads), in_state_dict=True)
+    if not (isinstance(dropout, int | float) and 0 <= dropout < 1):
+        raise OQCError(f"dropout must be a number from 0 to below 1, not {dropout!r}.")
+    recipe = Recipe(kind, checked_options(kind, options), reduction_factor, size, layers, places, dropout=dropout)
+    _add(unwrapped(model), recipe, name, freeze, as_list(heads), _checked_labels(labels), in_state_dict=True)
+    return model
+
+
+def _checked_labels(labels: Any) -> list[str] | None:
+    if labels is None:
+        return None
+    # A set has no order, and a mapping does not say which side holds the names.
+    is_list = isinstance(labels, Iterable) and not isinstance(labels, str | Set | Mapping)
+    if not (is_list and (names := list(map(str, labels))) and len(set(names)) == len(names)):
+        raise OQCError("labels must be a list of different names, in the order of the outputs.")
+    return names
 
 
 def add_complements(
@@ -63,88 +82,59 @@ def add_complements(
     """Add the adapter "oqc" beside each feed-forward layer. By default, the rest of the model is not frozen."""
     options = checked_options("oqc", {"gate": gate})
     recipe = Recipe("oqc", options, reduction_factor, size, layers, pooling=layers is None)
-    return _add(model, recipe, freeze, [], in_state_dict=False)
-
-
-def _add(model: M, recipe: Recipe, freeze: bool, heads: list[str], *, in_state_dict: bool) -> M:
-    recipe = Recipe(**json.loads(json.dumps(asdict(recipe), default=_plain)))  # as it will be stored
-    inner = files.unwrapped(model)
-    planned, trained = plan(inner, towers_for(inner, recipe), recipe), head_parameters(inner, heads)
-    history, weights = files.start_history(inner, in_state_dict=in_state_dict), own_parameters(inner)
-    for name, weight in weights.items():
-        # The heads of an earlier call must go on training, so we do not freeze them.
-        if freeze and (name in trained or name not in history.always_saved):
-            weight.requires_grad_(name in trained)
-    history.always_saved |= trained | (never_loaded(inner) & weights.keys())
-    history.calls.append((recipe, insert(inner, planned)))
+    _add(unwrapped(model), recipe, None, freeze, [], in_state_dict=False)
     return model
+
+
+@torch.inference_mode(False)
+def _add(
+    model: nn.Module,
+    recipe: Recipe,
+    name: str | None,
+    freeze: bool,
+    heads: list[str],
+    labels: list[str] | None = None,
+    *,
+    in_state_dict: bool,
+) -> None:
+    recipe = Recipe(**json.loads(json.dumps(asdict(recipe), default=_plain)))  # as it will be stored
+    name, parts = checked_name(model, name), adapted_parts(model)
+    if not freeze and set(task_names(model)) - {name}:
+        raise OQCError("With freeze=False, training this task would change the others. Name what trains in heads=.")
+    with switched(model, name):
+        planned, weights = plan(model, towers_for(model, recipe), recipe), own_parameters(model)
+        could_train = {prefix + key for prefix, (_, tasks) in parts.items() for key in tasks.trainable}
+        could_train |= {key for key, weight in weights.items() if weight.requires_grad}
+        trained = head_parameters(model, heads, could_train if freeze else set()) & weights.keys()
+        outputs = new_outputs(model, trained, len(labels)) if labels else {}
+        not_in_the_source = (never_loaded(model) | resized_embeddings(model)) & weights.keys()
+
+    # Nothing below can fail.
+    for _, tasks in parts.values():
+        tasks.switch(name)
+    task = tasks_of(model, in_state_dict=in_state_dict).begin(name)
+    own: dict[Tensor, Tensor] = {
+        each: each for each in (*map(weights.__getitem__, trained), *statistics(model).values())
+    }
+    task.take(model, own | outputs)
+    # The heads of an earlier call must go on training, so we do not freeze them.
+    earlier = {
+        tensor for _, tasks in adapted_parts(model).values() if tasks.current for tensor in tasks.current.tensors
+    }
+    for key, weight in own_parameters(model).items():
+        if freeze and (key in trained or weight not in earlier):
+            weight.requires_grad_(key in trained)
+        if key in trained and weight.requires_grad and weight.itemsize < 4:
+            weight.grad, weight.data = None, weight.data.float()
+    task.match_types()
+    task.always_saved |= not_in_the_source
+    keep_labels_apart(task, model)
+    if labels:
+        set_labels(task, model, labels, len(labels))
+    task.calls.append((recipe, planned))
+    insert(model, planned)
 
 
 def _plain(value: Any) -> Any:
     """Converts ranges, NumPy's numbers and arrays, and OmegaConf's containers for JSON."""
     return dict(value) if isinstance(value, Mapping) else value.tolist() if hasattr(value, "tolist") else list(value)
-
-
-def load_adapters(model: M, folder: Path | str) -> M:
-    """Insert the adapters of `folder` into `model`, which has none, and load them and the heads. Returns `model`.
-
-    `folder` comes from `save_adapters`, `save_pretrained` or a Trainer. Whatever trained is trainable again.
-    """
-    folder, inner = Path(folder).expanduser(), files.unwrapped(model)
-    if any(isinstance(module, Adapter) for module in inner.modules()):
-        raise OQCError("The model has adapters already. Load into a fresh one.")
-    stored, state = files.read(folder, inner), inner.state_dict()
-    parts = {f"{path}.".lstrip("."): part for path, part in inner.named_modules()}
-    _refuse(folder, [prefix for prefix, _ in stored.calls if prefix not in parts] + _misfits(stored.others, state))
-    if not files.is_same_backbone(inner, stored):
-        raise OQCError(f"This is not the backbone that the adapters in {folder} trained on: their weights differ.")
-
-    with torch.random.fork_rng(devices=[]):
-        plans = [plan(parts[prefix], towers_for(parts[prefix], recipe), recipe) for prefix, recipe in stored.calls]
-    new = {
-        f"{prefix}{each.adapter.place.key}.{name}": tensor
-        for (prefix, _), planned in zip(stored.calls, plans, strict=True)
-        for each in planned
-        for name, tensor in each.adapter.state_dict().items()
-    }
-    _refuse(folder, _misfits(stored.adapters, new) + _misfits(new, stored.adapters))
-
-    for targets, tensors in ((new, stored.adapters), (state, stored.others)):
-        for name, tensor in tensors.items():
-            targets[name].copy_(tensor)
-    for name, weight in inner.named_parameters():
-        weight.requires_grad_(name in stored.trainable)
-    for (prefix, recipe), planned in zip(stored.calls, plans, strict=True):
-        files.start_history(parts[prefix]).calls.append((recipe, insert(inner, planned)))
-    files.start_history(inner).always_saved |= stored.others.keys()
-    return model
-
-
-def _misfits(tensors: dict[str, Tensor], targets: dict[str, Tensor]) -> list[str]:
-    return [name for name, tensor in tensors.items() if name not in targets or targets[name].shape != tensor.shape]
-
-
-def _refuse(folder: Path, misfits: list[str]) -> None:
-    if misfits:
-        raise OQCError(
-            f"This model and {folder} differ in {misfits[0].rstrip('.')}. Build the model with the class, the "
-            "backbone and the labels that it trained with."
-        )
-
-
-@torch.no_grad()
-def merge_lora(model: M) -> M:
-    """Add each LoRA update to its weight and take the adapter off, so that it costs nothing. Returns `model`."""
-    layers: list[Any] = [module for module in model.modules() if isinstance(getattr(module, "adapter", None), LoRA)]
-    if not layers:
-        raise OQCError("The model has no LoRA layers. Other adapters are not linear, and cannot be merged.")
-    merged = set()
-    for layer in layers:
-        update = detach(layer).update()
-        merged.add((layer.in_proj_weight if isinstance(layer, nn.MultiheadAttention) else layer.weight).add_(update))
-    for prefix, history in histories(model).items():
-        history.calls = [call for call in history.calls if call[0].kind != "lora"]
-        # The merged weights differ from the backbone's, so they must be saved with any remaining adapters.
-        part = model.get_submodule(prefix.rstrip("."))
-        history.always_saved |= {name for name, weight in part.named_parameters() if weight in merged}
-    return model

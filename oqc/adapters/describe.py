@@ -7,6 +7,7 @@ from tabulate import tabulate
 from torch import nn
 
 from oqc.adapters.modules import Adapter
+from oqc.adapters.tasks import DEFAULT, active_name, task_names
 from oqc.errors import first_few
 
 
@@ -18,6 +19,8 @@ class Description:
     also_trained: list[str]  # the parameters outside the adapters that train
     trainable: int
     total: int
+    task: str | None  # the active one, which all else describes
+    tasks: list[str]
 
     @property
     def share(self) -> float:
@@ -27,6 +30,8 @@ class Description:
         lines = [tabulate(self.adapters, "keys", intfmt=",") if self.adapters else "No adapters.", ""]
         if others := list(dict.fromkeys(name.rpartition(".")[0] or name for name in self.also_trained)):
             lines.append(f"Also trained: {first_few(others, 5)}")
+        if self.tasks not in ([], [DEFAULT]):
+            lines.append(f"Tasks: {', '.join(name + ' (active)' * (name == self.task) for name in self.tasks)}")
         return "\n".join([*lines, f"Trainable: {self.trainable:,} of {self.total:,} parameters ({self.share:.2%})"])
 
 
@@ -41,4 +46,4 @@ def describe_adapters(model: nn.Module) -> Description:
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     others = [name for name, weight in trained.items() if weight not in counted]
     trainable, total = (sum(weight.numel() for weight in weights) for weights in (trained.values(), model.parameters()))
-    return Description(rows, others, trainable, total)
+    return Description(rows, others, trainable, total, active_name(model), task_names(model))

@@ -1,97 +1,139 @@
 """A folder of adapters: `adapters.json` says how to insert them, and `adapters.safetensors` holds what trained."""
 
 import json
-import logging
-from collections.abc import Container
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Container, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from oqc.adapters.history import HISTORY, History, own_parameters, what_to_save
+from oqc.adapters.configs import describe_model
+from oqc.adapters.fingerprint import Fingerprint, fingerprint, has_changed
+from oqc.adapters.insert import Planned
 from oqc.adapters.recipe import Recipe
+from oqc.adapters.source import source_of
+from oqc.adapters.tasks import (
+    TASKS,
+    active_name,
+    adapted_parts,
+    known_name,
+    own_parameters,
+    switched,
+    task_names,
+    unwrapped,
+)
 from oqc.errors import OQCError
 from oqc.files import write_atomically
 
-log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has only the totals of the fingerprint, and no facts about the model
 METADATA, TENSORS = "adapters.json", "adapters.safetensors"
 _TRAINER_FILE = "model.safetensors"  # where a Trainer puts a state_dict
 _OTHER = "model/"  # starts the keys of tensors that are not an adapter's
 
-Fingerprint = dict[str, list[int]]
+
+class Call(NamedTuple):
+    prefix: str  # of the part that it adapted
+    recipe: Recipe
+    sizes: dict[str, dict[str, int]]  # the bottlenecks that it chose, by tower and layer
 
 
 @dataclass
 class Stored:
-    calls: list[tuple[str, Recipe]]  # each with the prefix of the part that it adapted
+    calls: list[Call]
     adapters: dict[str, Tensor]  # by their places
     others: dict[str, Tensor]  # by the model's own names
     trainable: list[str]  # those of `others` that were training
+    own: list[str]  # those of `others` that were the task's own, and not the backbone's
     backbone: Fingerprint  # of all other parameters
+    model: dict[str, Any] = field(default_factory=dict)
 
 
-def save_adapters(model: nn.Module, folder: Path | str) -> None:
-    """Write the adapters, the heads and whatever else trains. Of the frozen weights, only a fingerprint is written."""
+def save_adapters(model: nn.Module, folder: Path | str, name: str | None = None) -> None:
+    """Write one task, by default the active one: its adapters, its head, its label names and whatever else trains.
+
+    Of the frozen weights, only a fingerprint is written.
+    """
     model = unwrapped(model)
-    if not what_to_save(model)["calls"]:
+    if not (known := task_names(model)):
         raise OQCError(f"This {type(model).__name__} has no adapters to save. Pass the model that add_adapters got.")
-    _write(model, Path(folder).expanduser(), model.state_dict())
+    if not (name := name or active_name(model)):
+        raise OQCError(f"No task is active. Give name=, from: {', '.join(known)}.")
+    with switched(model, known_name(name, known)):
+        write(model, Path(folder).expanduser(), model.state_dict())
 
 
-def unwrapped(model: Any) -> nn.Module:
-    """Removes the wrappers of torch.compile and data parallelism, which the model may not have when it is loaded."""
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(model.module)
-    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
-
-
-def _write(model: nn.Module, folder: Path, state: dict[str, Tensor]) -> None:
+def write(model: nn.Module, folder: Path, state: Mapping[str, Tensor]) -> None:
+    if any(hasattr(module, "_packed_params") for module in model.modules()):
+        raise OQCError("These adapters could not be loaded again. Save them before quantize_dynamic.")
     metadata = what_to_save(model)
     adapters, others = metadata.pop("adapters"), metadata.pop("others")
     names = adapters | {_OTHER + name: name for name in others}
-    metadata = {"format_version": FORMAT_VERSION, **metadata, "backbone": _fingerprint(model, state, set(others))}
-    write_atomically(
-        folder / TENSORS, save({key: state[name].cpu().contiguous().clone() for key, name in names.items()})
-    )
-    write_atomically(folder / METADATA, json.dumps(metadata, indent=1) + "\n")
+    metadata["backbone"] = asdict(fingerprint_of(model, set(others), state))
+    metadata["model"]["source"] = source_of(model, folder)
+    text = json.dumps(metadata, indent=1) + "\n"
+    tensors = {key: state[name].cpu().contiguous().clone() for key, name in names.items()}
+    write_atomically(folder / TENSORS, save(tensors))
+    write_atomically(folder / METADATA, text)
 
 
-def _fingerprint(model: nn.Module, state: dict[str, Tensor], saved: Container[str]) -> Fingerprint:
-    """Sums over the bits of the parameters that are not `saved`, rounded to each half type. `state` overrides them.
+def what_to_save(model: nn.Module) -> dict[str, Any]:
+    """The active task's calls, and the `state_dict` names of all that a new process would lack, as values for JSON."""
+    parts, paths = adapted_parts(model), {module: path for path, module in model.named_modules()}
+    active = {prefix: task for prefix, (_, tasks) in parts.items() if (task := tasks.current)}
+    calls = [(prefix, *call) for prefix, task in active.items() for call in task.calls]
+    weights, own = own_parameters(model), {tensor for task in active.values() for tensor in task.tensors}
+    kept = {prefix + name for prefix, task in active.items() for name in task.always_saved}
+    kept |= {name for name, weight in weights.items() if weight.requires_grad or weight in own}
+    for prefix, (part, tasks) in parts.items():
+        kept |= {prefix + name for name, w in own_parameters(part).items() if has_changed(w, tasks.samples.get(name))}
+    return {
+        "format_version": FORMAT_VERSION,
+        "calls": [{"prefix": prefix, "sizes": _sizes(planned)} | asdict(recipe) for prefix, recipe, planned in calls],
+        "adapters": {
+            f"{prefix}{each.adapter.place.key}.{name}": f"{paths[each.adapter]}.{name}"
+            for prefix, _, planned in calls
+            for each in planned
+            if each.adapter in paths  # the user may have removed its layer since
+            for name in each.adapter.state_dict()
+        },
+        "others": [*(name for name in weights if name in kept), *statistics(model)],
+        "trainable": [name for name, weight in weights.items() if weight.requires_grad],
+        "own": [name for name, weight in weights.items() if weight in own],
+        "model": describe_model(model),
+    }
 
-    The sums stay the same when the model is cast to that type, or when a library renames, reorders or fuses weights.
-    """
-    weights = [state.get(name, weight) for name, weight in own_parameters(model).items() if name not in saved]
-    sums = {}
-    for name, dtype in (("bfloat16", torch.bfloat16), ("float16", torch.float16)):
-        total = squares = 0
-        for part in (part for weight in weights for part in weight.detach().flatten().split(2**22)):
-            bits = part.to(dtype).view(torch.int16).int()
-            total, squares = total + int(bits.sum()), squares + int(bits.square().sum())
-        sums[name] = [total, squares]
-    return sums
+
+def _sizes(planned: list[Planned]) -> dict[str, dict[int, int]]:
+    places = [each.adapter.place for each in planned]
+    return {tower: {p.layer: p.size for p in places if p.tower == tower} for tower in {p.tower: 0 for p in places}}
 
 
-def is_same_backbone(model: nn.Module, stored: Stored) -> bool:
-    return any(stored.backbone[dtype] == sums for dtype, sums in _fingerprint(model, {}, stored.others).items())
+def statistics(model: nn.Module) -> dict[str, Tensor]:
+    """Batch norm updates these in training, even when it is frozen."""
+    tracking = (each for each in model.named_modules() if getattr(each[1], "track_running_stats", False))
+    return {name: buffer for path, module in tracking for name, buffer in module.named_buffers(path, recurse=False)}
 
 
-def read(folder: Path, model: nn.Module) -> Stored:
-    """Read our two files, or else the whole `state_dict` that a Trainer saved of a model like `model`."""
+def fingerprint_of(model: nn.Module, saved: Container[str], state: Mapping[str, Tensor] | None = None) -> Fingerprint:
+    """The fingerprint of the parameters that are not `saved`. `state` overrides their values."""
+    frozen = {name: weight for name, weight in own_parameters(model).items() if name not in saved}
+    return fingerprint(model, {weight: (state or {}).get(name, weight) for name, weight in frozen.items()})
+
+
+def read(folder: Path, model: nn.Module | None = None) -> Stored:
+    """Read our two files, or else the `state_dict` that a Trainer saved of a model like `model`."""
     try:
         if (folder / METADATA).exists():
-            return _from_our_files(folder)
-        if (folder / _TRAINER_FILE).exists():
-            stored = _from_state(load_file(folder / _TRAINER_FILE), folder, model)
-            if stored.calls:
-                return stored
+            metadata, tensors = parsed((folder / METADATA).read_bytes(), folder), load_file(folder / TENSORS)
+            others = {key.removeprefix(_OTHER): tensors.pop(key) for key in list(tensors) if key.startswith(_OTHER)}
+            return Stored(adapters=tensors, others=others, **{key: metadata[key] for key in _AS_STORED})
+        if model is not None and (folder / _TRAINER_FILE).exists():
+            state = load_file(folder / _TRAINER_FILE)
+            if any(key.endswith(TASKS) for key in state):
+                return _from_state(state, folder, model)
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise OQCError(
             f"Cannot read the adapters in {folder}: {error!r}. Save them again with save_adapters."
@@ -102,64 +144,33 @@ def read(folder: Path, model: nn.Module) -> Stored:
     )
 
 
-def _from_our_files(folder: Path) -> Stored:
-    metadata, tensors = _parsed((folder / METADATA).read_bytes(), folder), load_file(folder / TENSORS)
-    others = {key.removeprefix(_OTHER): tensors.pop(key) for key in list(tensors) if key.startswith(_OTHER)}
-    return Stored(metadata["calls"], tensors, others, metadata["trainable"], metadata["backbone"])
+_AS_STORED = ("calls", "trainable", "own", "backbone", "model")
 
 
 def _from_state(state: dict[str, Tensor], folder: Path, model: nn.Module) -> Stored:
-    prefixes = [key.removesuffix(HISTORY) for key in state if key.endswith(HISTORY)]
+    prefixes = [key.removesuffix(TASKS) for key in state if key.endswith(TASKS)]
     # Layers outside the adapted parts, such as a head, may have trained too.
     around = {name: tensor for name, tensor in state.items() if not name.startswith(tuple(prefixes))}
     trainable = [name for name, weight in model.named_parameters() if weight.requires_grad and name in around]
-    stored = Stored([], {}, around, trainable, {})
+    stored, backbone = Stored([], {}, around, trainable, [], Fingerprint({})), None
     for prefix in (prefix for prefix in prefixes if sum(map(prefix.startswith, prefixes)) == 1):  # the outermost
-        metadata = _parsed(state[prefix + HISTORY].numpy().tobytes(), folder)
-        stored.calls += [(prefix + inner, recipe) for inner, recipe in metadata["calls"]]
+        metadata = parsed(state[prefix + TASKS].numpy().tobytes(), folder)
+        stored.calls += [call._replace(prefix=prefix + call.prefix) for call in metadata["calls"]]
         stored.adapters |= {prefix + key: state[prefix + name] for key, name in metadata["adapters"].items()}
         stored.others |= {prefix + name: state[prefix + name] for name in metadata["others"]}
         stored.trainable += [prefix + name for name in metadata["trainable"]]
-    stored.backbone = _fingerprint(model, state, stored.others)
-    return stored
+        stored.own += [prefix + name for name in metadata["own"]]
+        stored.model, backbone = stored.model or metadata["model"], metadata["backbone"]
+    # Only a small checkpoint has a fingerprint. Any other has the weights themselves.
+    return replace(stored, backbone=backbone or fingerprint_of(model, stored.others, state))
 
 
-def _parsed(text: bytes, folder: Path) -> dict[str, Any]:
+def parsed(text: bytes, source: object) -> dict[str, Any]:
     metadata = json.loads(text)
     if metadata["format_version"] > FORMAT_VERSION:
-        raise OQCError(f"{folder} was written by a newer oqc. Upgrade to read it.")
-    return metadata | {"calls": [(call.pop("prefix"), Recipe(**call)) for call in metadata["calls"]]}
-
-
-def start_history(model: nn.Module, *, in_state_dict: bool = True) -> History:
-    """Returns the model's history. From now on, the usual ways of saving it also write what `load_adapters` needs."""
-    if HISTORY not in vars(model):
-        setattr(model, HISTORY, History())
-        if hasattr(model, "save_pretrained"):
-            vars(model)["save_pretrained"] = partial(_save_pretrained, model)
-        if in_state_dict:
-            model.register_state_dict_post_hook(_add_history)
-        model.register_load_state_dict_pre_hook(_drop_history)
-    return vars(model)[HISTORY]
-
-
-def _save_pretrained(model: Any, save_directory: Path | str, *args: Any, **kwargs: Any) -> Any:
-    if what_to_save(model)["calls"]:
-        # By default transformers renames weights as it saves, and a resuming Trainer would then miss the adapters.
-        kwargs.setdefault("save_original_format", False)
-        if args[0] if args else kwargs.get("is_main_process", True):
-            # This must come first, because transformers empties the state_dict that it is given.
-            _write(model, Path(save_directory), kwargs.get("state_dict") or model.state_dict())
-            log.warning("from_pretrained leaves adapters out. Get them back with oqc.load_adapters(model, folder).")
-    return type(model).save_pretrained(model, save_directory, *args, **kwargs)
-
-
-def _add_history(model: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    """A Trainer saves only the `state_dict` if the model has no `save_pretrained`, or if only a part was adapted."""
-    if (prefix or not hasattr(model, "save_pretrained")) and (metadata := what_to_save(model))["calls"]:
-        text = json.dumps({"format_version": FORMAT_VERSION} | metadata).encode()
-        state[prefix + HISTORY] = torch.frombuffer(bytearray(text), dtype=torch.uint8).clone()
-
-
-def _drop_history(model: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-    state.pop(prefix + HISTORY, None)
+        raise OQCError(f"{source} was written by a newer oqc. Upgrade to read it.")
+    backbone = metadata.get("backbone")
+    if metadata["format_version"] == 1:
+        metadata, backbone = metadata | {"own": metadata["trainable"], "model": {}}, backbone and {"totals": backbone}
+    calls = [Call(call.pop("prefix"), sizes=call.pop("sizes", {}), recipe=Recipe(**call)) for call in metadata["calls"]]
+    return metadata | {"calls": calls, "backbone": backbone and Fingerprint(**backbone)}

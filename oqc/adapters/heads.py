@@ -1,17 +1,23 @@
 """Finding the parameters that belong to the task and not to the backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from torch import nn
+from torch import Tensor, nn
 
 from oqc.adapters.blocks import find_blocks
 from oqc.adapters.families import is_head
 from oqc.adapters.places import matching
-from oqc.adapters.structure import is_linear
+from oqc.adapters.quantized import is_quantized
+from oqc.adapters.structure import float32_like, is_linear
+from oqc.adapters.tasks import own_parameters
+from oqc.errors import OQCError
 
 
-def head_parameters(model: nn.Module, named: Sequence[str]) -> set[str]:
-    """The names of the parameters in the model's heads, and in the modules or parameters that the user `named`."""
+def head_parameters(model: nn.Module, named: Sequence[str], could_train: Container[str]) -> set[str]:
+    """The names of the parameters that belong to the task.
+
+    They are those of the model's heads, of what the user `named`, and of new layers as far as these `could_train`.
+    """
     heads = _heads(model)
     # A language model's head may be tied to its embedding, which belongs to the backbone and stays frozen.
     inside = {id(each) for head in heads for each in head.modules()}
@@ -21,7 +27,45 @@ def head_parameters(model: nn.Module, named: Sequence[str]) -> set[str]:
     parts = dict(model.named_modules()) | dict(model.named_parameters(remove_duplicate=False))
     for part in matching(parts, named, "heads").values():
         found |= set(part.parameters()) if isinstance(part, nn.Module) else {part}
-    return {name for name, weight in model.named_parameters() if weight in found}
+    weights = dict(model.named_parameters())
+    new = {name for name in _around_the_pretrained(model) if name in could_train and weights[name] not in found}
+    in_blocks = {weight for block in find_blocks(model) for weight in block.module.parameters()}
+    if unclear := sorted(name for name in new if weights[name] in in_blocks):
+        part = unclear[0].partition(".")[0]
+        raise OQCError(
+            f"Is {part} new or pretrained? If it is new, train it with heads=[{part!r}]. If it is pretrained, call "
+            "requires_grad_(False) on it first."
+        )
+    trained = new | {name for name, weight in weights.items() if weight in found}
+    for name in sorted(name for name in trained if is_quantized(weights[name])):
+        raise OQCError(
+            f"{name} belongs to the head, and cannot train because it is quantized. Leave the head out when you "
+            "quantize, as with llm_int8_skip_modules."
+        )
+    return trained
+
+
+def _around_the_pretrained(model: nn.Module) -> set[str]:
+    """If the backbone comes from a library of pretrained models, the parameters that do not come from one."""
+    known = {weight for weight in model.parameters() if getattr(weight, "_is_hf_initialized", False)}
+    for part in model.modules():
+        home, is_of_transformers = type(part).__module__, hasattr(part, "config_class")
+        # A user's own task model may inherit from transformers, and then only its base model is pretrained.
+        is_whole = is_of_transformers and (home.startswith("transformers") or part.base_model is part)
+        if is_whole or hasattr(part, "pretrained_cfg") or home.startswith("torchvision.models"):
+            known |= set(part.parameters())
+    has_backbone = any(known.intersection(block.module.parameters()) for block in find_blocks(model))
+    return {name for name, weight in own_parameters(model).items() if has_backbone and weight not in known}
+
+
+def new_outputs(model: nn.Module, trained: Container[str], count: int) -> dict[Tensor, Tensor]:
+    """New weights with `count` outputs for the head's last linear layer, by the weights that they replace."""
+    linears = ((path, each) for path, each in model.named_modules() if isinstance(each, nn.Linear))
+    if not (layers := [layer for path, layer in linears if f"{path}.weight" in trained]):
+        raise OQCError("labels needs a head that ends in an nn.Linear, as in AutoModelForSequenceClassification.")
+    old = layers[-1]
+    new = nn.Linear(old.in_features, count, old.bias is not None, old.weight.device)
+    return dict(zip(old._parameters.values(), new.to(float32_like(old)).parameters(), strict=False))  # type: ignore[arg-type]
 
 
 def _heads(model: nn.Module) -> list[nn.Module]:
@@ -44,8 +88,13 @@ def _heads(model: nn.Module) -> list[nn.Module]:
     return [
         child
         for name, child in outside.items()
-        if is_head(name) or (name in after and any(map(is_linear, child.modules())))
+        if is_head(name) or (name in after and any(map(_computes, child.modules())))
     ]
+
+
+def _computes(module: nn.Module) -> bool:
+    """A norm or an embedding after the blocks belongs to the backbone."""
+    return is_linear(module) or isinstance(module, nn.RNNBase | nn.Conv1d | nn.Bilinear)
 
 
 def never_loaded(model: nn.Module) -> set[str]:

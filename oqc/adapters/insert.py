@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
-from oqc.adapters.attach import attach, attach_to_weight
+from oqc.adapters.attach import attach, attach_to_weight, detach
 from oqc.adapters.checkpointing import allow_checkpointing
 from oqc.adapters.choose import Choice, choose
 from oqc.adapters.families import LIBRARIES, USES_WEIGHTS_DIRECTLY
 from oqc.adapters.modules import Adapter, Bottleneck, ComplementAdapter, CrossModal, LoRA, Place
 from oqc.adapters.places import NamedModule, ask_for_places
+from oqc.adapters.quantized import exempt_from_quantizing
 from oqc.adapters.recipe import Recipe
-from oqc.adapters.structure import in_features, is_linear, out_features, weight_like
+from oqc.adapters.structure import float32_like, in_features, is_linear, out_features
 from oqc.adapters.sublayers import Site
 from oqc.adapters.towers import Tower
 from oqc.adapters.trials import calls_its_layers
@@ -27,6 +29,19 @@ class Planned:
     site: Site
     adapter: Adapter
     weight_name: str | None  # the weight that LoRA must update, where its layer is never called
+
+    @cached_property
+    def weights(self) -> list[nn.Parameter]:
+        return list(self.adapter.parameters())
+
+    def attach(self) -> None:
+        if self.weight_name:
+            attach_to_weight(self.site.target, self.adapter, self.weight_name)
+        else:
+            attach(self.site.target, self.adapter, self.site.source)
+
+    def detach(self) -> None:
+        detach(self.site.target, self.site.source)
 
 
 @torch.inference_mode(False)
@@ -44,16 +59,18 @@ def plan(model: nn.Module, towers: Sequence[Tower[Any]], recipe: Recipe) -> list
         adapter.place = Place(recipe.kind, choice.tower, choice.index, at, choice.size)
         owner = model.get_submodule(path.rpartition(".")[0])
         weight_name = _weight_to_update(site.target, owner) if recipe.kind == "lora" else None
-        planned[site.target] = Planned(site, adapter.to(weight_like(site.target)), weight_name)
+        if weight_name and recipe.dropout:
+            raise OQCError(f"LoRA cannot have dropout at {path}, whose weight is used directly. Leave dropout out.")
+        adapter.dropout = recipe.dropout
+        planned[site.target] = Planned(site, adapter.to(float32_like(site.target)), weight_name)
     return list(planned.values())
 
 
 def insert(model: nn.Module, planned: Sequence[Planned]) -> list[Adapter]:
     for each in planned:
-        if each.weight_name:
-            attach_to_weight(each.site.target, each.adapter, each.weight_name)
-        else:
-            attach(each.site.target, each.adapter, each.site.source)
+        each.attach()
+        for module in (each.site.target, each.site.source, *each.adapter.modules()):
+            exempt_from_quantizing(module)
 
     # In evaluation mode, these would pass their weights to one fused kernel, which skips the adapters.
     for module in model.modules():

@@ -37,15 +37,20 @@ class Adapter(nn.Module):
     place: Place
     up: nn.Linear
     scale = 1.0
+    dropout = 0.0
 
     def correction(self, x: Tensor, z: Tensor) -> Tensor:
         raise NotImplementedError
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        return z.add(self.correction(self._cast(x), self._cast(z)).to(z.dtype), alpha=self.scale)
+        return z.add(self.correction(x, z).to(z.dtype), alpha=self.scale)
+
+    def _input(self, a: Tensor) -> Tensor:
+        a = self._cast(a)
+        return F.dropout(a, self.dropout) if self.dropout and self.training else a
 
     def _cast(self, a: Tensor) -> Tensor:
-        """A layer may mix types, as T5 does in float16."""
+        """The backbone may have a narrower type than the adapter."""
         dtype = self.up.weight.dtype
         return a if a.dtype == dtype or torch.is_autocast_enabled(a.device.type) else a.to(dtype)
 
@@ -78,7 +83,7 @@ class Bottleneck(Adapter):
         self.up = _zero_linear(size, width)
 
     def correction(self, x: Tensor, z: Tensor) -> Tensor:
-        return self.up(self.activation(self.down(x if self.parallel else z)))
+        return self.up(self.activation(self.down(self._input(x if self.parallel else z))))
 
     def extra_repr(self) -> str:
         return f"parallel={self.parallel}, scale={self.scale}"
@@ -108,11 +113,11 @@ class ComplementAdapter(Adapter):
         self.gate = Gate(gate, width, width, gate_init)
 
     def correction(self, x: Tensor, z: Tensor) -> Tensor:
-        u, v = float32_or_wider(self.factors(x)).chunk(2, dim=-1)
+        u, v = float32_or_wider(self.factors(self._input(x))).chunk(2, dim=-1)
         q = rms(u * v, self.eps)
         if self.probe is not None:
-            q = reject(q, rms(self.probe(z), self.eps), self.eps)
-        return self.gate(x) * self.up(q.to(z.dtype))
+            q = reject(q, rms(self.probe(self._cast(z)), self.eps), self.eps)
+        return self.gate(x) * self.up(self._cast(q))
 
     def logged_scalars(self) -> dict[str, Tensor]:
         return {"gate_logit": self.gate.logit.mean()}
@@ -129,7 +134,7 @@ class LoRA(Adapter):
         nn.init.zeros_(self.up.weight)
 
     def correction(self, x: Tensor, z: Tensor) -> Tensor:
-        return self.up(self.down(x))
+        return self.up(self.down(self._input(x)))
 
     def update(self) -> Tensor:
         """The correction, written as a change of the layer's weight."""
@@ -164,7 +169,7 @@ class CrossModal(Adapter):
             self.register_load_state_dict_pre_hook(_keep_shared)
 
     def correction(self, x: Tensor, z: Tensor) -> Tensor:
-        inner = self.activation(self.down(F.layer_norm(x, x.shape[-1:])))
+        inner = self.activation(self.down(self._input(F.layer_norm(self._cast(x), x.shape[-1:]))))
         return self.up(self.activation(self.shared(inner)))
 
 

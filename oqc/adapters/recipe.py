@@ -21,3 +21,4 @@ class Recipe:
     layers: Layers | None = None
     places: Places | None = None
     pooling: bool = False  # whether an attention-pooling block at the end of a tower is adapted too
+    dropout: float = 0.0

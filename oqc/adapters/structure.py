@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from oqc.adapters.families import NOT_TRAINABLE
 from oqc.adapters.modules import Adapter
+from oqc.layers.geometry import float32_or_wider
 
 
 def join(path: str, name: str) -> str:
@@ -70,3 +71,8 @@ def weight_like(module: nn.Module) -> Tensor:
     """An empty tensor with the device of `module`, and the widest floating-point type of its matrices."""
     weight = max(module.parameters(), key=lambda each: (each.is_floating_point(), each.ndim > 1, each.itemsize))
     return torch.empty(0, device=weight.device, dtype=weight.dtype if weight.is_floating_point() else None)
+
+
+def float32_like(module: nn.Module) -> Tensor:
+    """As `weight_like`, in float32 or wider. In 16 bits small updates vanish, and AdamW divides by zero."""
+    return float32_or_wider(weight_like(module))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from oqc.adapters.attach import first_output
+from oqc.adapters.quantized import keep_differentiable
 from oqc.adapters.structure import in_features, linear_layers, weight_like
 
 _TOKENS = 16
@@ -103,6 +104,7 @@ def _call(module: nn.Module, x: Tensor, recorder: _Recorder) -> Any:
 @contextmanager
 def _trying(module: nn.Module) -> Iterator[ExitStack]:
     """Evaluation mode without gradients. Afterwards the modes, the random state and the hooks are as before."""
+    keep_differentiable(module)
     modes = {each: each.training for each in module.modules()}
     try:
         with suppress(Exception), torch.no_grad(), torch.random.fork_rng(devices=[]), ExitStack() as hooks:

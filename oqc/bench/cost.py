@@ -42,16 +42,22 @@ def measure_costs(layers: Mapping[str, Settings], recorded: DataFacts | None = N
     batch_size = min(mlp.batch_size, per_epoch)
 
     def model_of(settings: Settings) -> str:
-        return settings.model_dump_json(include={"model", "ffn"}, exclude={"ffn": {"label"}})
+        parts = {"model", "ffn", "optimizer", "dataset"}
+        return settings.model_dump_json(include=parts, exclude={"ffn": {"label"}, "optimizer": {"lr"}})
+
+    tasks = map(task_for, layers.values())
+    whole_batch = any(task.examine(task.build(recorded)).needs_whole_batch for task in tasks)
+    shared = {"batch_size": batch_size, "micro_batch": batch_size if whole_batch else "auto"}
 
     runtime, steps, peaks = None, {}, {}
     for key, settings in {model_of(each): each for each in (mlp, *layers.values())}.items():
-        sized = settings.model_copy(update={"batch_size": batch_size})
+        sized = settings.model_copy(update=shared)
         trainer, step, _ = step_on_noise(sized, device, mlp.epochs * per_epoch, recorded, runtime)
         runtime = trainer.runtime
         steps[key], peaks[key] = repeated(step, device), warm_up(step, trainer.model, trainer.optimizers, device)
     rates = take_turns({key: (timed, _SECONDS) for key, timed in steps.items()}, _ROUNDS)
     costs = {key: Cost(Speed.of([batch_size * rate for rate in rates[key]]), peaks[key]) for key in steps}
     assert runtime
-    setup = f"{machine(describe_hardware(device))}, {runtime.precision}{', compiled' * runtime.compiled}"
+    how = f"{runtime.precision}{', compiled' * runtime.compiled}, batch {batch_size}"
+    setup = f"{machine(describe_hardware(device))}, {how}"
     return Costs(costs[model_of(mlp)], {hash: costs[model_of(each)] for hash, each in layers.items()}, setup)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from oqc.config.settings import Settings
     from oqc.models.base import Model
     from oqc.tasks.base import Batch
+
+log = logging.getLogger(__name__)
 
 _EXAMPLES = 8
 _WARMUP_STEPS = 5
@@ -29,6 +32,7 @@ def run(args: argparse.Namespace) -> int:
         raise OQCError(f"--steps must be 2 or more, not {args.steps}.")
 
     from oqc.config.compose import compose_settings, with_mlp
+    from oqc.models.base import undecayed_names
     from oqc.models.counting import count_macs, count_parameters
     from oqc.models.seeding import seeded
     from oqc.models.specimen import explaining_failure
@@ -60,12 +64,25 @@ def run(args: argparse.Namespace) -> int:
             aux_is_sound = _check_aux_loss(model, batch)
             losses, idle = _overfit(model, batch, settings, args.steps)
     fitted = losses[-1] < _FITTED_LOSS
+    # timm's own list has names that only other ViTs have.
+    listed = {name for name in undecayed_names(model) if settings.ffn and ".mlp." in name}
+    if unknown := sorted(listed - dict(model.named_parameters(remove_duplicate=False)).keys()):
+        _show("unknown names", _some(unknown))
     _show("without gradient", _some(idle))
     _show(
         "overfits a batch",
         f"{'yes' if fitted else 'no'}: loss {losses[0]:.3f} to {losses[-1]:.3f} in {len(losses)} steps",
     )
-    return int(bool(idle) or not fitted or not aux_is_sound)
+    faults = {
+        "Some parameters get no gradient": bool(idle),
+        "The loss or a gradient is not finite": math.isnan(losses[-1]),
+        "The model does not fit one batch": losses[-1] >= _FITTED_LOSS,
+        "The auxiliary loss would not train anything": not aux_is_sound,
+        "no_weight_decay() names parameters that do not exist": bool(unknown),
+    }
+    for fault in filter(faults.get, faults):
+        log.error("%s.", fault)
+    return int(any(faults.values()))
 
 
 def _against(model: Model, mlp: Model | None, count: Callable[[Model], int]) -> str:
@@ -99,11 +116,13 @@ def _check_aux_loss(model: Model, batch: Batch) -> bool:
 def _overfit(model: Model, batch: Batch, settings: Settings, steps: int) -> tuple[list[float], list[str]]:
     """Each step's loss on the batch, and the parameters whose gradient was always zero."""
     from oqc.training.ranks import Ranks
-    from oqc.training.runtime import Runtime, choose_device
+    from oqc.training.runtime import Runtime, choose_device, choose_precision
     from oqc.training.step import TrainStep
 
     device = choose_device(settings.device)
-    runtime = Runtime(device, "float32", compiled=False, cuda_graphs=False, micro_batch=_EXAMPLES)
+    runtime = Runtime(
+        device, choose_precision(settings.precision, device), compiled=False, cuda_graphs=False, micro_batch=_EXAMPLES
+    )
     step = TrainStep(model.train(), settings.model_copy(update={"label_smoothing": 0.0}), runtime, Ranks())
     idle = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     losses: list[float] = []

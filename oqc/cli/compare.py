@@ -59,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
     survey = Survey(sweep := planned.sweep)
     jobs = sweep.jobs(survey.studies())
     if any(survey.need(job).action != "skip" for job in jobs):
-        for overrides in [] if args.no_check or args.status else planned.own_layers:
+        for name, overrides in [] if args.no_check or args.status else planned.own_layers.items():
+            log.info("Checking %s.", name)
             _check(overrides)
         minutes = math.ceil(expected_seconds(survey) / 60)
         layers = ", ".join(dict.fromkeys(tuner.name for study in sweep.studies for tuner in study.tuners))

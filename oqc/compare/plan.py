@@ -26,10 +26,10 @@ class Plan:
     shipped: Sequence[Sequence[Outcome]]  # for each study
 
     @property
-    def own_layers(self) -> list[list[str]]:
+    def own_layers(self) -> dict[str, list[str]]:
         """The overrides that compose each of the user's layers, at the first size."""
         shared = [f"experiment={self.experiment}", *self.request.protocol, *self.request.sizes[0]]
-        return [[*shared, *own] for own in self.request.layers.values()]
+        return {name: [*shared, *own] for name, own in self.request.layers.items()}
 
 
 def plan(request: Request) -> Plan:
@@ -45,18 +45,26 @@ def plan(request: Request) -> Plan:
 def _at_size(request: Request, task: str, overrides: list[str]) -> tuple[Study, list[Outcome]]:
     study = read_study(STUDIES[task], overrides)
     seeds = seeds_of(request.seeds) or list(dict.fromkeys(study.seeds or []))
-    # Across sizes, only the baselines that were asked for can be followed.
-    wanted = {row.name for row in study.rows if len(request.sizes) == 1 or row.name in request.baselines}
-    shipped = shipped_outcomes(task, study, overrides, seeds, wanted - request.layers.keys())
-    known = {entry.name for entry, _ in shipped}
-    layers = request.layers | {name: own for name, own in request.baselines.items() if name not in known}
-    if len(layers) + len(shipped) < 2:
-        raise OQCError(f"{next(iter(layers))} has no baseline. Name some with --against.")
 
     def composed(own: Sequence[str]) -> Row:
         return compose_row([f"experiment={study.name}", *overrides, *own])
 
-    plain = {name: composed(own) for name, own in layers.items()}
+    plain = {name: composed(own) for name, own in (request.layers | request.baselines).items()}
+    # A value of an ablation may give a baseline itself, which must not be compared with itself.
+    hashes = {plain[name].hash for name in request.layers}
+    baselines = {name: own for name, own in request.baselines.items() if plain[name].hash not in hashes}
+    own_choices = {f"ffn={plain[name].variant}" for name in request.layers}
+    # Across sizes, only the baselines that were asked for can be followed.
+    offered = (row for row in study.rows if len(request.sizes) == 1 or row.name in baselines)
+    wanted = {
+        row.name for row in offered if row.overrides[0] not in own_choices or composed(row.overrides).hash not in hashes
+    } - request.layers.keys()
+    shipped = shipped_outcomes(task, study, overrides, seeds, wanted)
+    known = {entry.name for entry, _ in shipped}
+    layers = request.layers | {name: own for name, own in baselines.items() if name not in known}
+    if len(layers) + len(shipped) < 2:
+        raise OQCError(f"{next(iter(layers))} has no baseline. Name some with --against.")
+
     # In an ablation, the differences are taken from the layer as its file has it, or else from the first value.
     as_in_its_file = "ffn" in map(key_of, request.unvaried) and composed(request.unvaried).hash
     subject = min(request.layers, key=lambda name: plain[name].hash != as_in_its_file)

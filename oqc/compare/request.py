@@ -51,7 +51,7 @@ def read_request(overrides: Sequence[str], against: Sequence[str], tune: Sequenc
     for words in layers.values():
         list(map(check, words))
     baselines = {_name(words): words for words in _baselines(against)}
-    tuned = [f"tuned {key_of(each).removeprefix('ffn.')}" for each in tune]
+    tuned = [f"tuned {each.lstrip('+').removeprefix('ffn.')}" for each in tune]
     return Request(
         name=f"compare-{file_name(' '.join([_name(own), *tuned]))}",
         layers=layers,

@@ -1,5 +1,7 @@
 """Initial weights."""
 
+from collections.abc import Iterable
+
 from torch import nn
 
 from oqc.layers.channel_maps import GroupedMap
@@ -31,10 +33,18 @@ def init_as_stock_vit(module: nn.Module, width: int) -> None:
             init_normal(layer, std=0.02 * (256 / width) ** 0.5)
 
 
-def init_as_ours(part: nn.Module, init: str, width: int) -> None:
-    """Initialize one module of any feed-forward layer. A map from another size to `width` counts as its output map."""
-    if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d):
-        if len(part.weight) == width != part.weight.shape[1] * getattr(part, "groups", 1):
+def init_as_ours(parts: Iterable[nn.Module], init: str, width: int) -> None:
+    """Initialize the linear maps and convolutions among the parts of any feed-forward layer.
+
+    A map from another size to `width` counts as an output map. If there is none, the last map to `width` does.
+    """
+    maps = [part for part in parts if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d)]
+    if not all(isinstance(part.weight, nn.Parameter) for part in maps):
+        raise ValueError(f"init={init} cannot set a weight that is computed, as by weight norm. Leave init out.")
+    to_width = [part for part in maps if len(part.weight) == width and getattr(part, "groups", 1) == 1]
+    outputs = [part for part in to_width if part.weight.shape[1] != width] or to_width[-1:]
+    for part in maps:
+        if part in outputs:
             init_normal(part, OUTPUT_STD)
         elif init == "fan_in":
             init_by_fan_in(part)

@@ -1,7 +1,10 @@
 """The properties of a layer on which a recorded figure depends. Each is tested by trying the layer on noise."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from oqc.errors import OQCError, first_few
 from oqc.models.aux_loss import aux_layers, aux_loss
@@ -10,6 +13,7 @@ from oqc.models.seeding import seeded
 from oqc.models.specimen import Specimen, differs, explaining_failure, output_of, randomized
 
 _CALLS_IF_RANDOM = 64  # a random branch may be rare
+_STEPS = 16  # a step may skip a part by chance
 
 
 def check_contract(specimen: Specimen) -> None:
@@ -36,10 +40,21 @@ def _keeps_shape(specimen: Specimen) -> str:
 def _is_built_whole(specimen: Specimen) -> str:
     layer = specimen.new()
     before = dict(layer.named_parameters())
+    with _EmptyAsNaN():
+        unset = [name for name, weight in specimen.new().named_parameters() if weight.isnan().any()]
+    if unset:
+        return f"It never initializes {first_few(unset)}. After torch.empty, call a function of nn.init."
     output_of(layer.train(), specimen.batch())
     if late := [name for name, weight in layer.named_parameters() if weight is not before.get(name)]:
         return f"It creates {first_few(late)} in forward, too late to be counted or trained. Create it in __init__."
     return ""
+
+
+class _EmptyAsNaN(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        is_empty = function in (torch.empty, torch.empty_like, Tensor.new_empty) and result.is_floating_point()
+        return result.detach().fill_(torch.nan).requires_grad_(result.requires_grad) if is_empty else result
 
 
 def _follows_seed(specimen: Specimen) -> str:
@@ -61,8 +76,12 @@ def _follows_seed(specimen: Specimen) -> str:
 
 
 def _is_random_matrix(weight: Tensor) -> bool:
-    """A matrix that is fixed by design, such as zeros or the identity, repeats its values."""
-    return weight.squeeze().ndim > 1 and weight.numel() > 32 and len(weight.unique()) > 0.9 * weight.numel()
+    """A matrix that is fixed by design repeats its values, as the identity does, or changes smoothly."""
+    if not (weight.is_floating_point() and weight.squeeze().ndim > 1 and weight.numel() > 32):
+        return False
+    matrix = weight.detach().squeeze().flatten(1)
+    neighbours = (torch.stack([each[1:].flatten(), each[:-1].flatten()]) for each in (matrix, matrix.T))
+    return len(matrix.unique()) > 0.9 * matrix.numel() and all(pair.corrcoef()[0, 1].abs() < 0.5 for pair in neighbours)
 
 
 @torch.no_grad()
@@ -77,7 +96,8 @@ def _is_a_function(specimen: Specimen) -> str:
         if any(differs(output_of(layer, x, seed), expected).any() for seed in range(1, calls)):
             return (
                 "In evaluation, the same input gives another output on each call. The likely cause is dropout, noise "
-                "or an update of its state that ignores self.training. F.dropout needs training=self.training."
+                "or an update of its state that ignores self.training, or a module that is made in forward. F.dropout "
+                "needs training=self.training."
             )
         for place in (0, len(x) - 1):
             batch = others.clone()
@@ -129,10 +149,13 @@ def _is_trained(specimen: Specimen) -> str:
 
 
 def _without_gradient(layer: nn.Module, x: Tensor) -> set[str]:
-    y = output_of(layer, x.requires_grad_())
-    if (loss := (y * noise(*y.shape, seed=2)).sum() + aux_loss(aux_layers(layer))).requires_grad:
-        loss.backward()
-    return {name for name, weight in layer.named_parameters() if weight.grad is None or not weight.grad.any()}
+    for seed in range(_STEPS):
+        y = output_of(layer, x.requires_grad_(), seed)
+        if (loss := (y * noise(*y.shape, seed=2)).sum() + aux_loss(aux_layers(layer))).requires_grad:
+            loss.backward()
+        if not (idle := {name for name, each in layer.named_parameters() if each.grad is None or not each.grad.any()}):
+            break
+    return idle
 
 
 @torch.no_grad()

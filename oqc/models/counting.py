@@ -19,9 +19,15 @@ def random_input(*shape: int) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
+def copy_of(module: nn.Module) -> nn.Module:
+    """`deepcopy` refuses computed tensors, which a module may hold from its last call."""
+    held = (value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor))
+    return deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in held if not tensor.is_leaf})
+
+
 def count_macs(module: nn.Module, x: Tensor) -> int:
     """Multiply-adds of the matrix products and convolutions on `x`, as the direct form defines them."""
-    module = deepcopy(module).cpu().eval().requires_grad_(False)
+    module = copy_of(module).cpu().eval().requires_grad_(False)
     for part in module.modules():
         if isinstance(part, FeedForward):
             part.factored = False

@@ -30,21 +30,19 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int] | None) -> C
     offered = {"grid": grid} if grid else {"causal": True}
     options, init = ffn.options, None
     if "init" in options and "init" not in (parameters := parameters_of("ffn", ffn.target)):
-        # A class that does not know the key leaves the initialization to us. One with **keys may hand it to ours.
+        # A class that does not know the key leaves the initialization to us. One with **keys gets it all the same.
         init = options["init"] if takes_any_key(parameters) else options.pop("init")
-        if init not in (None, *INITS):
-            raise OQCError(
-                f"ffn.init={init} is not valid. Choose from: {', '.join(INITS)}, or null for the layer's own."
-            )
+        if init not in (None, *INITS) and "init" not in options:
+            raise OQCError(f"ffn.init={init} is not valid. Choose {' or '.join(INITS)}, or null for the layer's own.")
     layer = bind_target("ffn", ffn.target, options, **offered)
 
     def make(hidden: int) -> nn.Module:
         try:
             built = layer(width, hidden)
+            if init in INITS:
+                _initialize(built, str(init), width)
         except (TypeError, ValueError) as error:
             raise OQCError(f"Cannot build ffn={ffn.name} at width {width}, hidden {hidden}: {error}") from error
-        if init:
-            _initialize(built, init, width)
         for part in built.modules():  # ours may be a part of the user's, which is also tried outside its model
             if isinstance(part, FeedForward) and part.grid is None:
                 part.grid = grid
@@ -55,12 +53,15 @@ def ffn_factory(ffn: FFNSettings, width: int, grid: tuple[int, int] | None) -> C
     return make
 
 
-def _initialize(part: nn.Module, init: str, width: int) -> None:
-    """Initialize a user's layer as ours are. Those of ours inside it have their own `init`."""
-    if not isinstance(part, FeedForward):
-        init_as_ours(part, init, width)
-        for child in part.children():
-            _initialize(child, init, width)
+def _initialize(layer: nn.Module, init: str, width: int) -> None:
+    """Initialize a user's layer as ours are. Those of ours inside it know how."""
+    done: set[nn.Module] = set()
+    for part in (part for part in layer.modules() if isinstance(part, FeedForward)):
+        done |= {each for own in (part.host, part.complement, part.down) if own for each in own.modules()}
+        if part.init != init:
+            part.init = init
+            part.init_weights()
+    init_as_ours([part for part in layer.modules() if part not in done], init, width)
 
 
 @seeded(0)  # trying widths draws numbers, and how many depends on the layer

@@ -94,6 +94,8 @@ class LayerUnderProbe:
         for step in range(_STEPS):
             outputs.append(layer(x := noise(*self.shape, seed=step).requires_grad_()))
             upstream = noise(*outputs[-1].shape, seed=step + 1)
+            if not outputs[-1].requires_grad:  # the layer was dropped by chance
+                continue
             slopes = torch.autograd.grad(outputs[-1], [*trained, x], upstream, materialize_grads=True)[:-1]
             norm = flat(slopes).norm() + 1e-12
             for weight, slope in zip(trained, slopes, strict=True):

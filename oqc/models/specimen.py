@@ -13,8 +13,6 @@ from oqc.errors import OQCError
 from oqc.models.probe import noise
 from oqc.models.seeding import seeded
 
-_ROUNDING = 1e-4  # relative to the largest output
-
 
 @dataclass(frozen=True)
 class Specimen:
@@ -52,9 +50,9 @@ def output_of(layer: nn.Module, x: Tensor, seed: int = 0) -> Tensor:
         return layer(x.clone())
 
 
-def differs(found: Tensor, expected: Tensor) -> Tensor:
-    """For each token, whether its outputs differ by more than rounding."""
-    tolerance = _ROUNDING * expected.nan_to_num(0, 0, 0).abs().max().item()
+def differs(found: Tensor, expected: Tensor, rounding: float = 1e-4) -> Tensor:
+    """For each token, whether its outputs differ by more than `rounding`, relative to the largest output."""
+    tolerance = rounding * expected.nan_to_num(0, 0, 0).abs().max().item()
     return ~torch.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True).all(-1)
 
 
@@ -70,5 +68,6 @@ def explaining_failure(name: str) -> Iterator[None]:
         frame = next((frame for frame in reversed(frames) if "torch" not in Path(frame.filename).parts), frames[-1])
         raise OQCError(
             f"{name} fails at {Path(frame.filename).name}:{frame.lineno}: {type(error).__name__}: "
-            f"{str(error).rstrip('.')}. A layer must map [batch, tokens, width] to the same shape, for any batch size."
+            f"{str(error).rstrip('.')}. A layer must map [batch, tokens, width] to the same shape, at any batch size "
+            "and also under autocast."
         ) from error

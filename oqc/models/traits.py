@@ -2,9 +2,11 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from oqc.models.aux_loss import aux_layers, aux_loss
 from oqc.models.specimen import Specimen, differs, explaining_failure, output_of
@@ -21,7 +23,15 @@ def traits_of(specimen: Specimen) -> Traits:
     with explaining_failure(specimen.name):
         mixes_tokens = any(_mixes_tokens(layer.eval(), specimen) for layer in specimen.as_if_trained())
         reasons = (_why_whole_batch(layer.train(), specimen) for layer in specimen.as_if_trained())
-        return Traits(mixes_tokens, next(filter(None, reasons), ""))
+        with _WithoutDropout():
+            return Traits(mixes_tokens, next(filter(None, reasons), ""))
+
+
+class _WithoutDropout(TorchFunctionMode):
+    """Which values dropout takes depends on the rest of the batch, but only by chance."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if "dropout" in getattr(function, "__name__", "") else function(*args, **(kwargs or {}))
 
 
 def _mixes_tokens(layer: nn.Module, specimen: Specimen) -> bool:

@@ -17,15 +17,8 @@ from oqc.report.output import Content
 from oqc.report.tables import analysis_tables, results_table
 from oqc.report.views import StudyView
 
-_IN_VIEW = (
-    "scores",
-    "differences",
-    "scaling",
-    "curves",
-    "tuning",
-    "ranks",
-    "trainable",
-)  # the other figures are folded away
+# The other figures are folded away.
+_IN_VIEW = ("scores", "differences", "scaling", "curves", "tuning", "ranks", "trainable")
 
 
 def report_files(

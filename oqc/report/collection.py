@@ -32,6 +32,7 @@ Departures = Callable[
 
 RUNS_DIR = Path("RUNS_DIR")  # stands for an absolute path, which would tie a file to one machine
 _AS_IN_THE_PLAN = ("name", "variant", "dataset", "hash", "setting", "trial_of", "tuned_as", "picked_by")
+_SETS_THE_SIZE = re.compile(r"\+*model[.=]")
 _OTHER_FILES = ("paper", "claims", "benchmarks")  # beside the studies' tables
 
 
@@ -167,6 +168,8 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
     """Make one view for each split, so that validation runs never share a table with test runs."""
     searched = list(dict.fromkeys(row.trial_of for row in rows))
     rows = sorted(rows, key=lambda row: searched.index(row.trial_of))  # trials beyond the grid are stored last
+    uses = Counter(row.label for row in rows)  # a layer's file may have inherited another's label
+    rows = [row if uses[row.label] == 1 else replace(row, given_label=row.name) for row in rows]
     key, trials = study.key, [row for row in rows if row.trial_of]
     for split in ("test", "holdout"):
         if part := [row for row in rows if row.split == split]:
@@ -174,7 +177,8 @@ def _by_split(study: Study, rows: Sequence[RowView], output_dir: Path) -> Iterat
                 part.sort(key=lambda row: best_first(row.by_seed, row.metric, bool(row.seeds("diverged"))))
             data = as_overrides(common := shared([row.identity for row in part]), common.keys() & {"dataset.path"})
             baseline = next((row for row in part if row.name == study.baseline), None)
-            title = f"{key} ({data})" if data else key
+            details = " ".join(filter(None, [data, *filter(_SETS_THE_SIZE.match, study.overrides)]))
+            title = f"{key} ({details})" if details else key
             yield StudyView(study, file_name(key), title, part, baseline, output_dir, trials)
             key += "-holdout"
 
@@ -192,7 +196,7 @@ def _join_sizes(views: Sequence[StudyView]) -> list[StudyView]:
     """Where one study was run with several models, its first view gets the rows of all."""
     alike = defaultdict(list)
     for view in (view for view in views if view.started and view.split == "test"):
-        others = tuple(sorted(each for each in view.study.overrides if not re.match(r"\+*model[.=]", each)))
+        others = tuple(sorted(each for each in view.study.overrides if not _SETS_THE_SIZE.match(each)))
         alike[view.study.name, view.output_dir, others].append(view)
     rows = {sizes[0]: [row for view in sizes for row in view.rows] for sizes in alike.values() if len(sizes) > 1}
     return [replace(view, all_sizes=rows.get(view, ())) for view in views]

@@ -8,6 +8,7 @@ from typing import Any
 from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
 from oqc.records.migrate import OLD_ORDER
+from oqc.records.search import as_point
 from oqc.report.comparison import Comparison
 from oqc.report.costs import COST_COLUMNS
 from oqc.report.footnotes import LEAK_NOTE, coverage, init_notes
@@ -19,6 +20,7 @@ from oqc.report.protocol import Identity
 from oqc.report.tables import Column, best_mean, chosen_table, common_keys, score_cell, tuned_cell, tuned_header
 
 _SIZES = {"params": "parameters", "macs": "multiply-adds"}
+_LONGEST_IN_A_HEADER = 12
 _SAME_SIZE = 0.02  # two layers that are each matched to within 1%
 
 Line = tuple[Comparison, Entry]
@@ -57,7 +59,13 @@ class Exhibit:
         }
 
     def table(self, chosen: Sequence[str] = ()) -> Table:
-        name, metric, keys = self._subject.label, self._metric, common_keys(entry.setting for entry in self._entries)
+        name, metric, settings = self._subject.label, self._metric, [entry.setting for entry in self._entries]
+        # A long name in two headers would shrink the whole table.
+        keys, short = common_keys(settings), name if len(name) <= _LONGEST_IN_A_HEADER else "Ours"
+        intervals = [
+            "Each difference has Welch's 95% interval over the seeds.",
+            *[f"Ours is {name}."] * (short != name),
+        ]
 
         def column(header: str, cell: Callable[[Comparison, Entry], str], **options: Any) -> Column[Line]:
             return Column(header, lambda line: cell(*line), **options)
@@ -65,9 +73,9 @@ class Exhibit:
         columns = {
             metric.name: column(metric.header(metric.name), _score),
             "n": column("n", lambda _, entry: str(len(entry.finished)), usual=False),
-            "delta": column(f"{name} − layer [95%]", lambda c, e: with_interval(c.lead_over(e), metric.digits)),
-            "verdict": column(f"{name} is", Comparison.verdict),
-            "tuned": column(tuned_header(keys), lambda _, entry: tuned_cell(entry.setting, keys, entry.at_edge)),
+            "delta": column(f"{short} − layer [95%]", _lead, notes=intervals),
+            "verdict": column(f"{short} is", Comparison.verdict, notes=intervals),
+            "tuned": column(tuned_header(settings), lambda _, entry: tuned_cell(entry.setting, keys, entry.at_edge)),
             "trials": column("Trials", lambda _, entry: str(entry.trials)),
             "params": column("Parameters", lambda _, entry: scaled(entry.params)),
             "hidden": column("Hidden", lambda _, entry: fixed(entry.hidden, 0), usual=False),
@@ -100,7 +108,6 @@ class Exhibit:
         yield from init_notes({entry.label: entry.init for entry in self._entries})
         if self._subject.leaked:
             yield LEAK_NOTE
-        yield "Each difference has Welch's 95% interval over the seeds, with no correction for their number."
         yield from self._by_size(_remarks)
         if len(setups := sorted({setup for entry in self._entries for setup in entry.setups})) > 1:
             yield f"The runs differ in hardware or precision: {'; '.join(setups)}."
@@ -115,7 +122,8 @@ class Exhibit:
         figures: dict[str, tuple[str, str, Any]] = {
             self.key: (
                 f"{subject.label} against {self._others}. Left: test {metric.noun}, with one standard deviation. "
-                f"Right: the differences, each with its 95% interval. Small dots are seeds. {coverage(metric, 'test')}",
+                "Right: the differences, each with its 95% interval. Small dots are seeds: on the right, those of "
+                f"{subject.label} minus the other layer's mean. {coverage(metric, 'test')}",
                 "comparison",
                 self._parts,
             )
@@ -150,6 +158,10 @@ def _score(comparison: Comparison, entry: Entry) -> str:
     return score_cell(entry.finished, None if entry.diverged else best, comparison.metric, entry.leaked)
 
 
+def _lead(comparison: Comparison, entry: Entry) -> str:
+    return with_interval(comparison.lead_over(entry), comparison.metric.digits)
+
+
 def _cost(column: str, comparison: Comparison, entry: Entry) -> str:
     return comparison.costs.cell(column, entry.hash) if comparison.costs else ""
 
@@ -169,6 +181,9 @@ def _remarks(comparison: Comparison) -> Iterator[str]:
     ranking = comparison.ranking
     if others := [entry.label for entry in ranking if entry.picked_by != "loss"]:
         yield f"The searches of {', '.join(others)} went by {comparison.metric.noun}, not by the loss."
+    keys = common_keys(entry.setting for entry in ranking)
+    for entry in (entry for entry in ranking if len(as_point(entry.setting)) > len(keys)):
+        yield f"{entry.label} had more keys tuned, in {entry.trials} trials, which chose {entry.setting}."
     if not _matched(comparison):
         farthest = max(comparison.others, key=lambda other: abs(_excess(comparison, "params", other)))
         gaps = (f"{signed(100 * _excess(comparison, size, farthest), 0)}% {word}" for size, word in _SIZES.items())

@@ -28,7 +28,11 @@ def coverage(metric: Metric, split: str, corrected: bool = False) -> str:
 
 def init_notes(inits: Mapping[str, str | None]) -> list[str]:
     """Say which initialization each layer had. `inits` has `ffn.init` by label."""
-    groups = _by_value((label, f"oqc's ({init})" if init else "the layer's own") for label, init in inits.items())
+
+    def described(init: str | None) -> str:
+        return f"oqc's ({init})" if init in ("fan_in", "stock") else "the layer's own" + f" ({init})" * bool(init)
+
+    groups = _by_value((label, described(init)) for label, init in inits.items())
     if not groups:
         return []
     *fewer, most = sorted(groups, key=lambda init: len(groups[init]))

@@ -79,7 +79,7 @@ def results_table(view: StudyView, **more: Column[RowView]) -> Table:
     metric, searches = view.metric, {each.name: each for each in tunings(view)}
     # Trials to come are many, and get one note.
     groups = in_groups([row for row in view.rows if len(row.runs) or not row.trial_of])
-    keys = common_keys(row.setting for row in view.rows)
+    keys = common_keys(settings := [row.setting for row in view.rows])
 
     def scores(key: str) -> Callable[[RowView], str]:
         best: dict[RowView, float | None] = {}
@@ -100,7 +100,7 @@ def results_table(view: StudyView, **more: Column[RowView]) -> Table:
             lambda row: difference_cell(view.to_baseline(row)),
             [INTERVAL_NOTE, *untuned_notes(view.differences)],
         ),
-        "tuned": Column(tuned_header(keys), tuned),
+        "tuned": Column(capitalized(tuned_header(settings)), tuned),
         "trials": Column("Trials", lambda row: str(len(searches[row.name].scores)) if row.name in searches else ""),
         "params": Column("Parameters", lambda row: scaled(row.first("params"))),
         "trainable": Column("Trainable", lambda r: scaled(r.first("trainable_params")), usual=view.has_frozen_weights),
@@ -129,8 +129,10 @@ def common_keys(settings: Iterable[str | None]) -> list[str]:
     return [key for key in points[0] if all(key in point for point in points)] if points else []
 
 
-def tuned_header(keys: Sequence[str]) -> str:
-    return ", ".join("Learning rate" if key == LEARNING_RATE else key for key in keys) or "Tuned"
+def tuned_header(settings: Sequence[str | None]) -> str:
+    keys = common_keys(settings)
+    has_more = any(len(as_point(setting)) > len(keys) for setting in settings if setting)
+    return ", ".join([*("Learning rate" if key == LEARNING_RATE else key for key in keys), *["tuned keys"] * has_more])
 
 
 def tuned_cell(setting: str | None, keys: Sequence[str], at_edge: bool) -> str:

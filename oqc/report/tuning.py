@@ -65,7 +65,7 @@ def tuning_notes(view: StudyView) -> Iterator[str]:
         if waiting := [each.label for each in found if each.name not in {row.name for row in view.rows}]:
             yield f"Not tuned yet: {', '.join(waiting)}."
     if edges := "; ".join(f"{each.label} ({each.edge})" for each in found if each.edge):
-        remedy = " A larger study.search.extend goes further." * bool(view.trials)
+        remedy = " List more values, or raise study.search.extend." * bool(view.trials)
         yield f"Best at the edge of the values tried, so a better one may lie beyond: {edges}.{remedy}"
 
 

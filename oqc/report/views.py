@@ -124,8 +124,9 @@ class RowView:
 
     @property
     def init(self) -> str | None:
-        """Which of our initializations the layer had. None stands for its own."""
-        return self.identity.get("ffn.init", "fan_in" if self.identity.get("ffn._target_") == TARGET else None)
+        """The layer's `ffn.init`. None stands for its own initialization."""
+        init = self.identity.get("ffn.init", "fan_in" if self.identity.get("ffn._target_") == TARGET else None)
+        return None if init is None else str(init)
 
     @property
     def split(self) -> str:
@@ -342,6 +343,8 @@ class StudyView:
         for row in (*self.rows, *self.trials):
             if row.name == name:
                 return row.label
+        if given := next((row.label for row in self.study.rows if row.name == name), None):
+            return given
         trial = next((row for row in self.trials if row.trial_of == name), None)
         return label_of(name, trial.variant, trial.first("label")) if trial else name
 

@@ -53,7 +53,7 @@ def _is_requeue(error: BaseException) -> bool:
     return isinstance(error, SystemExit) and origin.f_globals.get("__name__", "").startswith("submitit.")
 
 
-def report(job: Job, result: Result) -> Outcome:
+def report(job: Job, result: Result, *, quietly: bool = False) -> Outcome:
     if divergence := result.divergence:
         log.error(
             "%s diverged at step %d: the first non-finite value is in %s. Try a lower optimizer.lr.",
@@ -67,5 +67,12 @@ def report(job: Job, result: Result) -> Outcome:
         "" if asked in ("auto", result.precision) else f" with precision={result.precision} (a tag= makes a new run)"
     )
     figures = result.metric.describe(result.figures, *result.figures)
-    log.info("%s %s%s. Record: %s", split, figures, other, job.folder.path)
+    log.log(
+        logging.DEBUG if quietly and not other else logging.INFO,
+        "%s %s%s. Record: %s",
+        split,
+        figures,
+        other,
+        job.folder.path,
+    )
     return "done"

@@ -71,7 +71,7 @@ def _next_jobs(
         log.info("Skipped: %s already run.", "it has" if len(new) == 1 else f"{len(finished)} of {len(new)} have")
     due = [job for job, need in needs if need.action != "skip"]
     ready = ready_of(due)
-    ended |= {job.folder.path: (job, report(job, result)) for job, result in finished}
+    ended |= {job.folder.path: (job, report(job, result, quietly=len(new) > 10)) for job, result in finished}
     starting = {job.folder.path for job in ready}
     ended |= {job.folder.path: (job, "failed") for job in due if job.folder.path not in starting}
     for study in studies if ready or finished else []:

@@ -58,7 +58,10 @@ class Tuner:
         made = []
         for row in stored:
             point = as_point(str(row.setting))
-            trial = self.row_at(point, tested=False) if point.keys() == self._first.keys() else None
+            is_allowed = point.keys() == self._first.keys() and all(
+                point[key] in self._listed(key) for key in self.search.not_extended
+            )
+            trial = self.row_at(point, tested=False) if is_allowed else None
             if trial and trial.hash == row.hash and all(results_of(trial)):
                 made.append(trial)
         chosen = next((row for row in earlier_rows if row.name == self.name), None)
@@ -69,9 +72,12 @@ class Tuner:
         assert row
         return row.model_copy(update={"picked_by": criterion})
 
+    def _listed(self, key: str) -> set[Any]:
+        return {as_point(str(trial.setting))[key] for trial in self.grid}
+
     def _steps(self, centre: Point, key: str, side: int) -> Iterator[Row]:
         """The trials on one side of `centre`, nearest first, as far as the config allows the values."""
-        values: list[Any] = sorted({as_point(str(trial.setting))[key] for trial in self.grid})
+        values: list[Any] = sorted(self._listed(key))
         extend = 0 if key in self.search.not_extended else self.search.extend
         outward = islice(_continued(values[::side]), len(values) + extend)
         for value in (value for value in outward if (value - centre[key]) * side > 0):

@@ -37,6 +37,6 @@ def explaining_lack_of_memory() -> Iterator[None]:
         if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in _SIGNS):
             raise
         raise OQCError(
-            "The device is out of memory. Set a smaller micro_batch, which does not change the result. "
-            "If that does not help, lower batch_size, model.width, model.depth or ffn.hidden."
+            "The device is out of memory. Set a smaller micro_batch, which trains the same run in more passes. "
+            "If that does not help or is refused, lower batch_size, model.width, model.depth or ffn.hidden."
         ) from error

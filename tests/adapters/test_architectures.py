@@ -82,7 +82,7 @@ def correct(module, adapter, inputs):
 def test_adapters_go_before_the_residual_sum(name, kind):
     architecture = ARCHITECTURES[name]
     model, by_hand = oqc.add_adapters(architecture.build(), kind, size=4), architecture.build()
-    adapters = map(disturb, model.oqc_adapters.calls[0][1])  # by tower, then by layer
+    adapters = (disturb(each.adapter) for each in model.oqc_adapters.current.planned)  # by tower, then by layer
     for first, last, attention in architecture.places:
         inputs = []
         by_hand.get_submodule(first).register_forward_pre_hook(lambda _, given, inputs=inputs: inputs.append(given[0]))
@@ -114,7 +114,7 @@ def test_bfloat16_and_gradient_checkpointing(name, kind):
         before = frozen_output(architecture, model)
         assert torch.equal(architecture.run(oqc.add_adapters(model, kind, size=8)), before)
     expected = gradients(architecture, disturb(model).train())
-    assert all(gradient.dtype == torch.bfloat16 and gradient.isfinite().all() for gradient in expected)
+    assert all(gradient.dtype == torch.float32 and gradient.isfinite().all() for gradient in expected)
     if name not in ("torch", "own", "xlm"):  # which have no checkpointing
         model.set_grad_checkpointing() if name == "timm" else model.gradient_checkpointing_enable()
         torch.testing.assert_close(gradients(architecture, model), expected)

@@ -169,7 +169,7 @@ def test_what_cannot_be_loaded_is_explained(tmp_path):
     facts = json.loads((tmp_path / "adapters.json").read_bytes())
     (tmp_path / "adapters.json").write_text(json.dumps(facts | {"calls": [facts["calls"][0] | {"layers": [0]}]}))
     refused(BERT.build(), "layer1")
-    (tmp_path / "adapters.json").write_text(json.dumps(facts | {"format_version": 2}))
+    (tmp_path / "adapters.json").write_text(json.dumps(facts | {"format_version": 99}))
     refused(BERT.build(), "newer")
     (tmp_path / "adapters.json").write_text("{")
     refused(BERT.build(), "Cannot read")

@@ -1,6 +1,9 @@
 """The examples run on tiny models, and their README quotes their committed results."""
 
 import json
+import re
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -31,7 +34,7 @@ def results(path):
 
 
 @pytest.mark.slow
-def test_text_classification_learns_and_resumes(example, tmp_path, monkeypatch):
+def test_text_classification_chooses_saves_and_tests_once(example, tmp_path, monkeypatch):
     torch.manual_seed(0)
     of("BertModel", **TEXT)().save_pretrained(tmp_path / "bert")
     tokenizer().save_pretrained(tmp_path / "bert")
@@ -39,17 +42,37 @@ def test_text_classification_learns_and_resumes(example, tmp_path, monkeypatch):
     (table := tmp_path / "texts.csv").write_text(
         "\ufefftext,category\n" + '"my card, lost",NA\nmy cash cash cash,b\n,\n' * 160, "utf-8"
     )
-    script, out = example("text_classification"), tmp_path / "out"
-    arguments = [str(table), str(table), f"--model={tmp_path / 'bert'}", f"--out={out}", "--rows", "houlsby/16"]
-    script.main(arguments)
-    row = results(out / "results.json")["test houlsby/16"]
-    assert (row["accuracy"], row["trained_in_encoder"]) == (100, 4 * (2 * 32 * 2 + 2 + 32))
-    assert (out / "accuracy.png").exists()
+    script, out, scored = example("text_classification"), tmp_path / "out", []
+    accuracy = script.accuracy
+    monkeypatch.setattr(script, "accuracy", lambda *given: scored.append(len(given[1])) or accuracy(*given))
+    script.main(arguments := [str(table), str(table), f"--model={tmp_path / 'bert'}", f"--out={out}", "--epochs=4"])
+    assert scored == [32, 32, 320] and json.loads((out / "results.json").read_bytes())["test_accuracy"] == 100
+    model = oqc.load_adapted_model(out / "model")
+    assert (
+        model.config.id2label[model(**tokenizer()("my card, lost", return_tensors="pt")).logits.argmax().item()] == "NA"
+    )
+    with pytest.raises(SystemExit, match="--out"):
+        script.main(arguments)
 
-    monkeypatch.setattr(script, "fit", lambda *_: pytest.fail("trained again"))
-    script.main(arguments)
-    with pytest.raises(SystemExit, match="epochs"):
-        script.main([*arguments, "--epochs=1"])
+
+@pytest.mark.slow
+def test_the_guides_two_tasks_are_served_by_a_new_process(tmp_path):
+    from huggingface_hub import snapshot_download
+
+    train, serve, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adapters.md").read_text(encoding="utf-8"), re.S)
+    try:
+        snapshot_download(re.search('backbone = "(.*)"', train)[1], allow_patterns=["config.json"], etag_timeout=10)
+    except Exception as error:
+        pytest.skip(f"cannot fetch the model: {type(error).__name__}")
+    for code in (f"import torch; torch.manual_seed(0)\n{train}", serve):
+        ended = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stderr
+    assert ended.stdout.split() == ["intents", "refund", "sentiment", "angry"]
+
+
+def test_the_benchmark_gives_both_libraries_the_same_work(example):
+    found = example("beside_peft").measure(TEXT | {"vocab_size": 1000}, seconds=0)
+    assert found["step"]["turns"] == 4 and found["switch"]["peft_ms"] > 0
 
 
 @pytest.mark.slow
@@ -72,9 +95,12 @@ def test_few_shot_saves_adapters_that_load(example, tmp_path):
 
 def test_the_guide_quotes_the_results():
     stored = ROOT / "examples" / "results"
-    for key, row in results(stored / "banking77" / "results.json").items():
-        cells = "`{}` | {trained_in_encoder:,} | {rate:g} | {accuracy:.2f} |".format(key.removeprefix("test "), **row)
-        assert key.startswith("search") or cells in GUIDE
+    banking = json.loads((stored / "banking77.json").read_bytes())
+    assert all("| {size} | {trainable:,} | {score:.2f} |".format(**row) in GUIDE for row in banking["validation"])
+    assert f"{banking['test_accuracy']:.2f}%" in GUIDE
+    for model, timed in results(stored / "peft.json").items():
+        cells = (f"{each['ours_ms']:,.1f} | {each['peft_ms']:,.1f}" for each in timed.values())
+        assert f"| {model} | {' | '.join(cells)} |" in GUIDE
     for key, row in results(stored / "few_shot.json").items():
         assert f"| {key} | {row['trained']:,} | {row['accuracy']:.1f} |" in GUIDE
     peer = json.loads((stored / "adapters_library.json").read_bytes())

@@ -196,6 +196,16 @@ def test_an_ablation_has_a_row_for_each_value_and_starts_from_the_files(values, 
     assert study.baseline == f"mine ffn.order={subject}"
 
 
+def test_a_value_that_gives_a_baseline_takes_its_place():
+    (study,) = plan(["ffn=mlp", "ffn.activation=relu,gelu", *SMALL], ["mlp,swiglu"]).sweep.studies
+    assert [tuner.name for tuner in study.tuners] == ["mlp ffn.activation=relu", "mlp ffn.activation=gelu", "swiglu"]
+
+
+def test_other_values_to_tune_make_another_study():
+    keys = {plan(["ffn=mine", *SMALL], ["mlp"], [f"ffn.order={each}"]).sweep.studies[0].name for each in ("1,2", "3,4")}
+    assert len(keys) == 2
+
+
 @pytest.mark.slow
 def test_a_key_of_the_layer_is_tuned_for_it_alone_and_at_each_size(tmp_path, capsys):
     words = ["ffn=mine", *SMALL, "model.width=16,32", "model.match_tolerance=0.1", "--against", "mlp", "--no-check"]

@@ -107,7 +107,7 @@ def test_one_rival_of_another_size_is_named_and_the_caption_claims_no_match():
     found = compare(TOP1)
     assert "matched parameters" in exhibit(found).table().caption
     assert "matched multiply-adds" in exhibit(compare(TOP1, params=1330)).table().caption
-    small = found.others[0].model_copy(update={"name": "small", "params": 500, "macs": 1000})
+    small = found.others[0].model_copy(update={"name": "small", "label": "small", "params": 500, "macs": 1000})
     table = exhibit(replace(found, others=[*found.others, small])).table()
     assert "matched" not in table.caption and any("+100%" in note and "small" in note for note in table.notes)
 

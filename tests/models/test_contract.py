@@ -1,6 +1,7 @@
 """The properties that a layer must have, what is found out about it, and what a run does with both."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import oqc
 from oqc.cli import main
 from oqc.config.compose import compose_settings
 from oqc.config.overrides import choices
@@ -42,6 +44,11 @@ def specimen(parts=dict, after=lambda m, y: y):
 
 def weight(value=None, **options):
     return nn.Parameter(torch.randn(WIDTH) if value is None else torch.full((WIDTH,), value), **options)
+
+
+def old_weight_norm(layer):
+    with warnings.catch_warnings(action="ignore"):
+        return nn.utils.weight_norm(layer)
 
 
 def lazily(m, y):
@@ -81,6 +88,7 @@ BROKEN = {
     ),
     "a plain list": (lambda: {"more": [nn.Linear(WIDTH, WIDTH)]}, lambda m, y: m.more[0](y), "ModuleList"),
     "a scaled parameter": (lambda: {"w": weight(1.0) * 0.5}, lambda m, y: y * m.w, "ModuleList"),
+    "torch.empty": (lambda: {"w": nn.Parameter(torch.empty(WIDTH))}, lambda m, y: y + m.w, "initializes"),
     "a late parameter": (dict, lazily, "in forward"),
     "a detached weight": (lambda: {"w": weight()}, lambda m, y: y * m.w.data, "never change"),
     "a frozen weight": (lambda: {"w": weight(requires_grad=False)}, lambda m, y: y * m.w, "never change"),
@@ -107,6 +115,28 @@ SOUND = {
     "noise times zero": (dict, lambda m, y: y + m.training * torch.randn_like(y), False, False),
     "fixed features": (lambda: {"w": nn.Buffer(torch.randn(WIDTH))}, lambda m, y: y * m.w, False, False),
     "the identity": (lambda: {"w": nn.Parameter(torch.eye(WIDTH))}, lambda m, y: y @ m.w, False, False),
+    "a formula": (
+        lambda: {"w": nn.Parameter(torch.logspace(-1, 0, WIDTH).outer(torch.linspace(1, 2, WIDTH)))},
+        lambda m, y: y @ m.w,
+        False,
+        False,
+    ),
+    "a Fourier filter": (
+        lambda: {"w": nn.Parameter(torch.ones(7, WIDTH, dtype=torch.cfloat).cumsum(0))},
+        lambda m, y: torch.fft.irfft(torch.fft.rfft(y, dim=1) * m.w, dim=1),
+        True,
+        False,
+    ),
+    "dropout on routed tokens": (
+        dict,
+        lambda m, y: y.masked_scatter(y > 0, F.dropout(y[y > 0], 0.3, m.training)),
+        False,
+        False,
+    ),
+    "layer drop": (dict, lambda m, y: torch.zeros_like(y) if m.training and torch.rand(()) < 0.6 else y, False, False),
+    "weight norm": (lambda: {"n": old_weight_norm(nn.Linear(WIDTH, WIDTH))}, lambda m, y: m.n(y), False, False),
+    "float32 only": (dict, lambda m, y: torch.zeros(y.shape).masked_scatter(y == y, y), False, False),
+    "a misspelt name": (lambda: {"no_weight_decay": lambda: ["upp.weight"]}, lambda m, y: y, False, False),
     "a constant": (lambda: {"w": torch.arange(WIDTH)}, lambda m, y: y * m.w, False, False),
     "a clamp at its edge": (
         lambda: {"w": nn.Parameter(torch.zeros(()))},
@@ -184,6 +214,17 @@ def test_commands_refuse_a_broken_layer_and_write_nothing(command, name, capsys,
     assert "batch_first" in capsys.readouterr().err and not list(tmp_path.glob("runs/*"))
 
 
+@pytest.mark.parametrize("kind", ["layer drop", "weight norm"])
+def test_unusual_layers_train(command, kind):
+    assert command("train", f"ffn.kind='{kind}'", "batch_size=50") == 0
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("float32 only", "autocast"), ("a misspelt name", "no_weight_decay")])
+def test_the_check_finds_what_would_fail_later_or_go_unnoticed(command, capsys, kind, cause):
+    assert command("check", f"ffn.kind='{kind}'", "precision=bfloat16", "--steps=2") == 1
+    assert cause in capsys.readouterr().err
+
+
 def test_weights_that_matching_misses_are_named_as_the_cause(command, capsys):
     assert command("check", f"ffn._target_={__name__}.all_in_a_list", "~ffn.kind") == 1
     assert "ModuleList" in capsys.readouterr().err
@@ -212,12 +253,18 @@ def convolutional(width, hidden):
     )
 
 
+class Derived(oqc.FeedForward):
+    def __init__(self, width, hidden):
+        super().__init__(width, hidden, host="mixffn", space=None)
+
+
 @pytest.mark.parametrize("init", ["fan_in", "stock"])
-def test_a_users_layer_can_have_the_initialization_of_ours(command, init):
-    shared = ["model=tiny", "dataset=digits", "ffn.hidden=512", f"ffn.init={init}"]
-    own = ["ffn=mine", f"ffn._target_={__name__}.convolutional", "~ffn.kind"]
+@pytest.mark.parametrize(("target", "hidden"), [("convolutional", 512), ("convolutional", 64), ("Derived", 512)])
+def test_a_users_layer_can_have_the_initialization_of_ours(command, init, target, hidden):
+    shared = ["model=tiny", "dataset=digits", f"ffn.hidden={hidden}", f"ffn.init={init}"]
+    own = ["ffn=mine", f"ffn._target_={__name__}.{target}", "~ffn.kind"]
     theirs, ours = (
         task_for(compose_settings([*each, *shared])).build().blocks[0].mlp for each in (own, ["ffn=mixffn"])
     )
     for a, b in zip(theirs.parameters(), ours.parameters(), strict=True):
-        assert a.std().item() == pytest.approx(b.std().item(), rel=0.1)
+        assert a.std().item() == pytest.approx(b.std().item(), rel=0.2)

@@ -19,7 +19,7 @@ from oqc.records.metric import Metric
 from oqc.records.search import as_point, best, line
 from oqc.report.comparison import Comparison
 from oqc.report.figures.style import legend, look, variant_look
-from oqc.report.formats import capitalized, level, mean_and_std, signed, with_interval
+from oqc.report.formats import capitalized, level, mean_and_std, scaled, signed, with_interval
 from oqc.report.groups import ScalingPoint, in_groups
 from oqc.report.stats import BySeed, Contrast, is_number, sample_std
 from oqc.report.tuning import Tuning
@@ -52,12 +52,7 @@ def scores(figure: Figure, rows: Sequence[RowView]) -> None:
     metric = rows[0].metric
     marks = _with_headings(in_groups(rows), lambda row: _score(row.label, row.variant, row.by_seed, metric))
     figure.set_figheight(0.9 + 0.25 * len(marks))
-    listed_scores(figure.subplots(), marks, metric, _axis_label(rows))
-
-
-def listed_scores(axes: Axes, marks: Sequence[Mark], metric: Metric, title: str) -> None:
-    """Draw the marks, with their figures at the right."""
-    _scores(axes, [replace(mark, text="off the scale") for mark in marks], metric, title)
+    _scores(axes := figure.subplots(), [replace(m, text="off the scale") for m in marks], metric, _axis_label(rows))
     figures = axes.secondary_yaxis("right")
     figures.set_ticks(range(len(marks)), [mark.text for mark in marks], fontsize=7)
     figures.tick_params(length=0)
@@ -307,7 +302,9 @@ def scaling(figure: Figure, points: Sequence[ScalingPoint], metric: Metric) -> N
             axes.plot([point.macs for point in own], means, label=label, linestyle=lines[name], **style)
     for name in filter(None, groups):
         axes.plot([], [], label=capitalized(name), linestyle=lines[name], **_GUIDE)
-    _count_axis(axes, "Multiply-adds")
+    _count_axis(axes, "Multiply-adds (logarithmic)")
+    sizes = sorted({point.macs for point in points if point.label == firsts[0].label})
+    axes.set_xticks(sizes, list(map(scaled, sizes)))
     axes.set_ylabel(_with_unit(f"Test {metric.label}", metric.unit))
     legend(figure, [axes])
 

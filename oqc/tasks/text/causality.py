@@ -1,13 +1,12 @@
 """A layer that sees later tokens can copy the answer, and would win any comparison. So each is tested first."""
 
-from copy import deepcopy
-
 import torch
 from torch import Tensor, nn
 
 from oqc.errors import OQCError
+from oqc.models.counting import copy_of
 from oqc.models.probe import noise
-from oqc.models.specimen import output_of, randomized
+from oqc.models.specimen import differs, output_of, randomized
 
 _ROUNDING = 1e-5  # relative to the largest output. A router's products round differently when their sizes change
 
@@ -21,15 +20,14 @@ def check_causal(layer: nn.Module, name: str, tokens: int, width: int) -> None:
     changes = {f"token {cut} or a later one": (slice(None), slice(cut)) for cut in sorted(cuts)}
     changes["another window of its batch"] = (slice(1), slice(None))  # the next window is this one's future
     # Random weights show what a layer's zero initialization would hide until it is trained.
-    trained = randomized(deepcopy(layer))
+    trained = randomized(copy_of(layer))
     for weighted, training in ((trained, False), (trained, True), (layer, True)):
         expected = _output(weighted, x, training)
-        tolerance = _ROUNDING * expected.nan_to_num(0, 0, 0).abs().max().item()
         for what, kept in changes.items():
             changed = other.clone()
             changed[kept] = x[kept]
             found = _output(weighted, changed, training)
-            if not torch.allclose(found[kept], expected[kept], rtol=0, atol=tolerance, equal_nan=True):
+            if differs(found, expected, _ROUNDING)[kept].any():
                 raise OQCError(
                     f"ffn={name} sees the future: in {'training' if training else 'evaluation'} mode, an output "
                     f"changes with {what}. On text, an output may depend only on its token and on earlier ones."
@@ -38,4 +36,4 @@ def check_causal(layer: nn.Module, name: str, tokens: int, width: int) -> None:
 
 def _output(layer: nn.Module, x: Tensor, training: bool) -> Tensor:
     """Each call has the same state and the same random numbers."""
-    return output_of(deepcopy(layer).train(training), x)
+    return output_of(copy_of(layer).train(training), x)
