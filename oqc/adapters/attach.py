@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from oqc.adapters.families import is_users
+
 
 class _Slot(threading.local):
     """Carries x from a sublayer's first linear layer to its last. It is thread-local because of DataParallel."""
@@ -50,7 +52,8 @@ class _Mixed(nn.Module):
             return super().forward(*args, **kwargs)
         with torch.autocast(device, self.computes_in):
             output = super().forward(*args, **kwargs)
-        return output.to(self.computes_in) if isinstance(output, Tensor) and output.ndim else output
+        # A user's own module chooses the type of its output.
+        return output.to(self.computes_in) if isinstance(output, Tensor) and not is_users(self) else output
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """pickle finds classes by name, and our classes cannot be imported by name."""

@@ -18,4 +18,6 @@ def adapt_backbone(network: nn.Module, recipe: Recipe, tower: str) -> dict[str, 
     if not (blocks := find_blocks(network)):
         raise OQCError("The model has no transformer blocks to adapt. Choose a ViT, or linear_probe or full.")
     adapters = insert(network, plan(network, [Tower(tower, blocks)], recipe))
+    for adapter in adapters:
+        adapter.has_task = False
     return {adapter.place.name: adapter for adapter in adapters}

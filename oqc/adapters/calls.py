@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from oqc.adapters.choose import towers_for
 from oqc.adapters.configs import keep_labels_apart, resized_embeddings, set_labels
 from oqc.adapters.files import statistics
-from oqc.adapters.heads import head_parameters, never_loaded, new_outputs
+from oqc.adapters.heads import head_parameters, new_outputs, perhaps_never_loaded
 from oqc.adapters.hooks import tasks_of
 from oqc.adapters.insert import insert, plan
 from oqc.adapters.options import as_list, checked_options
@@ -107,7 +107,9 @@ def _add(
         could_train |= {key for key, weight in weights.items() if weight.requires_grad}
         trained = head_parameters(model, heads, could_train if freeze else set()) & weights.keys()
         outputs = new_outputs(model, trained, len(labels)) if labels else {}
-        not_in_the_source = (never_loaded(model) | resized_embeddings(model)) & weights.keys()
+        if not freeze:  # a backbone of 16 bits that trains needs weights in float32 too
+            trained |= {key for key, weight in weights.items() if weight.requires_grad and weight.itemsize == 2}
+        not_in_the_source = perhaps_never_loaded(model) | resized_embeddings(model)
 
     # Nothing below can fail.
     for _, tasks in parts.values():

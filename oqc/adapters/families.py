@@ -66,6 +66,11 @@ USES_WEIGHTS_DIRECTLY = (
 # A class of these libraries that is not listed above is taken to call its layers.
 LIBRARIES = ("torch", "torchvision", "timm", "transformers", "oqc")
 
+
+def is_users(module: object) -> bool:
+    return type(module).__module__.partition(".")[0] not in LIBRARIES
+
+
 # DeepSeek's sparse attention selects tokens with an indexer, through which no gradient flows.
 NOT_TRAINABLE = ("indexer",)
 

@@ -19,10 +19,12 @@ from oqc.adapters.tasks import (
     TASKS,
     active_name,
     adapted_parts,
+    check_switch,
     known_name,
     own_parameters,
     switched,
     task_names,
+    tensors_of,
     unwrapped,
 )
 from oqc.errors import OQCError
@@ -31,6 +33,7 @@ from oqc.files import write_atomically
 FORMAT_VERSION = 2  # version 1 has only the totals of the fingerprint, and no facts about the model
 METADATA, TENSORS = "adapters.json", "adapters.safetensors"
 _TRAINER_FILE = "model.safetensors"  # where a Trainer puts a state_dict
+SAMPLES = "oqc_samples"  # an attribute of the model: samples of its tensors from before its first task
 _OTHER = "model/"  # starts the keys of tensors that are not an adapter's
 
 
@@ -46,7 +49,6 @@ class Stored:
     adapters: dict[str, Tensor]  # by their places
     others: dict[str, Tensor]  # by the model's own names
     trainable: list[str]  # those of `others` that were training
-    own: list[str]  # those of `others` that were the task's own, and not the backbone's
     backbone: Fingerprint  # of all other parameters
     model: dict[str, Any] = field(default_factory=dict)
 
@@ -61,7 +63,9 @@ def save_adapters(model: nn.Module, folder: Path | str, name: str | None = None)
         raise OQCError(f"This {type(model).__name__} has no adapters to save. Pass the model that add_adapters got.")
     if not (name := name or active_name(model)):
         raise OQCError(f"No task is active. Give name=, from: {', '.join(known)}.")
-    with switched(model, known_name(name, known)):
+    if known_name(name, known) != active_name(model):
+        check_switch(model, [tasks for _, tasks in adapted_parts(model).values()], name)
+    with switched(model, name):
         write(model, Path(folder).expanduser(), model.state_dict())
 
 
@@ -85,10 +89,12 @@ def what_to_save(model: nn.Module) -> dict[str, Any]:
     active = {prefix: task for prefix, (_, tasks) in parts.items() if (task := tasks.current)}
     calls = [(prefix, *call) for prefix, task in active.items() for call in task.calls]
     weights, own = own_parameters(model), {tensor for task in active.values() for tensor in task.tensors}
-    kept = {prefix + name for prefix, task in active.items() for name in task.always_saved}
-    kept |= {name for name, weight in weights.items() if weight.requires_grad or weight in own}
-    for prefix, (part, tasks) in parts.items():
-        kept |= {prefix + name for name, w in own_parameters(part).items() if has_changed(w, tasks.samples.get(name))}
+    tensors = plain_tensors(model)
+    kept = {prefix + name for prefix, task in active.items() for name in task.always_saved} | statistics(model).keys()
+    kept |= {name for name, tensor in tensors.items() if tensor.requires_grad or tensor in own}
+    for prefix, (part, _) in parts.items():
+        samples = vars(part)[SAMPLES]
+        kept |= {prefix + name for name, each in plain_tensors(part).items() if has_changed(each, samples.get(name))}
     return {
         "format_version": FORMAT_VERSION,
         "calls": [{"prefix": prefix, "sizes": _sizes(planned)} | asdict(recipe) for prefix, recipe, planned in calls],
@@ -99,11 +105,17 @@ def what_to_save(model: nn.Module) -> dict[str, Any]:
             if each.adapter in paths  # the user may have removed its layer since
             for name in each.adapter.state_dict()
         },
-        "others": [*(name for name in weights if name in kept), *statistics(model)],
+        "others": [name for name in tensors if name in kept],
         "trainable": [name for name, weight in weights.items() if weight.requires_grad],
-        "own": [name for name, weight in weights.items() if weight in own],
         "model": describe_model(model),
     }
+
+
+def plain_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """The parameters and saved buffers outside the adapters, each under one name."""
+    saved = tensors_of(model)
+    buffers = {name: each for name, each in model.named_buffers() if name in saved and "adapter" not in name.split(".")}
+    return {**own_parameters(model), **buffers}
 
 
 def _sizes(planned: list[Planned]) -> dict[str, dict[int, int]]:
@@ -144,7 +156,7 @@ def read(folder: Path, model: nn.Module | None = None) -> Stored:
     )
 
 
-_AS_STORED = ("calls", "trainable", "own", "backbone", "model")
+_AS_STORED = ("calls", "trainable", "backbone", "model")
 
 
 def _from_state(state: dict[str, Tensor], folder: Path, model: nn.Module) -> Stored:
@@ -152,14 +164,13 @@ def _from_state(state: dict[str, Tensor], folder: Path, model: nn.Module) -> Sto
     # Layers outside the adapted parts, such as a head, may have trained too.
     around = {name: tensor for name, tensor in state.items() if not name.startswith(tuple(prefixes))}
     trainable = [name for name, weight in model.named_parameters() if weight.requires_grad and name in around]
-    stored, backbone = Stored([], {}, around, trainable, [], Fingerprint({})), None
+    stored, backbone = Stored([], {}, around, trainable, Fingerprint({})), None
     for prefix in (prefix for prefix in prefixes if sum(map(prefix.startswith, prefixes)) == 1):  # the outermost
         metadata = parsed(state[prefix + TASKS].numpy().tobytes(), folder)
         stored.calls += [call._replace(prefix=prefix + call.prefix) for call in metadata["calls"]]
         stored.adapters |= {prefix + key: state[prefix + name] for key, name in metadata["adapters"].items()}
         stored.others |= {prefix + name: state[prefix + name] for name in metadata["others"]}
         stored.trainable += [prefix + name for name in metadata["trainable"]]
-        stored.own += [prefix + name for name in metadata["own"]]
         stored.model, backbone = stored.model or metadata["model"], metadata["backbone"]
     # Only a small checkpoint has a fingerprint. Any other has the weights themselves.
     return replace(stored, backbone=backbone or fingerprint_of(model, stored.others, state))
@@ -171,6 +182,6 @@ def parsed(text: bytes, source: object) -> dict[str, Any]:
         raise OQCError(f"{source} was written by a newer oqc. Upgrade to read it.")
     backbone = metadata.get("backbone")
     if metadata["format_version"] == 1:
-        metadata, backbone = metadata | {"own": metadata["trainable"], "model": {}}, backbone and {"totals": backbone}
+        metadata, backbone = metadata | {"model": {}}, backbone and {"totals": backbone}
     calls = [Call(call.pop("prefix"), sizes=call.pop("sizes", {}), recipe=Recipe(**call)) for call in metadata["calls"]]
     return metadata | {"calls": calls, "backbone": backbone and Fingerprint(**backbone)}

@@ -25,7 +25,7 @@ class Fingerprint:
     totals: dict[str, list[int]]  # these also survive a library's renaming, reordering or fusing of weights
     weights: dict[str, str] = field(default_factory=dict)  # a digest of each weight that is not quantized
     quantized: str = ""  # a digest of all others
-    towers: dict[str, dict[str, str]] = field(default_factory=dict)  # a digest of the blocks of each
+    towers: dict[str, dict[str, str]] = field(default_factory=dict)  # the path of each, and a digest of its blocks
 
     def equals(self, other: "Fingerprint") -> bool:
         alike = self.quantized == other.quantized and self.is_part_of(other) and other.is_part_of(self)
@@ -48,15 +48,16 @@ def fingerprint(model: nn.Module, frozen: Mapping[Tensor, Tensor]) -> Fingerprin
     plain = [weight for weight in frozen if not is_quantized(weight)]
     # The layout of packed weights depends on the device, but the counts of their codes do not.
     codes = [_code_counts(value) for weight, value in frozen.items() if is_quantized(weight)]
-    towers = {t.name: [w for block in t.layers for w in block.module.parameters()] for t in find_towers(model)}
+    towers = {}
+    for tower in find_towers(model):
+        weights = [weight for block in tower.layers for weight in block.module.parameters() if weight in frozen]
+        digests = {half: _digest(_added(each[weight] for weight in weights)) for half, each in sums.items()}
+        towers[tower.name] = digests | {"path": tower.layers[0].path}
     return Fingerprint(
         totals={half: _added(each.values()) for half, each in sums.items()},
         weights={half: " ".join(sorted(_digest(each[weight]) for weight in plain)) for half, each in sums.items()},
         quantized=_digest(sorted(codes)) if codes else "",
-        towers={
-            name: {half: _digest(_added(each[w] for w in weights if w in each)) for half, each in sums.items()}
-            for name, weights in towers.items()
-        },
+        towers=towers,
     )
 
 
@@ -88,7 +89,9 @@ def sample(weight: Tensor) -> tuple[torch.Size, Tensor] | None:
     """A few values of a weight. They show cheaply whether it has trained since, also if it is frozen again."""
     if weight.is_meta or is_quantized(weight):
         return None
-    return weight.shape, weight.detach().flatten()[:: weight.numel() // _SAMPLE | 1].to("cpu", copy=True)
+    values = weight.detach().flatten()
+    of_each_row = values[:: weight.shape[1:].numel() or 1]  # an embedding trains only the rows that it has seen
+    return weight.shape, torch.cat([values[:: len(values) // _SAMPLE | 1], of_each_row]).cpu()
 
 
 def has_changed(weight: Tensor, earlier: tuple[torch.Size, Tensor] | None) -> bool:

@@ -1,38 +1,43 @@
 """Whether a stored task would give a model the outputs and the label names that it was trained to give."""
 
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from oqc.adapters.configs import describe_model
 from oqc.adapters.files import Call, Stored, fingerprint_of
 from oqc.adapters.fingerprint import Fingerprint
+from oqc.adapters.tasks import by_prefix, tensors_of
 from oqc.errors import OQCError, first_few
 
 
 def fitted(stored: Stored, model: nn.Module, folder: Path, *, own_head: bool, other_quantization: bool) -> Stored:
     """`stored` as far as it applies to `model`, which is the plain backbone. With `own_head`, the heads may differ."""
-    theirs, ours = stored.backbone, fingerprint_of(model, stored.others)
-    tensors = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers())
-    if is_one_tower := _shares_towers(theirs, ours):
-        stored = _for_towers(stored, theirs.towers_in(ours), folder)
-        if len(ours.towers) < len(theirs.towers):
-            stored.others = {name: tensor for name, tensor in stored.others.items() if name in tensors}
+    theirs, ours, tensors = stored.backbone, fingerprint_of(model, stored.others), tensors_of(model)
+    smaller = min(len(theirs.towers), len(ours.towers))
+    # One model may be some of the other's towers, as CLIP's text encoder is.
+    if by_tower := len(theirs.towers) != len(ours.towers) and 0 < smaller == len(names := theirs.towers_in(ours)):
+        stored = _for_towers(stored, names, ours, tensors, folder)
+        ours = fingerprint_of(model, stored.others)
+    _refuse_other_config(stored, model, folder, own_head)
 
-    parts = {f"{path}.".lstrip(".") for path, _ in model.named_modules()}
     embeddings = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
-    misfits = [call.prefix for call in stored.calls if call.prefix not in parts]
+    vocabulary = stored.model.get("settings", {}).get("vocab_size")
+    misfits = [call.prefix for call in stored.calls if call.prefix not in by_prefix(model)]
     for name, tensor in stored.others.items():
-        # The number of labels or of tokens is the first dimension.
-        start = int(name in tensors and (own_head or tensors[name] in embeddings or _has_more_tokens(stored, tensor)))
-        misfits += [name] * (name not in tensors or tensors[name].shape[start:] != tensor.shape[start:])
+        if name not in tensors:
+            misfits.append(name)
+        elif vocabulary not in tensor.shape:
+            start = int(own_head or tensors[name] in embeddings)  # the first dimension counts the labels or tokens
+            misfits += [name] * (tensors[name].shape[start:] != tensor.shape[start:])
     refuse_misfits(folder, misfits)
 
-    if not is_one_tower:
-        if not theirs.equals(ours):
-            _refuse_other_weights(theirs, ours, folder, other_quantization)
-        _refuse_other_config(stored, model, folder, own_head)
+    part, whole = sorted((theirs, ours), key=lambda each: len(each.towers))
+    if not (part.is_part_of(whole) if by_tower else theirs.equals(ours)):
+        _refuse_other_weights(theirs, ours, folder, other_quantization)
     return stored
 
 
@@ -44,19 +49,10 @@ def refuse_misfits(folder: Path, names: list[str]) -> None:
         )
 
 
-def _has_more_tokens(stored: Stored, tensor: object) -> bool:
-    """Whether this is a language model's head, which grows with the vocabulary."""
-    return getattr(tensor, "shape", ())[:1] == (stored.model.get("settings", {}).get("vocab_size"),)
-
-
-def _shares_towers(a: Fingerprint, b: Fingerprint) -> bool:
-    """Whether one model is some of the other's towers, as CLIP's text encoder is."""
-    smaller, larger = sorted((a, b), key=lambda each: len(each.towers))
-    return 0 < len(smaller.towers_in(larger)) == len(smaller.towers) < len(larger.towers) and smaller.is_part_of(larger)
-
-
-def _for_towers(stored: Stored, names: dict[str, str], folder: Path) -> Stored:
-    """Keep the adapters of the towers that `names` has, under their names in the model."""
+def _for_towers(
+    stored: Stored, names: dict[str, str], ours: Fingerprint, known: Container[str], folder: Path
+) -> Stored:
+    """Keep what belongs to the towers that `names` has, under the names that the model has `known`."""
     calls, adapters = [], {}
     for call in stored.calls:
         # With `places`, the towers are the user's, and the paths say where the adapters belong.
@@ -72,7 +68,17 @@ def _for_towers(stored: Stored, names: dict[str, str], folder: Path) -> Stored:
                     adapters[f"{start}{renamed[tower]}/{rest}"] = tensor
     if not calls:
         raise OQCError(f"{folder} has no adapters for the tower that this model has.")
-    return replace(stored, calls=calls, adapters=adapters, model={})
+
+    # The smaller model may lack the start of each path, such as `text_model.`.
+    then, now = next((stored.backbone.towers[a]["path"], ours.towers[b]["path"]) for a, b in names.items())
+    old, new = (then.removesuffix(now), "") if then.endswith(now) else ("", now.removesuffix(then))
+    moved = {
+        key: new + key.removeprefix(old) if key not in known and key.startswith(old) else key for key in stored.others
+    }
+    is_smaller = len(ours.towers) < len(stored.backbone.towers)
+    others = {moved[key]: tensor for key, tensor in stored.others.items() if moved[key] in known or not is_smaller}
+    trainable, facts = [moved[key] for key in stored.trainable], {"architecture": stored.model.get("architecture", {})}
+    return Stored(calls, adapters, others, trainable, stored.backbone, facts)
 
 
 def _refuse_other_weights(theirs: Fingerprint, ours: Fingerprint, folder: Path, other_quantization: bool) -> None:
@@ -88,11 +94,23 @@ def _refuse_other_weights(theirs: Fingerprint, ours: Fingerprint, folder: Path, 
 
 def _refuse_other_config(stored: Stored, model: nn.Module, folder: Path, own_head: bool) -> None:
     theirs, ours = stored.model, describe_model(model)
-    then, now = ({"the class": each.get("class")} | each.get("architecture", {}) for each in (theirs, ours))
-    for key in (key for key in then if None not in (then[key], now.get(key)) and then[key] != now[key]):
+    then, now = (each.get("architecture", {}) for each in (theirs, ours))
+    if then.get("model_type") != now.get("model_type"):
+        then, now = _of_tower(then, now.get("model_type")), _of_tower(now, then.get("model_type"))
+    elif theirs.get("class") and ours.get("class"):
+        then, now = {"the class": theirs["class"]} | then, {"the class": ours["class"]} | now
+    if key := next((key for key in then if then[key] != now.get(key, then[key])), None):
         raise OQCError(f"The adapters in {folder} trained with {key} {then[key]}, and this model has {now[key]}.")
     if not own_head and theirs.get("labels") and ours["labels"] and theirs["labels"] != ours["labels"]:
         raise OQCError(
             f"The head in {folder} gives the labels {first_few(list(map(str, theirs['labels'])))}, in that order, and "
             "this model has others. Build it without label names, or load with name=, to get those of the folder."
         )
+
+
+def _of_tower(architecture: dict[str, Any], model_type: str | None) -> dict[str, Any]:
+    """The config of the tower of that type, if there is one. The size of its projection is the whole model's."""
+    ends = (key for key, value in architecture.items() if key.endswith(".model_type") and value == model_type)
+    start = next(ends, "").removesuffix("model_type")
+    own = {key.removeprefix(start): value for key, value in architecture.items() if key.startswith(start)}
+    return {key: value for key, value in own.items() if not key.startswith("projection")}

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from oqc.adapters.blocks import find_blocks
 from oqc.adapters.families import is_head
 from oqc.adapters.places import matching
-from oqc.adapters.quantized import is_quantized
+from oqc.adapters.quantized import is_quantized, is_quantizing
 from oqc.adapters.structure import float32_like, is_linear
-from oqc.adapters.tasks import own_parameters
+from oqc.adapters.tasks import by_prefix, own_parameters
 from oqc.errors import OQCError
 
 
@@ -27,45 +27,74 @@ def head_parameters(model: nn.Module, named: Sequence[str], could_train: Contain
     parts = dict(model.named_modules()) | dict(model.named_parameters(remove_duplicate=False))
     for part in matching(parts, named, "heads").values():
         found |= set(part.parameters()) if isinstance(part, nn.Module) else {part}
-    weights = dict(model.named_parameters())
-    new = {name for name in _around_the_pretrained(model) if name in could_train and weights[name] not in found}
-    in_blocks = {weight for block in find_blocks(model) for weight in block.module.parameters()}
-    if unclear := sorted(name for name in new if weights[name] in in_blocks):
+    weights, blocks = dict(model.named_parameters()), find_blocks(model)
+    in_blocks, in_a_library = {weight for block in blocks for weight in block.module.parameters()}, _of_libraries(model)
+    missing = {
+        name for name in never_loaded(model) if weights[name] in in_a_library and not is_quantized(weights[name])
+    }
+    around = {name for name, weight in own_parameters(model).items() if weight not in in_a_library}
+    # Without a pretrained backbone to tell them from, the other layers may be just as old as the blocks.
+    new = (missing - _idle_pooler(model)) | (around if in_blocks & in_a_library else set())
+    new = {name for name in new if name in could_train and weights[name] not in found}
+    if unclear := sorted(name for name in new & around if weights[name] in in_blocks):
         part = unclear[0].partition(".")[0]
         raise OQCError(
             f"Is {part} new or pretrained? If it is new, train it with heads=[{part!r}]. If it is pretrained, call "
             "requires_grad_(False) on it first."
         )
     trained = new | {name for name, weight in weights.items() if weight in found}
-    for name in sorted(name for name in trained if is_quantized(weights[name])):
+    owners = {path: model.get_submodule(path) for path in sorted({name.rpartition(".")[0] for name in trained})}
+    if quantized := [path for path, owner in owners.items() if is_quantizing(owner)]:
         raise OQCError(
-            f"{name} belongs to the head, and cannot train because it is quantized. Leave the head out when you "
-            "quantize, as with llm_int8_skip_modules."
+            f"The head cannot train, because it is quantized. Load the model with llm_int8_skip_modules={quantized}."
         )
     return trained
 
 
-def _around_the_pretrained(model: nn.Module) -> set[str]:
-    """If the backbone comes from a library of pretrained models, the parameters that do not come from one."""
-    known = {weight for weight in model.parameters() if getattr(weight, "_is_hf_initialized", False)}
+def _of_libraries(model: nn.Module) -> set[nn.Parameter]:
+    """The parameters of the parts that come from a library of pretrained models."""
+    known = {weight for weight in model.parameters() if _was_loaded(weight)}
     for part in model.modules():
         home, is_of_transformers = type(part).__module__, hasattr(part, "config_class")
         # A user's own task model may inherit from transformers, and then only its base model is pretrained.
         is_whole = is_of_transformers and (home.startswith("transformers") or part.base_model is part)
         if is_whole or hasattr(part, "pretrained_cfg") or home.startswith("torchvision.models"):
             known |= set(part.parameters())
-    has_backbone = any(known.intersection(block.module.parameters()) for block in find_blocks(model))
-    return {name for name, weight in own_parameters(model).items() if has_backbone and weight not in known}
+    return known
+
+
+def _poolers(model: nn.Module) -> set[str]:
+    """Many checkpoints of transformers lack the pooler, as their pretraining did not use it."""
+    bases = ((prefix, part) for prefix, part in by_prefix(model).items() if hasattr(part, "config_class"))
+    poolers = (
+        (prefix, pooler) for prefix, part in bases if isinstance(pooler := getattr(part, "pooler", None), nn.Module)
+    )
+    return {name for prefix, pooler in poolers for name, _ in pooler.named_parameters(f"{prefix}pooler")}
+
+
+def _idle_pooler(model: nn.Module) -> set[str]:
+    """A task model has a pooler only if it uses it. Any other may not, and DDP refuses weights that get no gradient."""
+    return set() if getattr(model, "base_model", model) is not model else _poolers(model)
 
 
 def new_outputs(model: nn.Module, trained: Container[str], count: int) -> dict[Tensor, Tensor]:
     """New weights with `count` outputs for the head's last linear layer, by the weights that they replace."""
-    linears = ((path, each) for path, each in model.named_modules() if isinstance(each, nn.Linear))
-    if not (layers := [layer for path, layer in linears if f"{path}.weight" in trained]):
-        raise OQCError("labels needs a head that ends in an nn.Linear, as in AutoModelForSequenceClassification.")
-    old = layers[-1]
-    new = nn.Linear(old.in_features, count, old.bias is not None, old.weight.device)
-    return dict(zip(old._parameters.values(), new.to(float32_like(old)).parameters(), strict=False))  # type: ignore[arg-type]
+    linears = {p: each for p, each in model.named_modules() if isinstance(each, nn.Linear) and f"{p}.weight" in trained}
+    named = {path: each for path, each in linears.items() if any(map(is_head, path.split(".")))} or linears
+    last = {path.partition(".")[0]: layer for path, layer in named.items()}  # of each of the model's children
+    known = model.config.num_labels if hasattr(model, "config_class") else getattr(model, "num_classes", None)  # type: ignore[union-attr]
+    layers = [layer for layer in last.values() if known is None or layer.out_features == known]
+    if not layers or (known is None and len(layers) > 1):
+        raise OQCError(
+            "labels needs a head that ends in one nn.Linear with an output for each label, as in "
+            "AutoModelForSequenceClassification. Otherwise build the model with the right head."
+        )
+    new = (nn.Linear(old.in_features, count, old.bias is not None).to(float32_like(old)) for old in layers)
+    return {
+        a: b
+        for old, each in zip(layers, new, strict=True)
+        for a, b in zip(old.parameters(), each.parameters(), strict=True)
+    }
 
 
 def _heads(model: nn.Module) -> list[nn.Module]:
@@ -102,7 +131,17 @@ def never_loaded(model: nn.Module) -> set[str]:
 
     They must be saved, because they differ each time the model is built. transformers marks the parameters it loads.
     """
-    loaded = {weight for weight in model.parameters() if getattr(weight, "_is_hf_initialized", False)}
+    loaded = {weight for weight in model.parameters() if _was_loaded(weight)}
     of_timm = {weight for part in model.modules() if hasattr(part, "pretrained_cfg") for weight in part.parameters()}
     known = loaded | of_timm
     return {name for name, weight in model.named_parameters() if loaded and weight not in known}
+
+
+def perhaps_never_loaded(model: nn.Module) -> set[str]:
+    """`never_loaded`, also for a copy of a model. A copy has lost the marks, so its pooler may be a random one."""
+    was_loaded = any(getattr(part, "name_or_path", None) for part in model.modules())
+    return _poolers(model) if was_loaded and not any(map(_was_loaded, model.parameters())) else never_loaded(model)
+
+
+def _was_loaded(weight: Tensor) -> bool:
+    return getattr(weight, "_is_hf_initialized", False)

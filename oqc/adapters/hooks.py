@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from oqc.adapters import files
 from oqc.adapters.fingerprint import sample
-from oqc.adapters.quantized import keep_differentiable
-from oqc.adapters.tasks import TASKS, Tasks, active_name, own_parameters, task_names, unwrapped
+from oqc.adapters.quantized import exempt_from_quantizing, keep_differentiable
+from oqc.adapters.tasks import TASKS, Tasks, active_name, own_parameters, task_names, tensors_of, unwrapped
 from oqc.errors import OQCError
 
 log = logging.getLogger(__name__)
@@ -29,12 +29,10 @@ def tasks_of(model: nn.Module, *, in_state_dict: bool = True) -> Tasks:
     """The tasks of `model` itself. The first call sets the hooks."""
     if TASKS not in vars(model):
         keep_differentiable(model)
-        weights = own_parameters(model)
-        trainable = {name for name, weight in weights.items() if weight.requires_grad}
-        setattr(model, TASKS, Tasks(trainable, {name: sample(weight) for name, weight in weights.items()}))
-        vars(model)["_apply"] = partial(_apply, model)
-        if hasattr(model, "save_pretrained"):
-            vars(model)["save_pretrained"] = partial(_save_pretrained, model)
+        setattr(model, TASKS, Tasks({name for name, weight in own_parameters(model).items() if weight.requires_grad}))
+        if files.SAMPLES not in vars(model):  # they outlive the tasks, as merged weights do
+            setattr(model, files.SAMPLES, {name: sample(each) for name, each in files.plain_tensors(model).items()})
+        vars(model).update({name: partial(method, model) for name, method in _METHODS.items() if hasattr(model, name)})
         if getattr(model, "is_quantized", False):
             setattr(model, _HAS_ADAPTERS, True)
         model.register_state_dict_post_hook(_after_state_dict)
@@ -46,8 +44,11 @@ def tasks_of(model: nn.Module, *, in_state_dict: bool = True) -> Tasks:
 
 def release(model: nn.Module) -> None:
     """Undo `tasks_of`."""
-    for name in (TASKS, "_apply", "save_pretrained"):
+    for name in (TASKS, *_METHODS):
         vars(model).pop(name, None)
+    for module in model.modules():
+        if getattr(module, "qconfig", True) is None:
+            vars(module).pop("qconfig", None)
     if not hasattr(model, "peft_config"):
         vars(model).pop(_HAS_ADAPTERS, None)
     for hooks in (model._state_dict_hooks, model._load_state_dict_pre_hooks):
@@ -80,8 +81,7 @@ def _apply(model: nn.Module, function: Callable[[Tensor], Tensor], recurse: bool
         for name in (None, *tasks.by_name):
             tasks.switch(name)
             if task := tasks.current:
-                own = [*task.tensors, *(weight for each in task.planned for weight in each.adapter.parameters())]
-                precise = {each for weight in own if weight.requires_grad for each in (weight, weight.grad)}
+                precise = {each for weight in task.weights if weight.requires_grad for each in (weight, weight.grad)}
             type(model)._apply(model, convert, recurse)
     finally:
         tasks.switch(None)  # the types may have changed
@@ -98,7 +98,8 @@ def _save_pretrained(model: Any, save_directory: Path | str, *args: Any, **kwarg
         if active:
             # This must come first, because transformers empties the state_dict that it is given.
             files.write(model, Path(save_directory), kwargs.get("state_dict") or model.state_dict())
-            log.warning("from_pretrained leaves adapters out. Get them back with oqc.load_adapters(model, folder).")
+            lacking = "finds no backbone here" if vars(model)[TASKS].small_checkpoints else "leaves adapters out"
+            log.warning("from_pretrained %s. Open the folder with oqc.load_adapted_model or load_adapters.", lacking)
         if others := [name for name in task_names(model) if name != active]:
             log.warning("Only the active task is saved. Save %s with oqc.save_adapters.", ", ".join(others))
     flag = {} if hasattr(model, "peft_config") else {_HAS_ADAPTERS: vars(model).pop(_HAS_ADAPTERS, False)}
@@ -106,6 +107,32 @@ def _save_pretrained(model: Any, save_directory: Path | str, *args: Any, **kwarg
         return type(model).save_pretrained(model, save_directory, *args, **kwargs)
     finally:
         vars(model).update(flag)
+
+
+def _resize_token_embeddings(model: Any, *args: Any, **kwargs: Any) -> Any:
+    """transformers resizes only the active task's head, and replaces its module. All tasks get the new rows."""
+    tasks: Tasks = vars(model)[TASKS]
+    before = model.get_input_embeddings(), model.get_output_embeddings()
+    result = type(model).resize_token_embeddings(model, *args, **kwargs)
+    now = dict(zip(before, (model.get_input_embeddings(), model.get_output_embeddings()), strict=True))
+    for slot in (slot for task in tasks.by_name.values() for slot in task.slots):
+        if isinstance(slot.owner, nn.Module) and slot.owner in now:
+            slot.owner = exempt_from_quantizing(now[slot.owner])
+            if isinstance(old := slot.waiting, Tensor):
+                rows = slot.value.detach()
+                old.grad, old.data = None, torch.cat([old.data[: len(rows)], rows[len(old) :].to(old)])
+            else:
+                slot.waiting = slot.value
+    if task := tasks.current:
+        task.match_types()
+    return result
+
+
+_METHODS: dict[str, Callable[..., Any]] = {
+    "_apply": _apply,
+    "save_pretrained": _save_pretrained,
+    "resize_token_embeddings": _resize_token_embeddings,
+}
 
 
 def _after_state_dict(model: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
@@ -126,11 +153,19 @@ def _before_loading(model: nn.Module, state: dict[str, Tensor], prefix: str, *re
     if (text := state.pop(prefix + TASKS, None)) is None:
         return
     metadata = files.parsed(text.cpu().numpy().tobytes(), "The checkpoint")
+    if active_name(model):
+        ours = files.parsed(json.dumps(files.what_to_save(model)).encode(), "The model")
+        for what, then, now in zip(("label names", "options"), _meaning(metadata), _meaning(ours), strict=True):
+            if then and now and then != now:
+                raise OQCError(f"The checkpoint was trained with the {what} {then}, and this model has {now}.")
     if backbone := metadata["backbone"]:
         if not backbone.equals(files.fingerprint_of(model, set(metadata["others"]))):
             raise OQCError("This is not the backbone that the checkpoint was trained on: their weights differ.")
-        for path, module in model.named_modules(prefix=prefix.rstrip("."), remove_duplicate=False):
-            for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
-                is_frozen = tensor is not None and not tensor.requires_grad
-                if is_frozen and name not in module._non_persistent_buffers_set:
-                    state.setdefault(f"{path}.{name}".lstrip("."), tensor)
+        for name, tensor in tensors_of(model).items():
+            if not tensor.requires_grad:
+                state.setdefault(prefix + name, tensor)
+
+
+def _meaning(metadata: dict[str, Any]) -> tuple[Any, Any]:
+    """What changes the meaning of weights without changing their names or shapes."""
+    return metadata["model"].get("labels"), [{call.recipe.kind: call.recipe.options} for call in metadata["calls"]]

@@ -11,7 +11,7 @@ from torch import nn
 from oqc.adapters.attach import attach, attach_to_weight, detach
 from oqc.adapters.checkpointing import allow_checkpointing
 from oqc.adapters.choose import Choice, choose
-from oqc.adapters.families import LIBRARIES, USES_WEIGHTS_DIRECTLY
+from oqc.adapters.families import USES_WEIGHTS_DIRECTLY, is_users
 from oqc.adapters.modules import Adapter, Bottleneck, ComplementAdapter, CrossModal, LoRA, Place
 from oqc.adapters.places import NamedModule, ask_for_places
 from oqc.adapters.quantized import exempt_from_quantizing
@@ -90,7 +90,7 @@ def _weight_to_update(layer: nn.Module, owner: nn.Module) -> str | None:
     calls = calls_its_layers(owner)
     if calls is None:
         # Updating the weight is slower but always takes effect. A quantized weight, however, cannot be added to.
-        calls = type(owner).__module__.partition(".")[0] in LIBRARIES or type(layer) is not nn.Linear
+        calls = not is_users(owner) or type(layer) is not nn.Linear
     return None if calls else "weight"
 
 

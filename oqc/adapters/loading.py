@@ -15,7 +15,7 @@ from oqc.adapters.insert import insert, plan
 from oqc.adapters.modules import Adapter
 from oqc.adapters.source import build_backbone
 from oqc.adapters.switching import checked_name
-from oqc.adapters.tasks import DEFAULT, adapted_parts, switched, task_names, unwrapped
+from oqc.adapters.tasks import DEFAULT, adapted_parts, by_prefix, switched, task_names, tensors_of, unwrapped
 from oqc.errors import OQCError
 
 M = TypeVar("M", bound=nn.Module)
@@ -40,21 +40,27 @@ def load_adapters(
     return model
 
 
-def load_adapted_model(folder: Path | str, name: str = DEFAULT, *, backbone: Path | str | None = None) -> nn.Module:
+def load_adapted_model(
+    folder: Path | str,
+    name: str = DEFAULT,
+    *,
+    backbone: Path | str | None = None,
+    allow_other_quantization: bool = False,
+) -> nn.Module:
     """Build the backbone that `folder` names, with that folder's task, in evaluation mode.
 
     `backbone` is another name or folder for it.
     """
     stored = files.read(folder := Path(folder).expanduser())
     model = build_backbone(stored.model, folder, backbone)
-    stored = fitted(stored, model, folder, own_head=True, other_quantization=False)
+    stored = fitted(stored, model, folder, own_head=True, other_quantization=allow_other_quantization)
     _load(model, stored, folder, checked_name(model, name), own_head=True)
     return model.eval()
 
 
 @torch.inference_mode(False)
 def _load(model: nn.Module, stored: files.Stored, folder: Path, name: str, own_head: bool) -> None:
-    parts = {f"{path}.".lstrip("."): part for path, part in model.named_modules()}
+    parts = by_prefix(model)
     with switched(model, None), torch.random.fork_rng(devices=[]):
         plans = [plan(parts[prefix], towers_for(parts[prefix], recipe), recipe) for prefix, recipe, _ in stored.calls]
     new = {
@@ -74,13 +80,13 @@ def _load(model: nn.Module, stored: files.Stored, folder: Path, name: str, own_h
     for call in stored.calls:
         tasks_of(parts[call.prefix])  # before its weights change
     task = tasks_of(model).begin(name)
-    old = dict(model.requires_grad_(False).named_parameters(remove_duplicate=False)) | dict(model.named_buffers())
+    old = tensors_of(model.requires_grad_(False))
     task.take(model, {old[key]: _like(old[key], key, stored) for key in stored.others})
     task.match_types()
     keep_labels_apart(task, model)
-    set_settings(task, model, stored.model.get("settings", {}))
     if own_head or stored.model.get("labels"):
         set_labels(task, model, stored.model.get("labels"), stored.model.get("outputs") or _outputs(stored, model))
+    set_settings(task, model, stored.model)
     for call, planned in zip(stored.calls, plans, strict=True):
         tasks_of(parts[call.prefix]).begin(name).calls.append((call.recipe, planned))
         insert(model, planned)
@@ -88,7 +94,7 @@ def _load(model: nn.Module, stored: files.Stored, folder: Path, name: str, own_h
 
 def _like(old: Tensor, name: str, stored: files.Stored) -> Tensor:
     trains = name in stored.trainable
-    dtype = torch.promote_types(old.dtype, torch.float32) if trains and name in stored.own else old.dtype
+    dtype = torch.promote_types(old.dtype, torch.float32) if trains else old.dtype
     value = stored.others[name].to(old.device, dtype, copy=True)
     return nn.Parameter(value, trains) if isinstance(old, nn.Parameter) else value
 

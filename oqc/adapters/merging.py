@@ -26,14 +26,18 @@ def merge_lora(model: M) -> M:
     found = ((path, each) for path, each in model.named_modules() if isinstance(getattr(each, "adapter", None), LoRA))
     if not (layers := dict[str, Any](found)):
         raise OQCError("The model has no LoRA layers. Other adapters are not linear, and cannot be merged.")
+    parts = [(part, tasks, task) for part, tasks in adapted_parts(model).values() if (task := tasks.current)]
+    ours = {each.adapter for _, _, task in parts for each in task.planned}
+    if any(layer.adapter.has_task and layer.adapter not in ours for layer in layers.values()):
+        raise OQCError("These adapters belong to a larger model. Pass the model that add_adapters got.")
     owners = Counter(weight for module in model.modules() for weight in module.parameters(recurse=False))
     for path, layer in layers.items():
         if obstacle := _obstacle(layer, owners):
             raise OQCError(f"Cannot merge LoRA into {path}, because {obstacle}. The model works as it is, unmerged.")
 
     updates = {_weight_of(layer): detach(layer) for layer in layers.values()}
-    parts = [(part, tasks, task) for part, tasks in adapted_parts(model).values() if (task := tasks.current)]
-    for _, _, task in parts:
+    for _, tasks, task in parts:
+        tasks.small_checkpoints = False  # merging is for exporting the whole model
         task.calls = [call for call in task.calls if call[0].kind != "lora"]
     if any(task.calls or len(tasks.by_name) > 1 for _, tasks, task in parts):
         for part, _, task in parts:
@@ -84,4 +88,5 @@ def _dissolve(task: Task) -> None:
     for slot in task.slots:
         if isinstance(slot.waiting, nn.Parameter):
             slot.value.grad, slot.value.data = None, slot.value.data.to(slot.waiting.dtype)
-            compute_in(slot.owner, None)
+            for module in (slot.owner, *task.callers):
+                compute_in(module, None)

@@ -38,6 +38,7 @@ class Adapter(nn.Module):
     up: nn.Linear
     scale = 1.0
     dropout = 0.0
+    has_task = True  # those of the trainer have none
 
     def correction(self, x: Tensor, z: Tensor) -> Tensor:
         raise NotImplementedError

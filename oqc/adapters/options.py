@@ -31,7 +31,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 _SUBLAYERS = ("attention", "ffn")
 _LORA_TARGETS = ("query", "key", "value", "output", "ffn")
 _CHOICES = {"activation": get_args(Activation), "gate": get_args(GateKind)}
-_COMMON_ARGUMENTS = ("reduction_factor", "size", "layers", "places", "freeze", "heads")
+_COMMON_ARGUMENTS = ("name", "labels", "dropout", "reduction_factor", "size", "layers", "places", "freeze", "heads")
 
 
 def checked_options(kind: str, given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

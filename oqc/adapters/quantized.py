@@ -7,6 +7,13 @@ def is_quantized(weight: Tensor) -> bool:
     return weight.itemsize == 1 or hasattr(weight, "quant_state") or type(weight.data) is not Tensor
 
 
+def is_quantizing(module: nn.Module) -> bool:
+    """A layer of bitsandbytes counts even with a plain weight, which it has if the checkpoint lacked the layer."""
+    return type(module).__module__.startswith("bitsandbytes") or any(
+        map(is_quantized, module.parameters(recurse=False))
+    )
+
+
 def keep_differentiable(model: nn.Module) -> None:
     """When bitsandbytes evaluates on some CPUs, it repacks 4-bit weights for a kernel that passes no gradients."""
     for module in model.modules():

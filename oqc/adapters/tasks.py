@@ -4,7 +4,7 @@ A task has its adapters, and its own values for some of the model's attributes, 
 names. Switching exchanges references, and copies nothing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from oqc.adapters.attach import compute_in
+from oqc.adapters.families import is_users
 from oqc.adapters.insert import Planned
 from oqc.adapters.modules import Adapter
 from oqc.adapters.quantized import exempt_from_quantizing
@@ -46,6 +47,7 @@ class Task:
 
     calls: list[tuple[Recipe, list[Planned]]] = field(default_factory=list)
     slots: list[Slot] = field(default_factory=list)
+    callers: set[nn.Module] = field(default_factory=set)  # the user's own modules around those that have its tensors
     always_saved: set[str] = field(default_factory=set)  # tensors of the backbone that a new process would not have
 
     @property
@@ -66,13 +68,16 @@ class Task:
             slot.exchange()
             if isinstance(slot.waiting, nn.Parameter):
                 compute_in(slot.owner, None)
+        for module in self.callers:
+            compute_in(module, None)
 
     def match_types(self) -> None:
         """A module with float32 weights in a backbone of 16 bits goes on computing in the backbone's type."""
         for slot in self.slots:
             plain = slot.waiting
             if isinstance(plain, nn.Parameter) and plain.ndim and plain.itemsize < slot.value.itemsize:
-                compute_in(slot.owner, plain.dtype)
+                for module in (slot.owner, *self.callers):  # a caller may use such a weight directly
+                    compute_in(module, plain.dtype)
 
     def set(self, owner: Any, name: str, value: Any, plain: Any = None) -> None:
         """Give an attribute a value for this task alone. The backbone keeps its value, or gets `plain`."""
@@ -90,12 +95,19 @@ class Task:
                     sizes = ("out_features", "num_embeddings") if name == "weight" and new.shape != old.shape else ()
                     for size in (size for size in sizes if hasattr(module, size)):
                         self.set(module, size, len(new))
+        owners = {slot.owner for slot in self.slots if isinstance(slot.owner, nn.Module)}
+        self.callers |= {each for each in model.modules() if is_users(each) and owners.intersection(each.children())}
 
     @property
     def tensors(self) -> frozenset[Tensor]:
         """Those that it has in place of the backbone's."""
         found = (vars(slot.owner).get(kind, {}).get(slot.name) for slot in self.slots for kind in _TENSORS)
         return frozenset(tensor for tensor in found if tensor is not None)
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """Its tensors, and the weights of its adapters."""
+        return [*self.tensors, *(weight for each in self.planned for weight in each.weights)]
 
 
 _TENSORS = ("_parameters", "_buffers")
@@ -113,7 +125,6 @@ class Tasks:
     """All tasks of a model, or of a part that was adapted by itself."""
 
     trainable: set[str]  # the parameters that could train before the first task came
-    samples: dict[str, Any]  # of the weights at that time
     in_state_dict: bool = False  # whether a `state_dict` says how to insert the adapters
     small_checkpoints: bool = False
     by_name: dict[str, Task] = field(default_factory=dict)
@@ -141,8 +152,21 @@ class Tasks:
 
 def adapted_parts(model: nn.Module) -> dict[str, tuple[nn.Module, Tasks]]:
     """`model` and each part that was adapted separately, by the prefix of that part's names."""
-    parts = ((path, part) for path, part in model.named_modules() if TASKS in vars(part))
-    return {f"{path}.".lstrip("."): (part, vars(part)[TASKS]) for path, part in parts}
+    return {prefix: (part, vars(part)[TASKS]) for prefix, part in by_prefix(model).items() if TASKS in vars(part)}
+
+
+def by_prefix(model: nn.Module) -> dict[str, nn.Module]:
+    return {path and f"{path}.": part for path, part in model.named_modules()}
+
+
+def tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    """The parameters and buffers that a `state_dict` has, under each of their names."""
+    return {
+        f"{path}.{name}".lstrip("."): tensor
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, tensor in [*module._parameters.items(), *module._buffers.items()]
+        if tensor is not None and name not in module._non_persistent_buffers_set
+    }
 
 
 def task_names(model: nn.Module) -> list[str]:
@@ -178,17 +202,20 @@ def own_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
     return {name: weight for name, weight in model.named_parameters() if weight not in ours}
 
 
-def refuse_shared_training(part: nn.Module, tasks: Tasks, modules: set[nn.Module]) -> None:
-    """With several tasks, all that trains must belong to one of them. `modules` are those of `part`."""
+def check_switch(model: nn.Module, parts: Collection[Tasks], name: str | None) -> None:
+    """Where there are several tasks, all that trains must belong to the active one, and `name` must be whole."""
+    modules = set(model.modules())
     trains = {w for module in modules for w in module._parameters.values() if w is not None and w.requires_grad}
-    if task := tasks.current:
-        trains -= {*task.tensors, *(weight for each in task.planned for weight in each.weights)}
-    # A part within this one may have tasks of its own.
-    if trains and (shared := [name for name, weight in own_parameters(part).items() if weight in trains]):
+    if trains := trains.difference(*(tasks.current.weights for tasks in parts if tasks.current)):
+        shared = [key for key, weight in model.named_parameters() if weight in trains]
         raise OQCError(
-            f"All tasks would share {first_few(shared)}, so training one would change the others. Leave the backbone "
-            "frozen, and give add_adapters what else should train in heads=, or a new head's labels in labels=."
+            f"All tasks would share {first_few(shared)}, so training one would change the others. Give add_adapters "
+            "the whole model, with what else should train in heads=, and a new head's labels in labels=."
         )
+    for task in (tasks.by_name[name] for tasks in parts if name is not None and name in tasks.by_name):
+        owners = [slot.owner for slot in task.slots if isinstance(slot.owner, nn.Module)]
+        if not modules.issuperset([*owners, *(each.site.target for each in task.planned)]):
+            raise OQCError(f"A module that the task {name} needs has been replaced. Put the earlier one back.")
 
 
 def unwrapped(model: Any) -> nn.Module:

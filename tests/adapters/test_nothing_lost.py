@@ -3,6 +3,7 @@
 import copy
 
 import pytest
+import timm
 import torch
 import transformers as hf
 from safetensors.torch import load_file
@@ -100,6 +101,114 @@ def test_label_names_are_loaded_and_others_are_refused(pretrained, tmp_path):
     oqc.load_adapters(pretrained(num_labels=3, hidden_dropout_prob=0.0, attn_implementation="eager"), saved)
 
 
+@pytest.mark.parametrize("loaded", ["LlamaForCausalLM", "BertForMaskedLM"])
+def test_added_tokens_reach_every_task_in_any_type(pretrained, loaded):
+    model, before = pretrained(loaded, loaded, dtype=torch.bfloat16), {}
+    before[None] = logits(model)
+    for task in "ab":
+        before[task] = logits(disturb(oqc.add_adapters(model, "lora", name=task)))
+    model.resize_token_embeddings(60, mean_resizing=False)
+    for task in ("b", "a", None):
+        after = logits(oqc.use_adapters(model, task))
+        assert after.shape[-1] == 60
+        torch.testing.assert_close(after[..., :50], before[task])
+
+
+def one_row(model):
+    model.get_input_embeddings().weight.data[IDS[0, 0]] += torch.arange(1, 33)
+
+
+def merged(model):
+    oqc.add_adapters(oqc.merge_lora(model), "houlsby")
+
+
+@pytest.mark.parametrize("change", [one_row, merged, lambda model: None])
+@pytest.mark.parametrize("copied", [lambda model: model, copy.deepcopy])
+def test_whatever_happened_to_the_backbone_the_folder_gives_the_same_outputs(pretrained, tmp_path, change, copied):
+    model = disturb(oqc.add_adapters(copied(pretrained("BertForMaskedLM")), "lora"))
+    change(model)
+    oqc.save_adapters(model, tmp_path / "saved")
+    assert torch.equal(logits(oqc.load_adapted_model(tmp_path / "saved")), logits(model))
+
+
+@pytest.mark.parametrize(
+    "options", [{"sliding_window": None}, {"rope_parameters": {"rope_type": "default", "rope_theta": 2.0}}]
+)
+def test_a_folder_keeps_its_config_its_type_and_its_special_tokens(pretrained, tmp_path, options):
+    def build(**options):
+        return pretrained("MistralForCausalLM", "MistralForCausalLM", WIDE | {"sliding_window": 2}, **options)
+
+    model = disturb(oqc.add_adapters(build(dtype=torch.bfloat16, **options), heads=["model.embed_tokens"]))
+    model.generation_config.eos_token_id = 7
+    oqc.save_adapters(model, tmp_path / "saved")
+    again = oqc.load_adapted_model(tmp_path / "saved")
+    assert torch.equal(logits(again), logits(model)) and again.generation_config.eos_token_id == 7
+    with pytest.raises(oqc.OQCError, match=next(iter(options))):
+        oqc.load_adapters(build(), tmp_path / "saved")
+
+
+@pytest.mark.parametrize("options", [{"global_pool": "avg", "fc_norm": False}, {"act_layer": "relu"}])
+def test_other_arguments_of_timm_are_refused(tmp_path, options):
+    def build(**options):
+        torch.manual_seed(0)
+        return timm.create_model("vit_tiny_patch16_224", img_size=16, depth=1, embed_dim=24, **options)
+
+    oqc.save_adapters(oqc.add_adapters(build(**options)), tmp_path)
+    with pytest.raises(oqc.OQCError, match=r"global_pool|activations"):
+        oqc.load_adapters(build(), tmp_path)
+
+
+@pytest.mark.parametrize(("options", "cause"), [({"labels": ["b", "a"]}, "label names"), ({"alpha": 9}, "options")])
+def test_a_checkpoint_does_not_resume_with_another_meaning(options, cause):
+    def build(**options):
+        return oqc.keep_checkpoints_small(oqc.add_adapters(BERT.build(), "lora", **{"labels": ["a", "b"]} | options))
+
+    with pytest.raises(oqc.OQCError, match=cause):
+        build(**options).load_state_dict(build().state_dict())
+
+
+class Cosine(nn.Module):
+    def __init__(self, bert):
+        super().__init__()
+        self.bert, self.classifier, self.attention = bert, nn.Linear(32, 2, bias=False), nn.Linear(32, 1)
+        self.temperature = nn.Buffer(torch.ones(1))
+
+    def forward(self, ids):
+        tokens = self.bert(ids)[0]
+        pooled = (self.attention(tokens).softmax(1) * tokens).sum(1)
+        return (
+            nn.functional.linear(pooled, nn.functional.normalize(self.classifier.weight)).float() / self.temperature,
+        )
+
+
+def test_a_head_of_ones_own_gets_its_labels_and_keeps_its_buffers(pretrained, tmp_path):
+    def build():
+        return Cosine(pretrained(loaded="BertModel")).bfloat16()
+
+    model = oqc.add_adapters(build(), labels=["a", "b", "c"])
+    model.temperature += 1
+    oqc.save_adapters(model, tmp_path / "saved")
+    again = oqc.load_adapters(build(), tmp_path / "saved", "task")
+    assert torch.equal(logits(again), logits(model)) and (logits(again).shape, logits(again).dtype) == (
+        (3, 3),
+        torch.float32,
+    )
+    with pytest.raises(oqc.OQCError, match="labels"):
+        oqc.add_adapters(ARCHITECTURES["llama"].build(), labels=["a", "b"])
+
+
+def test_a_backbone_that_trains_is_kept_in_float32_too(pretrained):
+    expected = logits(model := pretrained(dtype=torch.float16))
+    assert {weight.dtype for weight in oqc.add_complements(model, size=4).parameters()} == {torch.float32}
+    torch.testing.assert_close(logits(model), expected)
+
+
+def test_layers_that_the_checkpoint_lacked_train(pretrained):
+    trains = oqc.describe_adapters(oqc.add_adapters(pretrained("BertForMaskedLM"))).also_trained
+    assert {name.rpartition(".")[0] for name in trains} == {"bert.pooler.dense", "classifier"}
+    assert not oqc.describe_adapters(oqc.add_adapters(pretrained("BertForMaskedLM", "BertModel"))).also_trained
+
+
 class Tagger(nn.Module):
     def __init__(self, bert, **more):
         super().__init__()
@@ -146,6 +255,12 @@ def test_one_towers_adapters_load_into_that_tower_alone(pretrained, tmp_path):
         oqc.save_adapters(whole, tmp_path / "whole")
         alone = oqc.load_adapters(build("CLIPTextModelWithProjection"), tmp_path / "whole")
         assert torch.equal(text(alone), text(whole))
+
+    whole = disturb(oqc.add_adapters(build("CLIPModel"), heads=["text_model.final_layer_norm"]))
+    oqc.save_adapters(whole, tmp_path / "whole")
+    assert torch.equal(logits(oqc.load_adapters(build("CLIPTextModel"), tmp_path / "whole")), logits(whole.text_model))
+    with pytest.raises(oqc.OQCError, match="hidden_act"):
+        oqc.load_adapters(pretrained("CLIPModel", "CLIPTextModel", hidden_act="relu"), tmp_path / "whole")
 
     alone = disturb(oqc.add_adapters(build("CLIPTextModelWithProjection"), "lora"))
     oqc.save_adapters(alone, tmp_path / "alone")

@@ -117,12 +117,22 @@ def test_a_refused_call_leaves_the_active_task(call, cause):
     assert torch.equal(run(model), expected) and oqc.describe_adapters(model).tasks == ["a", "b"]
 
 
-def test_tasks_cannot_share_what_trains():
+def test_tasks_cannot_share_what_trains(tmp_path):
     model = two_tasks()
     model.bert.pooler.requires_grad_(True)
-    for call in (lambda: oqc.use_adapters(model, "a"), lambda: oqc.add_adapters(model, name="c")):
+    for call in (oqc.use_adapters, lambda model, name: oqc.save_adapters(model, tmp_path, name)):
         with pytest.raises(oqc.OQCError, match="pooler"):
-            call()
+            call(model, "a")
+    with pytest.raises(oqc.OQCError, match="pooler"):
+        oqc.add_adapters(model, name="c")
+
+    model = BERT.build()
+    for task in "ab":  # the head lies outside the part that has the tasks
+        oqc.add_adapters(model.bert, name=task)
+    with pytest.raises(oqc.OQCError, match="classifier"):
+        oqc.use_adapters(model, "a")
+    with pytest.raises(oqc.OQCError, match="larger model"):
+        oqc.merge_lora(two_tasks().bert)
 
 
 def test_a_folder_builds_its_own_model_wherever_both_have_moved(tmp_path, monkeypatch):
