@@ -37,7 +37,7 @@ def can_compile(device: torch.device) -> bool:
 
 
 def compile_blocks(model: Model) -> None:
-    from oqc.training.products import FasterProducts  # loads the compiler
+    from oqc.training.products import OPTIONS  # loads the compiler
 
     # By default the compiler takes the backward pass to run under autocast, and narrows our float32 regions there.
     torch._functorch.config.backward_pass_autocast = "off"
@@ -47,4 +47,4 @@ def compile_blocks(model: Model) -> None:
     limits.accumulated_recompile_limit += _GRAPHS_PER_MODEL
     limits.fail_on_recompile_limit_hit = True
     for block in model.blocks.children():
-        block.compile(dynamic=False, options={"post_grad_custom_post_pass": FasterProducts()})
+        block.compile(dynamic=False, options=OPTIONS)

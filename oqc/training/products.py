@@ -1,6 +1,5 @@
-"""A pass of the compiler that speeds up float32 matrix products on a CPU. It changes results only by rounding."""
+"""A pass of the compiler that gives float32 matrix products on a CPU to oneDNN. It changes results only by rounding."""
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -10,8 +9,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 aten = torch.ops.aten
 
 
-@cache
-def prefers_onednn() -> bool:
+def _prefers_onednn() -> bool:
     """PyTorch multiplies in float32 with MKL, which leaves AVX-512 unused on AMD's CPUs. oneDNN is twice as fast."""
     is_amd = str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
@@ -32,15 +30,12 @@ def onednn_mm(a: Tensor, b: Tensor) -> Tensor:
 onednn_mm.register_fake(lambda a, b: a.new_empty(len(a), b.shape[1]))
 
 
-class FasterProducts(CustomGraphPass):
-    """Chooses the library, and adds each bias in the next pointwise kernel. `addmm` first fills its output with it."""
-
+class WithOneDNN(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
-        multiply = torch.ops.oqc.onednn_mm.default if prefers_onednn() else aten.mm.default
         for node in [node for node in graph.nodes if _is_float32_product(node)]:
             with graph.inserting_before(node):
                 *bias, a, b = node.args
-                new = [graph.call_function(multiply, (a, b))]
+                new = [graph.call_function(torch.ops.oqc.onednn_mm.default, (a, b))]
                 new += [graph.call_function(aten.add.Tensor, (new[0], *bias))] if bias else []
             for each in new:
                 each.meta.update(node.meta)
@@ -48,7 +43,11 @@ class FasterProducts(CustomGraphPass):
             graph.erase_node(node)
 
     def uuid(self) -> Any:
-        return get_hash_for_files((__file__,)), prefers_onednn()
+        return get_hash_for_files((__file__,))
+
+
+# One instance, because the compiler reuses a graph only under equal options.
+OPTIONS: dict[str, Any] = {"post_grad_custom_post_pass": WithOneDNN()} if _prefers_onednn() else {}
 
 
 def _is_float32_product(node: fx.Node) -> bool:

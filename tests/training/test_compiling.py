@@ -89,16 +89,14 @@ def test_onednn_multiplies_operands_of_any_layout(sizes):
         assert found.is_contiguous()
 
 
-@pytest.mark.parametrize("onednn", [False, True])
-def test_the_compilers_pass_replaces_float32_products_and_keeps_their_values(monkeypatch, onednn):
-    monkeypatch.setattr(products, "prefers_onednn", lambda: onednn and torch.backends.mkldnn.is_available())
-
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_the_compilers_pass_replaces_float32_products_and_keeps_their_values():
     def compute(bias, a, b):
         return torch.addmm(bias, a, b), torch.addmm(bias, a, b, alpha=2), a @ b, a.bfloat16() @ b.bfloat16()
 
     inputs = torch.randn(3), torch.randn(4, 5), torch.randn(5, 3)
     traced = make_fx(compute)(*inputs)
-    products.FasterProducts()(traced.graph)
+    products.WithOneDNN()(traced.graph)
     traced.recompile()
     torch.testing.assert_close(traced(*inputs), compute(*inputs))
-    assert (traced.code.count("aten.addmm"), traced.code.count("oqc.onednn_mm")) == (1, 2 * products.prefers_onednn())
+    assert (traced.code.count("aten.addmm"), traced.code.count("oqc.onednn_mm")) == (1, 2)
