@@ -79,9 +79,12 @@ def _peak_resident() -> int:
 
 def matmul_gflops(device: torch.device, precision: str) -> float:
     """The best rate of a large square matrix product."""
+    from oqc.training.products import onednn_mm, prefers_onednn  # loads the compiler
+
     size = 1024 if device.type == "cpu" else 8192
     a, b = torch.randn(2, size, size, device=device).to(getattr(torch, precision))
-    timed = repeated(lambda: a @ b, device)
+    with_onednn = a.is_cpu and a.dtype == torch.float32 and prefers_onednn()
+    timed = repeated(lambda: onednn_mm(a, b) if with_onednn else a @ b, device)
     timed(1)
     steps = steps_for(timed, 0.1)
     return round(2 * size**3 * steps / min(timed(steps) for _ in range(5)) / 1e9, 1)

@@ -15,7 +15,7 @@ from oqc.records.study import Row, Study
 from oqc.sweep.jobs import Sweep
 from oqc.sweep.launcher import read_launcher
 from oqc.sweep.rows import compose_row
-from oqc.sweep.studies import compose_study, read_study
+from oqc.sweep.studies import check_search, compose_study, read_study
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,10 @@ def plan(request: Request) -> Plan:
 def _at_size(request: Request, task: str, overrides: list[str]) -> tuple[Study, list[Outcome]]:
     study = read_study(STUDIES[task], overrides)
     seeds = seeds_of(request.seeds) or list(dict.fromkeys(study.seeds or []))
+
+    assert study.search
+    for own in (request.layers | request.baselines).values():  # before the shipped results need the data
+        check_search(study.name, study.search, [*overrides, *own])
 
     def composed(own: Sequence[str]) -> Row:
         return compose_row([f"experiment={study.name}", *overrides, *own])

@@ -37,7 +37,7 @@ def compose_study(study: Study, experiment: str, overrides: Sequence[str], seeds
     for row in study.rows:
         words = [f"experiment={experiment}", *overrides, *row.overrides]
         if search := study.search_of(row):
-            _check_search(study.name, search, words)
+            check_search(study.name, search, words)
             tuners.append(Tuner(row, words, search))
         else:
             plain.append(compose_row(words, row.seeds, row.name, label=row.label))
@@ -73,7 +73,7 @@ def count_runs(study: Study, seeds: Sequence[int]) -> int:
     return trials + sum(len({*row.seeds, *seeds}) for row in study.rows)
 
 
-def _check_search(name: str, search: Search, overrides: Sequence[str]) -> None:
+def check_search(name: str, search: Search, overrides: Sequence[str]) -> None:
     for key in set(map(key_of, search.grid)) & set(map(key_of, overrides)):
         raise OQCError(f"{name} searches {key}, so neither a row nor an override may set it.")
     for key in set(search.not_extended) - search.grid.keys():

@@ -9,7 +9,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 aten = torch.ops.aten
 
 
-def _prefers_onednn() -> bool:
+def prefers_onednn() -> bool:
     """PyTorch multiplies in float32 with MKL, which leaves AVX-512 unused on AMD's CPUs. oneDNN is twice as fast."""
     is_amd = str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
     return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
@@ -47,7 +47,7 @@ class WithOneDNN(CustomGraphPass):
 
 
 # One instance, because the compiler reuses a graph only under equal options.
-OPTIONS: dict[str, Any] = {"post_grad_custom_post_pass": WithOneDNN()} if _prefers_onednn() else {}
+OPTIONS: dict[str, Any] = {"post_grad_custom_post_pass": WithOneDNN()} if prefers_onednn() else {}
 
 
 def _is_float32_product(node: fx.Node) -> bool:

@@ -135,7 +135,8 @@ def test_add_complements_keeps_weights_and_outputs(dtype):
     model, images = VisionTransformer(**SMALL).to(dtype).eval(), torch.randn(2, 3, 16, 16).to(dtype)
     weights, logits = copy.deepcopy(model.state_dict()), model(images)
     assert oqc.add_complements(model, reduction_factor=4) is model
-    assert torch.equal(model(images), logits)
+    # In bfloat16, the weights now train in float32, so sums round differently.
+    torch.testing.assert_close(model(images), logits, rtol=0, atol=0 if dtype == torch.float32 else 5e-3)
     assert all(torch.equal(model.state_dict()[name], tensor) for name, tensor in weights.items())
     assert all(parameter.requires_grad for parameter in model.parameters())
     model(images).sum().backward()
