@@ -64,7 +64,7 @@ def test_float32_regions_stay_float32_in_the_compiled_backward_pass(backend):
 @pytest.mark.slow
 def test_no_model_of_a_long_sweep_falls_back_to_eager_or_compiles_twice(backend):
     graphs = []
-    backend(lambda graph, inputs: graphs.append(graph) or graph)
+    backend(lambda graph, inputs, options=None: graphs.append(graph) or graph)
     for seed in (0, 1):
         for hidden in range(8, 50):
             overrides = ("ffn=mlp", f"ffn.hidden={hidden}")

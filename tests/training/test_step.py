@@ -91,7 +91,7 @@ def test_a_whole_step_runs_on_the_meta_device(variant):
 def test_one_graph_serves_every_block_and_the_next_seed(variant, monkeypatch):
     graphs, real_compile = [], torch.compile
 
-    def backend(graph, inputs):
+    def backend(graph, inputs, options=None):
         graphs.append(graph)
         return graph
 
