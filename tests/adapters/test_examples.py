@@ -36,7 +36,8 @@ def results(path):
 @pytest.mark.slow
 def test_text_classification_chooses_saves_and_tests_once(example, tmp_path, monkeypatch):
     torch.manual_seed(0)
-    of("BertModel", **TEXT)().save_pretrained(tmp_path / "bert")
+    # With larger weights, the first token reads the others.
+    of("BertModel", **TEXT, initializer_range=0.2)().save_pretrained(tmp_path / "bert")
     tokenizer().save_pretrained(tmp_path / "bert")
     # Of one length, as batches are grouped by it.
     (table := tmp_path / "texts.csv").write_text(

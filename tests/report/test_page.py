@@ -64,10 +64,8 @@ def test_the_report_has_every_file_that_it_links_and_its_commands_run(runs):
     assert all(link.exists() for link in links)
     assert links > {*out.glob("figures/*.png"), *out.glob("studies/*")} and len(pages) > 1
     page = "".join(pages.values())
-    assert {path.stem.rsplit("-", 1)[1] for path in (out / "figures").iterdir()} == KINDS.keys() ^ {
-        "scores",
-        "accuracy",
-    }
+    kinds = KINDS.keys() - {"scores", "scaling"} | {"accuracy"}  # these studies have one size each
+    assert {path.stem.rsplit("-", 1)[1] for path in (out / "figures").iterdir()} == kinds
     assert all(path.stat().st_size < 60_000 for path in (out / "figures").iterdir())
     assert all(Image.open(path).width == 1040 for path in out.glob("figures/*.png"))
     assert "`oqc sweep later`" in page
