@@ -17,7 +17,7 @@ from oqc.records.result import Hardware
 from oqc.training.compiling import can_compile
 
 # `compile=auto` compiles a run of at least this many forward multiply-adds, where it wins its time back.
-_WORTH_COMPILING = {"cpu": 3e12, "cuda": 2e13}
+_WORTH_COMPILING = {"cpu": 1.5e12, "cuda": 2e13}
 # On a CPU, the most multiply-adds in one forward pass: small passes keep the activations in the cache.
 _CPU_PASS_MACS = 4e9
 _CPU_PASS_EXAMPLES = range(32, 129)
