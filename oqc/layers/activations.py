@@ -49,7 +49,8 @@ class XIELU(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         wide = float32_or_wider(z)
         above, below = wide.clamp(min=0), wide.clamp(max=0)
-        curve = F.softplus(self.positive) * above * above + (0.5 + F.softplus(self.negative)) * (below.expm1() - below)
+        bend = below.exp() - 1 - below  # on a CPU, expm1 would take most of a training step
+        curve = F.softplus(self.positive) * above * above + (0.5 + F.softplus(self.negative)) * bend
         return (curve + 0.5 * wide).to(z.dtype)
 
 
