@@ -27,6 +27,7 @@ from oqc.report.protocol import (
     as_used,
     describe,
     output_override,
+    protocol_of,
     shared,
     telling_apart,
 )
@@ -308,7 +309,8 @@ class StudyView:
     def protocol(self) -> str:
         """Describe the settings that the rows share, except tuned ones, and the numbers of examples if they agree."""
         counts = {(row.first("data.train"), row.first("data.evaluated")) for row in self.rows if len(row.ended)}
-        identity = {k: v for k, v in shared([row.identity for row in self.rows]).items() if k not in self.searched}
+        common = shared([protocol_of(row.identity) for row in self.rows])
+        identity = {key: value for key, value in common.items() if key not in self.searched}
         sizes = ""
         if len(counts) == 1:
             train, evaluated = counts.pop()
