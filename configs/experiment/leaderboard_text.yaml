@@ -19,7 +19,7 @@ study:
   seeds: [0, 1, 2]
   baseline: mlp
   search:
-    grid: {optimizer.lr: [2.0e-3, 4.0e-3, 8.0e-3]}
+    grid: {optimizer.lr: [1.0e-3, 2.0e-3, 4.0e-3]}
     extend: 3
   rows:
     mlp: [ffn=mlp]
