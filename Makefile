@@ -41,15 +41,16 @@ format: install  ## Format the code
 	$(BIN)/ruff format .
 
 tables: install  ## The paper's tables, then those of your own runs under runs/
-	$(OQC) tables results/runs --out results/tables --yours runs
+	$(OQC) tables results/runs --out results/tables --brief --yours runs
 
 figures: install  ## Figures of the committed records, then of your own under runs/
-	$(OQC) figures results/runs --out results/figures
+	$(OQC) figures results/runs --out results/figures --brief
 	@if find -L runs -name result.json -not -path '*/.*' 2>/dev/null | grep -q .; then $(OQC) figures runs; fi
 
-report: install  ## Rewrite results/README.md, with its tables and figures, from the committed records
-	$(OQC) report results/runs --out results
+report: install  ## Rewrite results/, the README's figures and the results notebook from the committed records
+	$(OQC) report results/runs --out results --brief
 	$(BIN)/python scripts/readme.py
+	$(BIN)/python scripts/notebooks.py results
 
 bench: install  ## Measure speed and memory beside timm; ARGS="model=small" changes what is measured
 	$(OQC) bench $(ARGS)

@@ -24,6 +24,15 @@ table:
   the paper's size: {cifar100: cifar100, tinyimagenet: tinyimagenet}
   compact: {cifar100: cifar100_compact, tinyimagenet: tinyimagenet_compact}
 
+# The studies that get files under `--brief`, once they have runs. Their pages are the ones that results/ keeps.
+pages: [
+  ablations, adapters_cpu, cifar100, cifar100_compact, cifar100_stock, leaderboard, leaderboard_text, rank_sweep,
+  tinyimagenet, tinyimagenet_compact, tinyimagenet_stock,
+]
+
+# Each study in the old GCCM order that has a twin with the same model and recipe in the corrected order.
+corrected: {cifar100_long_cpu: cifar100_compact, leaderboard_by_chunk: leaderboard}
+
 # Each claim is judged in each of its `studies`, and nowhere else. A comparison [a, b] says that row a lies above row b
 # in the `measure`, which is top-1 unless given. A side may be a weighted sum of rows. A comparison [a] holds the row's
 # own value against `above` or `below`.
@@ -108,3 +117,25 @@ claims:
     statement: Full OQC beats AFBO under a stock ViT's initialization (our question)
     studies: [cifar100_stock]
     comparisons: [[oqc_full, afbo]]
+
+# "Does OQC work?" Each question is answered by the first of its `studies` that gives an interval.
+questions:
+  - text: Does full OQC beat AFBO on CIFAR-100?
+    studies: *cifar100
+    comparisons: [[oqc_full, afbo]]
+  - text: Does the low-rank form keep the gain?
+    studies: *cifar100
+    comparisons: [[oqc_lr, afbo], [oqc_lr, oqc_full]]
+  - text: Is the projection the cause?
+    studies: *cifar100
+    comparisons: [[oqc_full, oqc_full_unprojected]]
+  - text: Does OQC help on TinyImageNet?
+    studies: *tinyimagenet
+    comparisons: [[oqc_dynamic, afbo]]
+  - text: Does it help on text?
+    studies: [leaderboard_text]
+    comparisons: [[oqc_full, afbo], [oqc_full_swiglu, swiglu]]
+wording:
+  oqc_full: full OQC
+  oqc_full_unprojected: the same layer without the projection
+  oqc_full_swiglu: full OQC on SwiGLU

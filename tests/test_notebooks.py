@@ -1,43 +1,61 @@
-import os
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean, stdev
 
 import nbformat
 import pytest
-from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
 from oqc.records.folder import find_runs
+from scripts.notebooks import NOTEBOOKS, executed
 
 REPOSITORY = Path(__file__).parents[1]
-NOTEBOOKS = REPOSITORY / "notebooks"
 
 
 def read(name):
     return nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
 
 
+def shown(notebook):
+    """All the text of a notebook's outputs, and its number of pictures."""
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    found = [output.get("data", {"text/plain": output.get("text", "")}) for output in outputs]
+    return "\n".join(data["text/plain"] for data in found), sum("image/png" in data for data in found)
+
+
 @pytest.fixture
 def execute(tmp_path):
-    """Runs a notebook in its own folder, as Jupyter does. Returns all its text, and its number of pictures."""
-
     def run(name, runs_dir=""):
-        own = {"OQC_RUNS_DIR": str(runs_dir), "IPYTHONDIR": str(tmp_path / "ipython")}
-        inherited = {key: value for key, value in os.environ.items() if key != "MPLBACKEND"}
-        notebook = NotebookClient(read(name), timeout=600).execute(cwd=NOTEBOOKS, env=inherited | own)
-        outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-        shown = [output.get("data", {"text/plain": output.get("text", "")}) for output in outputs]
-        return "\n".join(data["text/plain"] for data in shown), sum("image/png" in data for data in shown)
+        return shown(executed(name, OQC_RUNS_DIR=str(runs_dir), IPYTHONDIR=str(tmp_path / "ipython")))
 
     return run
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in NOTEBOOKS.glob("*.ipynb")))
-def test_notebooks_are_valid_and_stored_without_outputs(name):
-    notebook = read(name)
-    nbformat.validate(notebook)
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+def test_notebooks_are_stored_with_the_outputs_of_one_clean_run(name):
+    nbformat.validate(notebook := read(name))
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    text, pictures = shown(notebook)
+    assert counts == list(range(1, len(counts) + 1)) and pictures
+    assert not re.search(r"\bnan\b|Warning|(?<!\S)/\w+/", text, re.I)
+
+
+def test_the_stored_results_show_the_papers_table_with_the_records_values():
+    runs = REPOSITORY / "results/runs"
+    hashes = {
+        row["name"]: row["hash"] for row in json.loads((runs / "studies/cifar100_compact.json").read_bytes())["rows"]
+    }
+    afbo, full = (
+        [json.loads(path.read_bytes())["top1"] for path in runs.glob(f"*-{hashes[name]}-s*/result.json")]
+        for name in ("afbo", "oqc_full")
+    )
+    lines = [line.split() for line in shown(read("results"))[0].splitlines() if "65.59" in line]
+    figures = [[float(word) for word in line[line.index("65.59") + 1 :]] for line in lines]
+    wanted = pytest.approx([fmean(full), stdev(full), len(full), 1.34, fmean(full) - fmean(afbo)], abs=0.0051)
+    assert wanted in figures
 
 
 @pytest.mark.slow
@@ -49,12 +67,8 @@ def test_method_rebuilds_the_layer(execute):
 
 
 @pytest.mark.slow
-def test_results_on_the_committed_records(execute):
-    if not find_runs(REPOSITORY / "results" / "runs"):
-        pytest.skip("results/runs holds no records")
-    text, pictures = execute("results")
-    assert "top1_mean" in text
-    assert pictures == 1
+def test_the_stored_results_are_those_of_the_committed_records(execute):
+    assert execute("results") == shown(read("results")), "Run `make report`."
 
 
 @pytest.mark.slow
@@ -66,7 +80,7 @@ def test_results_on_a_users_own_runs(execute, tmp_path, runs):
     text, pictures = execute("results", tmp_path / "runs")
     assert pictures == 1
     for run in find_runs(tmp_path / "runs"):
-        assert f"{run.read_result().top1:.2f}".rstrip("0") in text
+        assert str(round(run.read_result().top1, 3)) in text
     assert ("overlap.after" in text) == ("analyze=false" not in runs)
 
 

@@ -3,18 +3,22 @@
 import re
 import shlex
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
 import oqc
 from oqc.cli import main
 from oqc.records.leaderboard import SHIPPED, Leaderboard
+from oqc.records.metric import METRICS
 from oqc.records.result import read_stored
 from oqc.report.collection import collect
-from scripts.readme import TABLE, with_current_table
+from scripts.readme import BLOCK, filled
 
 ROOT = Path(__file__).parents[1]
-PAGES = sorted(page for folder in (".", "docs", "examples") for page in (ROOT / folder).glob("*.md"))
+PAGES = sorted(
+    page for folder in (".", "docs", "examples", "results", "results/studies") for page in (ROOT / folder).glob("*.md")
+)
 
 
 def blocks(page, language):
@@ -49,20 +53,31 @@ def test_links(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
 
 
-def test_the_papers_table_is_what_the_records_give():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert TABLE.search(readme) and with_current_table(readme) == readme
-    at_paper_size = any(view.at_paper_size and view.started for view in collect(ROOT / "results/runs").views)
-    assert ("Nothing has been run at the paper's size" in readme) != at_paper_size
+def test_the_figures_are_what_the_records_give():
+    readme, views = (ROOT / "README.md").read_text(encoding="utf-8"), collect(ROOT / "results/runs").views
+    emptied = BLOCK.sub(r"\1\3", readme)
+    assert [name for _, name, _ in BLOCK.findall(readme)] == ["answer", "table", "boards", "recipe"]
+    assert filled(emptied, views) == readme
+    assert not re.search(r"\d\.\d+ ?(%|points|±)", emptied)
+    at_paper_size = any(view.at_paper_size and view.started for view in views)
+    assert ("`make paper` trains" in readme) != at_paper_size
 
 
-def test_the_leaderboard_is_described_as_it_was_run():
-    runs, entries = (
-        oqc.load_results(ROOT / "results/runs", study="leaderboard"),
-        read_stored(SHIPPED["images"], Leaderboard).entries,
+def test_the_leaders_and_the_recipe_are_those_of_the_records():
+    blocks = {block[2]: block[0] for block in BLOCK.finditer((ROOT / "README.md").read_text(encoding="utf-8"))}
+    for task, metric in METRICS.items():
+        entries = read_stored(SHIPPED[task], Leaderboard).entries
+        for group in ([entry for entry in entries if entry.mixes_tokens is mixes] for mixes in (True, False)):
+            means = {entry.label: fmean(entry.finished.values()) for entry in group}
+            assert all(
+                f"{name} leads" in blocks["boards"] for name in means if means[name] == metric.best(means.values())
+            )
+    runs = oqc.load_results(ROOT / "results/runs", study="cifar100_fast")
+    assert (
+        f"{runs.top1.mean():.2f}" in blocks["recipe"] and f" {runs.wall_seconds.mean() / 60:.0f} " in blocks["recipe"]
     )
-    (seeds,) = {len(entry.by_seed) for entry in entries}
-    depth, width, epochs = (runs[f"identity.{key}"].unique().item() for key in ("model.depth", "model.width", "epochs"))
-    section = (ROOT / "README.md").read_text(encoding="utf-8").split("\n## The leaderboard\n")[1].split("\n## ")[0]
-    stated = re.findall(r"(?<= )\(?(\d[\d.]*)", section)
-    assert stated == list(map(str, [depth, width, f"{runs.params.mean() / 1e6:.2f}", epochs, seeds]))
+
+
+def test_the_docs_figure_for_text_is_the_records():
+    (bits,) = oqc.load_results(ROOT / "results/runs", study="wikitext2_check").bits_per_byte
+    assert f"{bits:.3f} bits per byte" in (ROOT / "docs/text.md").read_text(encoding="utf-8")

@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep cifar100_cpu: the cifar100 study, cut to what two cores can do. 29 runs, about 12 core-hours.
-# Its table: results/studies/cifar100_cpu.md
+# Its table: oqc tables results/runs --study cifar100_cpu
 defaults:
   - override /model: small
   - override /augment: light

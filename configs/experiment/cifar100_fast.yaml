@@ -4,7 +4,7 @@
 # Shape, layer, optimizer and schedule are from fast_search. The run is three times as long as that
 # search's, so it has RandAugment and twice the weight decay: a guess that was not tuned.
 # Of AFBO's shapes `tiny` led there, but its curve had flattened, so this takes the wide one.
-# Its table: results/studies/cifar100_fast.md
+# Its table: oqc tables results/runs --study cifar100_fast
 defaults:
   - override /model: small
   - override /optimizer: muon

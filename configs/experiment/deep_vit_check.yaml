@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep deep_vit_check: the default command, cut to 6 epochs. About 4 core-hours.
-# Its table: results/studies/deep_vit_check.md
+# Its table: oqc tables results/runs --study deep_vit_check
 epochs: 6
 
 study:

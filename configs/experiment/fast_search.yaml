@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep fast_search: 4 recipes of about equal work for cifar100_fast, on a validation split. About 2.5 core-hours.
-# Its table: results/studies/fast_search.md
+# Its table: oqc tables results/runs --study fast_search
 defaults:
   - override /model: small
   - override /ffn: afbo

@@ -1,7 +1,7 @@
 # @package _global_
 # oqc sweep lr_search_cpu: 12 short runs on a validation split, about 1.5 core-hours.
 # For each optimizer, the learning rate with the best mean of afbo and oqc_lr goes to every row of the four short *_cpu studies.
-# Its table: results/studies/lr_search_cpu.md
+# Its table: oqc tables results/runs --study lr_search_cpu
 defaults:
   - override /model: tiny
   - override /augment: light

@@ -1,7 +1,7 @@
 # @package _global_
 # oqc sweep mlp_rate_cpu: 2 short runs on a validation split, about half a core-hour.
 # The learning rate of cifar100_cpu was chosen without mlp, which trains badly there. This check changes no protocol.
-# Its table: results/studies/mlp_rate_cpu.md
+# Its table: oqc tables results/runs --study mlp_rate_cpu
 defaults:
   - override /model: small
   - override /ffn: mlp

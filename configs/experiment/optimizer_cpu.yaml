@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep optimizer_cpu: 30 runs, about 8 core-hours. Each optimizer's learning rate is from lr_search_cpu.
-# Its table: results/studies/optimizer_cpu.md
+# Its table: oqc tables results/runs --study optimizer_cpu
 defaults:
   - override /model: tiny
   - override /augment: light

@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep rank_sweep_cpu: 21 runs, 6 of them shared with optimizer_cpu. About 4 core-hours.
-# Its table: results/studies/rank_sweep_cpu.md
+# Its table: oqc tables results/runs --study rank_sweep_cpu
 defaults:
   - override /model: tiny
   - override /augment: light

@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep tinyimagenet_cpu: the tinyimagenet study, cut to what two cores can do. 18 runs, about 3 core-hours.
-# Its table: results/studies/tinyimagenet_cpu.md
+# Its table: oqc tables results/runs --study tinyimagenet_cpu
 defaults:
   - override /model: tiny
   - override /dataset: tinyimagenet

@@ -11,10 +11,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from oqc.report.figures.catalog import figure_files
+    from oqc.paper.figures import figure_files
     from oqc.report.output import Output
 
-    files = figure_files(tables.read(args).views)
+    files = figure_files(tables.read(args))
     if not files:
         raise OQCError(f"Nothing to draw in {args.runs_dir} yet. `oqc tables` names the runs that are missing.")
     tables.deliver(Output(files, ["*.pdf", "*.png"]), tables.out_dir(args), args)

@@ -43,6 +43,9 @@ def add_shared_arguments(parser: argparse.ArgumentParser, folder: str) -> None:
     parser.add_argument(
         "--study", nargs="+", action="extend", default=[], metavar="NAME", help="only these, run or not"
     )
+    parser.add_argument(
+        "--brief", action="store_true", help="write only the studies and the main figures that results/ keeps"
+    )
     parser.add_argument("--check", action="store_true", help="write nothing; fail if DIR is not what the records give")
     parser.set_defaults(default_folder=folder, columns=[])
 
@@ -90,6 +93,10 @@ def read(args: argparse.Namespace) -> "Collection":
         collection = collection.only(args.study)
     if args.baseline is not None:
         collection = collection.with_baseline(args.baseline)
+    if args.brief:
+        from oqc.paper.published import paper
+
+        collection = replace(collection, brief=paper().pages)
     collection = _with_columns(collection, args.columns)
     _warn(collection)
     if not collection.views and not collection.benchmarks:

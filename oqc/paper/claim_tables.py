@@ -1,17 +1,19 @@
-"""The claims as tables: all at a glance, and each with its comparisons."""
+"""The claims as tables: a line for each, and then each with all its comparisons."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from oqc.paper.claims import Evidence, judge
 from oqc.paper.published import Claim, paper
 from oqc.report.collection import Collection
-from oqc.report.markup import Cell, Strong, Table
+from oqc.report.markup import Strong, Table
 from oqc.report.tables import INTERVAL_NOTE
 
 RULES = (
-    INTERVAL_NOTE,
+    "Each line shows the comparison that decides its claim. It comes from the source that is closest to the paper's "
+    "setup, among those that give an interval.",
     "A comparison is supported when its whole interval lies on the claimed side, and contradicted when it lies on the "
     "other. A claim is supported when all its comparisons are, and contradicted when any one is.",
+    INTERVAL_NOTE,
     "A verdict holds for the study that gave it. The training recipe is ours, also at the paper's size.",
 )
 
@@ -21,11 +23,8 @@ def claim_tables(collection: Collection) -> list[Table]:
     judged = [(claim, judge(claim, collection)) for claim in paper().claims]
     if not any(evidence for _, evidence in judged):
         return []
-    rows = [
-        [_title(claim), *(_at_a_glance(e for e in evidence if e.at_paper_size == size) for size in (True, False))]
-        for claim, evidence in judged
-    ]
-    overview = Table("The paper's claims", ["Claim", "At the paper's size", "With a smaller model"], rows, RULES, 3)
+    header = ["Claim", "Verdict", "Comparison", "Ours", "The paper's", "Source"]
+    overview = Table("The paper's claims", header, [_line(*each) for each in judged], RULES, len(header))
     return [overview, *(_details(claim, evidence) for claim, evidence in judged)]
 
 
@@ -33,16 +32,16 @@ def _title(claim: Claim) -> str:
     return f"{claim.number}. {claim.statement}"
 
 
-def _at_a_glance(evidence: Iterable[Evidence]) -> Cell:
-    """Each verdict stands beside the interval that is the reason for it."""
-    lines: list[str] = []
-    for each in evidence:
-        finding = each.decisive
-        theirs = f" (the paper: {finding.theirs})" * bool(finding.theirs)
-        seeds = f", seeds: {finding.seeds}" * bool(finding.seeds)
-        lines += [Strong(each.verdict), f"{finding.label}: {finding.ours or 'not run'}{theirs}"]
-        lines += [f"in {each.source}{seeds}"]
-    return tuple(lines) or "not run"
+def _line(claim: Claim, evidence: list[Evidence]) -> list[str]:
+    if not evidence:
+        return [_title(claim), "not run", "", "", "", " or ".join(claim.studies) or "oqc bench"]
+    shown = max(evidence, key=lambda each: any(finding.has_interval for finding in each.findings))
+    finding = shown.decisive
+    verdict = shown.verdict if shown.verdict == "inconclusive" else Strong(shown.verdict)
+    source = (
+        shown.source + " (the paper's size)" * shown.at_paper_size + f", seeds: {finding.seeds}" * bool(finding.seeds)
+    )
+    return [_title(claim), verdict, finding.label, finding.ours or "not run", finding.theirs, source]
 
 
 def _details(claim: Claim, evidence: list[Evidence]) -> Table:

@@ -26,6 +26,7 @@ class Finding:
     ours: str = ""
     theirs: str = ""  # the paper's figure, where it has one
     seeds: str = ""
+    has_interval: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,16 @@ class Evidence:
 
 
 def judge(claim: Claim, collection: Collection) -> list[Evidence]:
-    """Collect the evidence from each of the claim's studies or benchmarks that has results for it."""
+    """Collect the evidence from each of the claim's studies or benchmarks that has results for it.
+
+    The sources that are closest to the paper's setup come first.
+    """
     found = [
         Evidence(view.key, view.at_paper_size, [_finding(claim, view, sides) for sides in claim.comparisons])
         for name in claim.studies
         if (view := study_named(collection.views, name))
     ]
-    for benchmark in collection.benchmarks:
+    for benchmark in sorted(collection.benchmarks, key=lambda b: (b.hardware.device != "cuda", order_flag(b))):
         found += _speeds(claim, benchmark) if benchmark.model == claim.benchmark else []
     return [evidence for evidence in found if evidence.verdict != "not run"]
 
@@ -82,7 +86,9 @@ def _finding(claim: Claim, view: StudyView, sides: Sequence[Side]) -> Finding:
     is_plain_difference = claim.measure == "top1" and len(rows) == len(sides) == 2
     family = view.difference(*rows.values()).family if is_plain_difference else None
     found = contrast(samples[0], samples[1] if len(samples) > 1 else None, family or 1)
-    return Finding(label, _verdict(claim, found), with_interval(found, claim.digits), theirs, seeds)
+    return Finding(
+        label, _verdict(claim, found), with_interval(found, claim.digits), theirs, seeds, bool(found.interval)
+    )
 
 
 def _label(side: Side) -> str:
@@ -127,5 +133,6 @@ def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:
             found, theirs = log_ratio(a.train, b.train), fixed(speeds[a.variant] / speeds[b.variant])
             how = [machine(benchmark.hardware), a.precision, f"{'factored' if a.factored else 'direct'} form"]
             source = f"a benchmark for {benchmark.dataset} on {', '.join(how)}{order_flag(benchmark)}"
-            finding = Finding(f"{_label(faster)} / {_label(slower)}", _verdict(claim, found), as_ratio(found), theirs)
+            label = f"{_label(faster)} / {_label(slower)}"
+            finding = Finding(label, _verdict(claim, found), as_ratio(found), theirs, has_interval=bool(found.interval))
             yield Evidence(source, True, [finding])

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from oqc.paper.published import DATASETS, PaperFigure, paper, paper_note, study_named
+from oqc.paper.published import BASELINE, DATASETS, paper, paper_note, study_named
 from oqc.records.labels import PUBLISHED
 from oqc.records.metric import METRICS
 from oqc.report.footnotes import coverage, mismatch_notes, mixed
 from oqc.report.formats import mean_and_std, signed
 from oqc.report.markup import Table
 from oqc.report.tables import INTERVAL_NOTE, difference_cell, seed_count
-from oqc.report.views import RowView, StudyView
-
-BASELINE = "afbo"
+from oqc.report.views import StudyView
 
 
 def table_studies(views: Sequence[StudyView]) -> list[StudyView]:
@@ -28,7 +26,8 @@ def main_table(views: Sequence[StudyView]) -> Table | None:
     figures = paper().figures
     header = ["Dataset", "Layer", "The paper's top-1 %", "Gain"]
     rows = [
-        [DATASETS[figure.dataset], PUBLISHED[figure.variant], figure.cell, _papers_gain(figure)] for figure in figures
+        [DATASETS[f.dataset], PUBLISHED[f.variant], f.cell, signed(paper().gain(f.dataset, f.variant, BASELINE))]
+        for f in figures
     ]
     for size, studies in paper().table.items():
         if started.keys() & set(studies.values()):
@@ -44,24 +43,15 @@ def main_table(views: Sequence[StudyView]) -> Table | None:
     return Table("The paper's table", header, rows, notes, text_columns=2, caption=caption)
 
 
-def _papers_gain(figure: PaperFigure) -> str:
-    baseline = paper().figure(figure.dataset, BASELINE)
-    return signed(figure.top1 - baseline.top1) if baseline and baseline is not figure else ""
-
-
-def _row(view: StudyView, name: str) -> RowView | None:
-    return next((row for row in view.rows if row.name == name and len(row.ended)), None)
-
-
 def _our_cells(view: StudyView | None, name: str) -> list[str]:
-    if not (view and (row := _row(view, name))):
+    if not (view and (row := view.ended(name))):
         return ["not run", "", ""]
-    gain = difference_cell(view.difference(row, _row(view, BASELINE) or row))
+    gain = difference_cell(view.difference(row, view.ended(BASELINE) or row))
     seeds = seed_count(row) + f" (differ in {' and '.join(mixed(row))})" * bool(mixed(row))
     return [mean_and_std(row.by_seed), gain, seeds]
 
 
 def _notes(view: StudyView) -> Iterator[str]:
     yield f"{view.key}: {view.protocol}."
-    shown = (_row(view, figure.variant) for figure in paper().figures if figure.dataset == view.rows[0].dataset)
+    shown = (view.ended(figure.variant) for figure in paper().figures if figure.dataset == view.rows[0].dataset)
     yield from mismatch_notes([row for row in shown if row])

@@ -13,7 +13,8 @@ from oqc.report.protocol import Identity
 from oqc.report.views import RowView, StudyView
 
 DEPTH, WIDTH, RANK = 8, 256, 56
-DATASETS = {"cifar100": "CIFAR-100", "tinyimagenet": "TinyImageNet"}
+BASELINE = "afbo"
+DATASETS = {"cifar100": "CIFAR-100", "tinyimagenet": "TinyImageNet"}  # those of the paper
 
 # A variant's name alone is not enough: `ffn=oqc_lr ffn.project=false` keeps the name and is another model.
 _AFBO = {"ffn.host": "afbo", "ffn.spatial": True, "ffn.gccm_order": "by_linear"}
@@ -58,6 +59,12 @@ class Claim(BaseModel, extra="forbid"):
     below: float | None = None
 
 
+class Question(BaseModel, extra="forbid"):
+    text: str
+    studies: list[str]
+    comparisons: list[tuple[str, str]]
+
+
 class Paper(BaseModel):
     source: str
     protocol: str
@@ -65,9 +72,17 @@ class Paper(BaseModel):
     studies: list[str]
     table: dict[str, dict[str, str]]  # size -> dataset -> study
     claims: list[Claim]
+    questions: list[Question]
+    wording: dict[str, str]  # what a sentence calls a row, where its label would not do
+    corrected: dict[str, str]  # a study in the old GCCM order -> its twin in the corrected one
+    pages: list[str]
 
     def figure(self, dataset: str, variant: str) -> PaperFigure | None:
         return next((f for f in self.figures if (f.dataset, f.variant) == (dataset, variant)), None)
+
+    def gain(self, dataset: str, a: str, b: str) -> float | None:
+        first, second = self.figure(dataset, a), self.figure(dataset, b)
+        return first.top1 - second.top1 if first and second and first is not second else None
 
 
 @cache
@@ -102,6 +117,10 @@ def departures(variant: str, identity: Identity) -> dict[str, Any]:
     if rank and width and abs(rank - width * RANK / WIDTH) >= 1:
         changed["ffn.rank"] = rank
     return changed
+
+
+def dataset_name(row: RowView) -> str:
+    return (DATASETS | {"wikitext2": "WikiText-2"}).get(row.dataset, row.dataset)
 
 
 def has_papers_shape(identity: Identity) -> bool:

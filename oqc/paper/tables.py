@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from shlex import quote
 
 from oqc.paper.claim_tables import claim_tables
 from oqc.paper.main_table import main_table, table_studies
 from oqc.paper.published import has_papers_shape, paper_cell, paper_figure, paper_note
+from oqc.records.leaderboard import STUDIES
 from oqc.report.collection import Collection
 from oqc.report.formats import counted
 from oqc.report.leaderboard import leaderboard_files
@@ -39,13 +41,13 @@ def overview_text(ours: Collection, yours: Collection, both: Collection, out: Pa
     for view in sorted(ours.views, key=lambda view: not view.started):
         runs = sum(len(row.ended) for row in view.rows)
         state = counted(runs, "run") if view.started else "not run"
-        lines.append(
-            [view.title, state + ", shown above" * (view.started and view.key in shown), f"{out / view.key}.md"]
-        )
+        file = f"{out / view.key}.md" if view in ours.written else ""
+        lines.append([view.title, state + ", shown above" * (view.started and view.key in shown), file])
     notes = [
         f"Verdicts on the paper's claims: {out / 'claims.md'}. Each file has a LaTeX twin; all rows are in summary.csv."
     ]
     notes += [f"Benchmarks: {out / 'benchmarks.md'}."] * bool(ours.benchmarks)
+    notes += [f"For any other table: oqc tables {quote(str(ours.root))} --study NAME"] * (ours.brief is not None)
     index = Table(f"The studies in {ours.root}", ["Study", "Records", "Tables"], lines, notes, text_columns=3)
     own = [f"Your runs in {yours.root}\n\n{text}" for text in [tables_text(yours)] if text]
     return "\n".join([*(table.text() for table in tables), *own, index.text()])
@@ -56,11 +58,13 @@ def table_files(collection: Collection) -> dict[str, Content]:
         "paper": list(filter(None, [main_table(collection.views)])),
         "claims": claim_tables(collection) if collection.of_paper else [],
         "benchmarks": [table for each in collection.benchmarks for table in benchmark_tables(each)],
-        **{view.key: [*main_tables(view), *analysis_tables(view)] for view in collection.views},
+        **{view.key: [*main_tables(view), *analysis_tables(view)] for view in collection.written},
     }
+    # The wheel needs a file for each leaderboard, also before its first run.
+    boards = [view for view in collection.views if view in collection.written or view.key in STUDIES.values()]
     files: dict[str, Content] = {
         "summary.csv": as_csv(list(_summary(collection))),
-        **leaderboard_files(collection.views),
+        **leaderboard_files(boards),
     }
     for name, group in groups.items():
         files |= table_forms(name, group) if group else {}

@@ -43,10 +43,16 @@ class Collection:
     views: Sequence[StudyView]
     benchmarks: Sequence[Benchmark]
     problems: Sequence[str]  # what was left out, and why
+    brief: Sequence[str] | None = None  # if given, only the studies of these keys get files, with their main figures
 
     @property
     def of_paper(self) -> bool:
         return any(view.of_paper for view in self.views)
+
+    @property
+    def written(self) -> list[StudyView]:
+        """The views that get files of their own."""
+        return [view for view in self.views if self.brief is None or (view.study.key in self.brief and view.started)]
 
     def named(self, name: str) -> list[StudyView]:
         return [view for view in self.views if name in (view.key, view.study.name, view.study.key)]

@@ -11,6 +11,7 @@ from oqc.records.migrate import OLD_ORDER
 from oqc.records.search import as_point
 from oqc.report.comparison import Comparison
 from oqc.report.costs import COST_COLUMNS
+from oqc.report.figures.catalog import drawn_later
 from oqc.report.footnotes import LEAK_NOTE, coverage, init_notes
 from oqc.report.formats import counted, fixed, scaled, seed_list, signed, with_interval
 from oqc.report.groups import ScalingPoint
@@ -140,13 +141,8 @@ class Exhibit:
         for name, (caption, kind, content) in figures.items():
             texts[f"{self.key}.md"] += f"\n![The {kind} figure]({name}.png)\n\n{paragraph(caption + flaws)}\n"
             texts[f"{self.key}.tex"] += "\n" + latex_figure(name, caption + flaws)
-            pictures |= {f"{name}.{end}": partial(self._picture, name, kind, content, end) for end in ("pdf", "png")}
+            pictures |= drawn_later(name, "", kind, content, metric)
         return {**texts, **pictures}
-
-    def _picture(self, name: str, kind: str, content: Any, suffix: str) -> bytes:
-        from oqc.report.figures import plots, style
-
-        return style.render(lambda figure: getattr(plots, kind)(figure, content, self._metric), "", name)[suffix]
 
 
 def _label(_: Comparison, entry: Entry) -> str:

@@ -30,6 +30,10 @@ class Contrast:
         low, high = self.interval or (bound, bound)
         return "above" if low > bound else "below" if high < bound else "inconclusive"
 
+    def times(self, sign: int) -> "Contrast":
+        low, high = sorted(sign * bound for bound in self.interval or (0, 0))
+        return Contrast(sign * self.mean, self.interval and (low, high), self.level)
+
 
 def contrast(a: Collection[float], b: Collection[float] | None = None, family: int = 1) -> Contrast:
     """mean(a) − mean(b) with Welch's interval. Without `b`, that is the t interval of mean(a).

@@ -350,6 +350,10 @@ class StudyView:
         trial = next((row for row in self.trials if row.trial_of == name), None)
         return label_of(name, trial.variant, trial.first("label")) if trial else name
 
+    def ended(self, name: str) -> RowView | None:
+        """The row of that name, once one of its runs has ended."""
+        return next((row for row in self.rows if row.name == name and len(row.ended)), None)
+
     def find(self, name: str) -> RowView | None:
         """Find the row of that name, or else the row of that variant with the fewest changed settings."""
         rows = [row for row in self.rows if name in (row.name, row.label)] or [

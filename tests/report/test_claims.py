@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -156,19 +158,22 @@ def test_a_missing_comparison_withholds_support_but_not_contradiction(tmp_path, 
     assert verdicts(tmp_path, "8a") == [verdict]
 
 
-@pytest.mark.parametrize(("name", "column"), [("cifar100", 0), ("cifar100_compact", 1)])
-def test_a_smaller_model_is_never_shown_as_the_papers(tmp_path, name, column):
-    sim.study(name, ROWS, paper=not column).write(tmp_path)
-    write_runs(tmp_path, AFBO, LOW)
-    write_runs(tmp_path, FULL, HIGH)
-    cells = overview(tmp_path)["1"]
-    assert (cells[column][0], cells[1 - column]) == ("supported", "not run") and "+1.34" in cells[column][1]
+@pytest.mark.parametrize(("seeds", "source"), [(0, "cifar100_compact"), (1, "cifar100_compact"), (2, "cifar100")])
+def test_a_claims_line_is_from_the_papers_size_once_that_gives_an_interval(tmp_path, seeds, source):
+    compact = {name: config(name, epochs=16) for name in ROWS}
+    write_means(tmp_path, "cifar100_compact", compact, (60, 50, 60))
+    sim.study("cifar100", ROWS, paper=True).write(tmp_path)
+    write_runs(tmp_path, AFBO, LOW[:seeds])
+    write_runs(tmp_path, FULL, HIGH[:seeds])
+    verdict, _, ours, theirs, shown = overview(tmp_path)["1"]
+    assert (verdict, ours[:3]) == (("supported", "+10") if source == "cifar100" else ("contradicted", "−10"))
+    assert (theirs, re.match(r"\w+", shown)[0], "paper's size" in shown) == ("+1.34", source, source == "cifar100")
 
 
 def test_a_verdict_stands_beside_the_interval_that_gave_it(tmp_path):
     write_means(tmp_path, "cifar100_compact", ROWS, (60, 64, 60))
-    verdict, interval, _ = overview(tmp_path)["2a"][1]
-    assert verdict == "contradicted" and "−3.00 [−3" in interval and "+0.00" not in interval
+    verdict, _, interval, *_ = overview(tmp_path)["2a"]
+    assert verdict == "contradicted" and interval.startswith("−3.00 [−3")
 
 
 def test_each_benchmark_and_form_gives_its_own_verdict_on_speed(tmp_path):

@@ -84,7 +84,7 @@ def test_the_committed_records_fit_in_100_lines_and_give_the_committed_tables(tm
     shutil.copytree(RESULTS / "tables", tmp_path / "results/tables")
     (tmp_path / "results/runs").symlink_to(RESULTS / "runs")
     monkeypatch.chdir(tmp_path)
-    assert command("tables", "results/runs", "--out", "results/tables", "--yours", "runs") == 0
+    assert command("tables", "results/runs", "--out", "results/tables", "--brief", "--yours", "runs") == 0
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 98  # make's echo, and one of the log
     written, committed = (

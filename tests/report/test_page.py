@@ -84,7 +84,7 @@ def test_with_relative_paths_the_commands_work_as_printed(few, tmp_path, monkeyp
         pages.append((tmp_path / place / "results/README.md").read_text())
     assert pages[0] == pages[1] and "RUNS_DIR" not in pages[0]
     assert "oqc sweep study 'tag=a b' 'output_dir=my runs/gpu'" in pages[0]
-    report, *others = map(shlex.split, re.findall(r"`oqc ((?:report|tables|figures) .*?)`", pages[0]))
+    *others, report = map(shlex.split, re.findall(r"`oqc ((?:report|tables|figures) .*?)`", pages[0]))
     assert command(*report, "--check") == 0
     assert [command(*words) for words in others] == [0, 0]
 

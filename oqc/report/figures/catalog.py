@@ -1,8 +1,9 @@
 """Which figures a study has, with their captions and what they show. A check of the text needs no matplotlib."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from oqc.records.folder import RunFolder
@@ -12,6 +13,7 @@ from oqc.report.output import Content
 from oqc.report.tuning import tunings
 from oqc.report.views import RANK_KEYS, RowView, StudyView, series_along
 
+_PLOTS = "oqc.report.figures.plots"
 _BANDS = "Lines are means, and bands run from the lowest seed to the highest."
 _BARS = "Bars are one standard deviation over seeds."
 
@@ -48,18 +50,29 @@ class Picture:
     def title(self) -> str:
         return KINDS[self.kind][0].format(noun=self.view.metric.noun.capitalize())
 
-    def content(self, suffix: str) -> bytes:
-        return self._rendered[suffix]
+    @property
+    def explanation(self) -> str:
+        return KINDS[self.kind][1]
 
-    @cached_property
-    def _rendered(self) -> dict[str, bytes]:
-        from oqc.report.figures import plots, style
-
+    @property
+    def files(self) -> dict[str, Content]:
         # A figure may be shown without its page, so its title names the study.
         caveats = ", ".join(filter(None, (self.view.scope, *self.view.flaws)))
         source = self.view.study.name if self.kind == "scaling" else self.view.title
         title = f"{self.title}: {source}" + f" ({caveats})" * bool(caveats)
-        return style.render(lambda figure: getattr(plots, self.kind)(figure, *self.arguments), title, self.name)
+        return drawn_later(self.name, title, self.kind, *self.arguments)
+
+
+def drawn_later(name: str, title: str, kind: str, *arguments: Any, module: str = _PLOTS) -> dict[str, Content]:
+    """The PDF and the PNG of what the function `kind` of `module` draws. Only writing one of them loads matplotlib."""
+
+    @cache
+    def rendered() -> dict[str, bytes]:
+        from oqc.report.figures.style import render
+
+        return render(lambda figure: getattr(import_module(module), kind)(figure, *arguments), title, name)
+
+    return {f"{name}.pdf": lambda: rendered()["pdf"], f"{name}.png": lambda: rendered()["png"]}
 
 
 def pictures(view: StudyView) -> Iterator[Picture]:
@@ -88,8 +101,3 @@ def _scaling_point(row: RowView) -> ScalingPoint | None:
     if not row.by_seed or row.seeds("diverged"):
         return None
     return ScalingPoint(row.label, row.variant, row.mixes_tokens, row.first("macs"), row.by_seed)
-
-
-def figure_files(views: Iterable[StudyView]) -> dict[str, Content]:
-    found = [picture for view in views for picture in pictures(view)]
-    return {f"{each.name}.{suffix}": partial(each.content, suffix) for each in found for suffix in ("pdf", "png")}

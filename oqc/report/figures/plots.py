@@ -3,10 +3,10 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,45 +18,41 @@ from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
 from oqc.records.search import as_point, best, line
 from oqc.report.comparison import Comparison
-from oqc.report.figures.style import legend, look, variant_look
-from oqc.report.formats import capitalized, level, mean_and_std, scaled, signed, with_interval
+from oqc.report.figures.marks import (
+    Mark,
+    difference_mark,
+    far_behind,
+    list_differences,
+    list_scores,
+    score_mark,
+    with_headings,
+    write_beside,
+)
+from oqc.report.figures.style import GUIDE, legend, look, variant_look
+from oqc.report.formats import capitalized, level, mean_and_std, scaled, signed
 from oqc.report.groups import ScalingPoint, in_groups
-from oqc.report.stats import BySeed, Contrast, is_number, sample_std
+from oqc.report.stats import BySeed, is_number, sample_std
 from oqc.report.tuning import Tuning
 from oqc.report.views import SPLIT_NAMES, Difference, RowView
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Curve = dict[int, list[float]]  # for each epoch or layer, the values of the seeds
 
-_FAR = 5  # a value this many times the others' range away is left off the axis, as it would flatten them
 _ZERO = 1e-10  # where a logarithmic axis shows an overlap of exactly zero
-_GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}
 
 
-@dataclass(frozen=True)
-class Mark:
-    """One line of a figure that lists its rows: the seeds' values, with a bar around their mean."""
+def scores(figure: Figure, *panels: Sequence[RowView]) -> None:
+    """A panel for each list of rows, side by side."""
 
-    label: str
-    variant: str
-    values: Sequence[float]
-    bar: tuple[float, float] | None
-    text: str  # stands in for it where it lies off the scale
-    strong: bool = False
-    heading: str = ""  # a line that only introduces those below it
+    def mark_of(row: RowView) -> Mark:
+        return score_mark(row.label, row.variant, row.by_seed, row.metric)
 
-
-def scores(figure: Figure, rows: Sequence[RowView]) -> None:
-    metric = rows[0].metric
-    marks = _with_headings(in_groups(rows), lambda row: _score(row.label, row.variant, row.by_seed, metric))
-    figure.set_figheight(0.9 + 0.25 * len(marks))
-    _scores(axes := figure.subplots(), [replace(m, text="off the scale") for m in marks], metric, _axis_label(rows))
-    figures = axes.secondary_yaxis("right")
-    figures.set_ticks(range(len(marks)), [mark.text for mark in marks], fontsize=7)
-    figures.tick_params(length=0)
-    figures.spines["right"].set_visible(False)
+    lists = [with_headings(in_groups(rows), mark_of) for rows in panels]
+    figure.set_figheight(0.9 + 0.25 * max(map(len, lists)))
+    for axes, rows, marks in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, lists, strict=True):
+        list_scores(axes, [replace(mark, text="off the scale") for mark in marks], rows[0].metric, _axis_label(rows))
+        write_beside(axes, marks)
 
 
 def differences(figure: Figure, found: Sequence[Difference]) -> None:
@@ -64,122 +60,44 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
 
     def mark_of(each: Difference) -> Mark:
         assert each.contrast
-        mark = _difference(each.label, each.a.variant, each.a.by_seed, each.contrast, metric, each.primary)
+        mark = difference_mark(each.label, each.a.variant, each.a.by_seed, each.contrast, metric, each.primary)
         if each.untuned:
             kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.contrast.mean, metric.digits))
         else:
             kind = ("primary" if each.primary else "exploratory") + f", {level(each.contrast)}" * bool(mark.bar)
         return replace(mark, label=f"{each.label}\n{kind}")
 
-    marks = _with_headings(in_groups(found), mark_of)
+    marks = with_headings(in_groups(found), mark_of)
     figure.set_figheight(0.9 + 0.3 * len(marks))
-    _differences(figure.subplots(), marks, _with_unit(f"Difference in {metric.label}", metric.difference_unit))
+    list_differences(figure.subplots(), marks, _with_unit(f"Difference in {metric.label}", metric.difference_unit))
 
 
 def comparison(figure: Figure, parts: Mapping[str, Sequence[tuple[Comparison, Entry]]], metric: Metric) -> None:
     def score(line: tuple[Comparison, Entry]) -> Mark:
         found, entry = line
-        return _score(entry.label, entry.variant, entry.finished, metric, entry is found.subject)
+        return score_mark(entry.label, entry.variant, entry.finished, metric, entry is found.subject)
 
     def lead(line: tuple[Comparison, Entry]) -> Mark:
         found, entry = line
-        return _difference(entry.label, entry.variant, found.subject.finished, found.lead_over(entry), metric)
+        return difference_mark(entry.label, entry.variant, found.subject.finished, found.lead_over(entry), metric)
 
-    tops, subject = _with_headings(parts, score), next(iter(parts.values()))[0][0].subject
+    tops, subject = with_headings(parts, score), next(iter(parts.values()))[0][0].subject
     figure.set_figheight(0.6 + 0.26 * len(tops))
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
     # The right side shares the labels, and its headings would repeat those of the left.
-    leads = [replace(mark, heading="") for mark in _with_headings(parts, lead)]
-    _differences(right, leads, _with_unit(f"{subject.label} − layer", metric.difference_unit))
-    _scores(left, tops, metric, _with_unit(f"Test {metric.label}", metric.unit))
+    leads = [replace(mark, heading="") for mark in with_headings(parts, lead)]
+    list_differences(right, leads, _with_unit(f"{subject.label} − layer", metric.difference_unit))
+    list_scores(left, tops, metric, _with_unit(f"Test {metric.label}", metric.unit))
     for place in (place for place, mark in enumerate(tops) if mark.strong):
         left.get_yticklabels()[place].set_fontweight("bold")
         for axes in (left, right):
             axes.axhspan(place - 0.45, place + 0.5, color="#F0F0F0", zorder=0)
 
 
-def _with_headings(parts: Mapping[str, Sequence[T]], mark_of: Callable[[T], Mark]) -> list[Mark]:
-    marks = []
-    for heading, rows in parts.items():
-        marks += [Mark("", "", [], None, "", heading=capitalized(heading))] * bool(heading) + list(map(mark_of, rows))
-    return marks
-
-
-def _score(label: str, variant: str, by_seed: BySeed, metric: Metric, strong: bool = False) -> Mark:
-    values = list(by_seed.values())
-    bar = (fmean(values) - std, fmean(values) + std) if (std := sample_std(values)) else None
-    return Mark(label, variant, values, bar, mean_and_std(by_seed, metric.digits), strong)
-
-
-def _difference(
-    label: str, variant: str, first: BySeed, found: Contrast | None, metric: Metric, strong: bool = False
-) -> Mark:
-    """The dots of a difference are the seeds of the first row, minus the mean of the second."""
-    if found is None:
-        return Mark(label, variant, [], None, "")
-    values = [value - fmean(first.values()) + found.mean for value in first.values()]
-    return Mark(label, variant, values, found.interval, with_interval(found, metric.digits), strong)
-
-
-def _scores(axes: Axes, marks: Sequence[Mark], metric: Metric, title: str) -> None:
-    is_far = _far_behind([mark.values for mark in marks], metric)
-    _list(axes, marks, title, lambda mark: -metric.sign * is_far(mark.values))
-
-
-def _differences(axes: Axes, marks: Sequence[Mark], title: str) -> None:
-    """Scale the axis to the strong marks, or else to all but the farthest few."""
-    drawn = [mark for mark in marks if mark.values]
-    near = [mark for mark in drawn if mark.strong] or _most(sorted(drawn, key=_reach))
-    limit = _FAR * max(map(_reach, near), default=0) or math.inf
-    _list(axes, marks, title, lambda mark: (min(mark.values) > limit) - (max(mark.values) < -limit))
-    axes.axvline(0, **_GUIDE)
-
-
-def _list(axes: Axes, marks: Sequence[Mark], title: str, beyond: Callable[[Mark], int]) -> None:
-    """`beyond` gives the side, −1 or +1, of a mark that lies off the scale."""
-    for y, mark in enumerate(marks):
-        style = variant_look(mark.variant)
-        if mark.heading:
-            at_the_left: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center", "in_layout": False}
-            at_the_left["bbox"] = {"color": "white", "pad": 0}  # covers the grid
-            axes.text(0.01, y + 0.1, mark.heading, fontsize=7, style="italic", **at_the_left)
-        if not mark.values:
-            continue
-        if side := beyond(mark):
-            x, align, text = (0.01, "left", f"← {mark.text}") if side < 0 else (0.99, "right", f"{mark.text} →")
-            axes.text(x, y, text, transform=axes.get_yaxis_transform(), ha=align, va="center", fontsize=7)
-            continue
-        if mark.bar:
-            axes.plot(mark.bar, [y, y], color=style["color"], linewidth=2 if mark.strong else 1, marker="|")
-        axes.plot(fmean(mark.values), y, **style)
-        axes.plot(mark.values, [y + 0.27] * len(mark.values), ".", color=style["color"], alpha=0.5, markersize=4)
-    axes.set_yticks(range(len(marks)), [mark.label for mark in marks], fontsize=7)
-    axes.tick_params(axis="y", length=0)
-    axes.set(ylim=(len(marks) - 0.4, -0.6), xlabel=title)
-    axes.grid(False, axis="y")
-
-
-def _reach(mark: Mark) -> float:
-    return max(map(abs, (*mark.values, *(mark.bar or ()))))
-
-
-def _most(ordered: Sequence[T]) -> Sequence[T]:
-    """Drop the last quarter, and at least one. Only that many can be outliers."""
-    return ordered[: -max(1, len(ordered) // 4)]
-
-
-def _far_behind(rows: Sequence[Collection[float]], metric: Metric) -> Callable[[Collection[float]], bool]:
-    """Tells whether a row is so much worse than most that it would flatten them."""
-    better = _most(sorted(filter(None, rows), key=lambda row: -metric.sign * fmean(row)))
-    values = [metric.sign * value for row in better for value in row]
-    floor = min(values) - max(_FAR * (max(values) - min(values)), metric.far) if len(better) > 1 else -math.inf
-    return lambda row: metric.sign * metric.best(row) < floor
-
-
 def _on_scale(axes: Axes, rows: Sequence[RowView]) -> list[RowView]:
     """Return the rows that fit the scale. The others get only a line in the legend."""
     metric = rows[0].metric
-    is_far = _far_behind([row.by_seed.values() for row in rows], metric)
+    is_far = far_behind([row.by_seed.values() for row in rows], metric)
     far = [row for row in rows if is_far(row.by_seed.values())]
     for row in far:
         axes.plot(
@@ -301,7 +219,7 @@ def scaling(figure: Figure, points: Sequence[ScalingPoint], metric: Metric) -> N
             means = [fmean(point.values.values()) for point in own]
             axes.plot([point.macs for point in own], means, label=label, linestyle=lines[name], **style)
     for name in filter(None, groups):
-        axes.plot([], [], label=capitalized(name), linestyle=lines[name], **_GUIDE)
+        axes.plot([], [], label=capitalized(name), linestyle=lines[name], **GUIDE)
     _count_axis(axes, "Multiply-adds (logarithmic)")
     sizes = sorted({point.macs for point in points if point.label == firsts[0].label})
     axes.set_xticks(sizes, list(map(scaled, sizes)))

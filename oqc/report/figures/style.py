@@ -14,6 +14,7 @@ from oqc.report.output import signature
 from oqc.report.views import RowView
 
 WIDTH = 6.5  # inches: a paper's text block
+GUIDE: dict[str, Any] = {"color": "#666666", "linewidth": 0.8}  # lines that are no data
 
 # Okabe and Ito's colours, then Tol's muted ones. Markers repeat the distinction for print in grey.
 LOOKS = {

@@ -1,0 +1,90 @@
+"""The answer to "Does OQC work?" in sentences. The records decide their words as well as their figures."""
+
+from collections.abc import Iterator, Sequence
+
+from oqc.paper.published import BASELINE, DEPTH, WIDTH, Question, dataset_name, paper, study_named
+from oqc.records.metric import Metric
+from oqc.report.formats import capitalized, counted, fixed, level, signed
+from oqc.report.markup import code, markdown
+from oqc.report.stats import Contrast
+from oqc.report.tables import seed_count
+from oqc.report.views import Difference, RowView, StudyView
+
+
+def answer(views: Sequence[StudyView]) -> str:
+    """A Markdown list with an item for each question, or "" while no question has a run."""
+    sources = [_source(question, views) for question in paper().questions]
+    if not any(sources):
+        return ""
+    items = {question.text: _reply(question, view) for question, view in zip(paper().questions, sources, strict=True)}
+    items["At what size do we know this?"] = " ".join(_sizes(list(dict.fromkeys(filter(None, sources)))))
+    return "".join(f"- **{question}** {reply}\n" for question, reply in items.items())
+
+
+def _differences(question: Question, view: StudyView) -> list[Difference]:
+    pairs = ((view.ended(a), view.ended(b)) for a, b in question.comparisons)
+    return [view.difference(a, b) for a, b in pairs if a and b]
+
+
+def _source(question: Question, views: Sequence[StudyView]) -> StudyView | None:
+    """The first of the question's studies that gives an interval, or else the first that has runs of both sides."""
+    named = filter(None, (study_named(views, name) for name in question.studies))
+    found = {view: differences for view in named if (differences := _differences(question, view))}
+    return max(found, key=lambda view: any(d.contrast and d.contrast.interval for d in found[view]), default=None)
+
+
+def _reply(question: Question, view: StudyView | None) -> str:
+    if view is None:
+        return f"We cannot say yet. The study {code(question.studies[-1])} still lacks the runs."
+    text = " ".join(sentence for each in _differences(question, view) for sentence in _sentences(each))
+    return "This was run at the paper's size. " * view.at_paper_size + markdown(text)
+
+
+def _sentences(found: Difference) -> Iterator[str]:
+    a, b = (paper().wording.get(row.name, row.label) for row in (found.a, found.b))
+    metric, theirs = found.a.metric, paper().gain(found.a.dataset, found.a.name, found.b.name)
+    if not found.contrast:
+        yield f"We do not compare {a} with {b}, because {found.obstacle}."
+        return
+    gain, seeds = found.contrast.times(metric.sign), _seeds(found.a, found.b)
+    if not gain.interval:
+        yield f"The gain of {a} over {b} is {in_units(gain.mean, metric)} so far, with no interval yet ({seeds})."
+    elif gain.verdict() == "above":
+        yield f"{capitalized(a)} beats {b} by {in_units(gain.mean, metric, '')} ({interval(gain, metric)}, {seeds})."
+    elif gain.verdict() == "below":
+        loss = gain.times(-1)
+        yield f"{capitalized(a)} trails {b} by {in_units(loss.mean, metric, '')} ({interval(loss, metric)}, {seeds})."
+    else:
+        figures = f"{in_units(gain.mean, metric)} ({interval(gain, metric)}, {seeds})"
+        yield f"{capitalized(a)} shows no clear gain over {b}: {figures}."
+        yield f"That rules out a gain of more than {in_units(gain.interval[1], metric, '')}."
+    if theirs is not None and found.b.name == BASELINE:
+        place = {"above": "below", "below": "above", "inconclusive": "within"}[gain.verdict(theirs)]
+        yield f"The paper's gain is {signed(theirs)}" + f", {place} our interval" * bool(gain.interval) + "."
+
+
+def in_units(value: float, metric: Metric, sign: str = "+") -> str:
+    return f"{fixed(value, metric.digits, sign)} {metric.difference_unit or metric.label}"
+
+
+def interval(found: Contrast, metric: Metric) -> str:
+    assert found.interval
+    low, high = (fixed(bound, metric.digits, "+" * (found.verdict() == "inconclusive")) for bound in found.interval)
+    return f"{level(found)} interval {low} to {high}"
+
+
+def _seeds(a: RowView, b: RowView) -> str:
+    return " and ".join(dict.fromkeys(map(seed_count, (a, b)))) + " seeds"
+
+
+def setup(row: RowView) -> str:
+    depth, width, epochs = (row.identity[key] for key in ("model.depth", "model.width", "epochs"))
+    size = f"{row.first('params') / 1e6:.2g} M parameters"
+    return f"a model of depth {depth} and width {width} ({size}), trained for {counted(epochs, 'epoch')}"
+
+
+def _sizes(views: Sequence[StudyView]) -> Iterator[str]:
+    for row in (next(row for row in view.rows if len(row.ended)) for view in views):
+        yield f"On {dataset_name(row)} we used {setup(row)}."
+    if not any(view.at_paper_size for view in views):
+        yield f"The paper's model has depth {DEPTH} and width {WIDTH}, and a gain may change with the size."
