@@ -30,9 +30,6 @@ pages: [
   tinyimagenet, tinyimagenet_compact, tinyimagenet_stock,
 ]
 
-# Each study in the old GCCM order that has a twin with the same model and recipe in the corrected order.
-corrected: {cifar100_long_cpu: cifar100_compact, leaderboard_by_chunk: leaderboard}
-
 # Each claim is judged in each of its `studies`, and nowhere else. A comparison [a, b] says that row a lies above row b
 # in the `measure`, which is top-1 unless given. A side may be a weighted sum of rows. A comparison [a] holds the row's
 # own value against `above` or `below`.
@@ -118,7 +115,7 @@ claims:
     studies: [cifar100_stock]
     comparisons: [[oqc_full, afbo]]
 
-# "Does OQC work?" Each question is answered by the first of its `studies` that gives an interval.
+# "Does OQC work?" Each question is answered by the first of its `studies` that has enough seeds.
 questions:
   - text: Does full OQC beat AFBO on CIFAR-100?
     studies: *cifar100

@@ -12,7 +12,6 @@ from oqc.paper.published import dataset_name
 from oqc.records.leaderboard import STUDIES
 from oqc.report.collection import collect
 from oqc.report.formats import counted, fixed, mean_and_std
-from oqc.report.groups import in_groups
 from oqc.report.views import StudyView
 
 ROOT = Path(__file__).parents[1]
@@ -23,7 +22,7 @@ def table(views: Sequence[StudyView]) -> Iterator[str]:
     if found := main_table(views):
         yield found.markdown()
     if not any(view.at_paper_size for view in table_studies(views)):
-        yield "Nothing has been run at the paper's size. With a GPU, `make paper` trains these five rows there.\n"
+        yield "These rows have not been run at the paper's size. With a GPU, `make paper` does that.\n"
 
 
 def boards(views: Sequence[StudyView]) -> Iterator[str]:
@@ -32,24 +31,26 @@ def boards(views: Sequence[StudyView]) -> Iterator[str]:
         if not (view := shown.get(study)):
             yield f"- The leaderboard on {task} has no results yet."
             continue
-        rows = [row for row in view.rows if row.by_seed]
-        groups = in_groups(rows).items()  # a leaderboard's rows come best first
-        leaders = ", and ".join(f"{group[0].label} leads{f' the {name}' * bool(name)}" for name, group in groups)
-        planned = {row.trial_of or row.name for row in view.study.rows}
+        rows, planned = [row for row in view.rows if len(row.ended)], {r.trial_of or r.name for r in view.study.rows}
         gap = f" Only {len(rows)} of its {len(planned)} layers have results so far." * (len(rows) < len(planned))
-        yield f"- On {dataset_name(rows[0])}, {leaders}. That is with {setup(rows[0])}.{gap}"
+        yield f"- On {dataset_name(rows[0])} we use {setup(rows[0])}.{gap}"
     yield ""
 
 
 def recipe(views: Sequence[StudyView]) -> Iterator[str]:
-    rows = [row for view in views if view.study.name == "cifar100_fast" for row in view.rows if row.by_seed]
-    row = min(rows, key=lambda row: row.has_old_order)
-    minutes = fixed(fmean(row.measure("wall_seconds").values()) / 60, 0)
-    caveats = counted(len(row.by_seed), "seed") + ", with [the old GCCM order](docs/method.md#afbo)" * row.has_old_order
-    yield (
-        f"Our best recipe for two cores, [`cifar100_fast`](configs/experiment/cifar100_fast.yaml), reaches "
-        f"{mean_and_std(row.by_seed)}% on CIFAR-100 in {minutes} minutes ({caveats}).\n"
+    text = "Our best recipe for two cores is [`cifar100_fast`](configs/experiment/cifar100_fast.yaml)."
+    whole = (
+        v for v in views if v.study.name == "cifar100_fast" and set(v.study.overrides) <= {"ffn.gccm_order=by_chunk"}
     )
+    rows = [row for view in whole for row in view.rows if row.by_seed]
+    if row := min(rows, key=lambda row: row.has_old_order, default=None):
+        minutes = fixed(fmean(row.measure("wall_seconds").values()) / 60, 0)
+        seeds = (
+            counted(len(row.by_seed), "seed")
+            + ", before [a correction to AFBO](docs/method.md#afbo)" * row.has_old_order
+        )
+        text += f" It reached {mean_and_std(row.by_seed)}% on CIFAR-100 in {minutes} minutes ({seeds})."
+    yield f"{text}\n"
 
 
 def filled(readme: str, views: Sequence[StudyView]) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 COSTS = ("speed", "memory")  # these columns are measured when they are asked for
-_COLUMNS = (*FIGURES, "n", "delta", "tuned", "trials", "params", "trainable", "hidden", "macs", *COSTS, "paper")
+_COLUMNS = (*FIGURES, "loss", "n", "delta", "tuned", "trials", "params", "trainable", "hidden", "macs", *COSTS, "paper")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +40,11 @@ def add_shared_arguments(parser: argparse.ArgumentParser, folder: str) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help=f"default: RUNS_DIR/{folder}")
     parser.add_argument("--baseline", metavar="ROW_OR_VARIANT", help="what the differences are taken to")
-    parser.add_argument(
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
         "--study", nargs="+", action="extend", default=[], metavar="NAME", help="only these, run or not"
     )
-    parser.add_argument(
+    choice.add_argument(
         "--brief", action="store_true", help="write only the studies and the main figures that results/ keeps"
     )
     parser.add_argument("--check", action="store_true", help="write nothing; fail if DIR is not what the records give")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from oqc.paper.published import BASELINE, DEPTH, WIDTH, Question, dataset_name, paper, study_named
+from oqc.records.labels import PUBLISHED
 from oqc.records.metric import Metric
 from oqc.report.formats import capitalized, counted, fixed, level, signed
 from oqc.report.markup import code, markdown
 from oqc.report.stats import Contrast
-from oqc.report.tables import seed_count
-from oqc.report.views import Difference, RowView, StudyView
+from oqc.report.views import TO_DO, Difference, RowView, StudyView
 
 
 def answer(views: Sequence[StudyView]) -> str:
@@ -21,34 +21,44 @@ def answer(views: Sequence[StudyView]) -> str:
     return "".join(f"- **{question}** {reply}\n" for question, reply in items.items())
 
 
-def _differences(question: Question, view: StudyView) -> list[Difference]:
+def _differences(question: Question, view: StudyView) -> list[Difference | None]:
     pairs = ((view.ended(a), view.ended(b)) for a, b in question.comparisons)
-    return [view.difference(a, b) for a, b in pairs if a and b]
+    return [view.difference(a, b) if a and b else None for a, b in pairs]
 
 
 def _source(question: Question, views: Sequence[StudyView]) -> StudyView | None:
-    """The first of the question's studies that gives an interval, or else the first that has runs of both sides."""
+    """The first of the question's studies that has the most outcomes, among those that have runs for it."""
+
+    def outcomes(view: StudyView) -> int:
+        found = filter(None, _differences(question, view))
+        return sum(not each.contrast or bool(each.contrast.interval) for each in found)  # divergence is an outcome
+
     named = filter(None, (study_named(views, name) for name in question.studies))
-    found = {view: differences for view in named if (differences := _differences(question, view))}
-    return max(found, key=lambda view: any(d.contrast and d.contrast.interval for d in found[view]), default=None)
+    return max((view for view in named if any(_differences(question, view))), key=outcomes, default=None)
 
 
 def _reply(question: Question, view: StudyView | None) -> str:
     if view is None:
         return f"We cannot say yet. The study {code(question.studies[-1])} still lacks the runs."
-    text = " ".join(sentence for each in _differences(question, view) for sentence in _sentences(each))
-    return "This was run at the paper's size. " * view.at_paper_size + markdown(text)
+    sentences = ["This was run at the paper's size."] * view.at_paper_size
+    for (a, b), found in zip(question.comparisons, _differences(question, view), strict=True):
+        sentences += _sentences(found) if found else [f"We have yet to compare {_name(a)} with {_name(b)}."]
+    return markdown(" ".join(sentences))
+
+
+def _name(row: str) -> str:
+    return paper().wording.get(row) or PUBLISHED[row]
 
 
 def _sentences(found: Difference) -> Iterator[str]:
-    a, b = (paper().wording.get(row.name, row.label) for row in (found.a, found.b))
+    a, b = _name(found.a.name), _name(found.b.name)
     metric, theirs = found.a.metric, paper().gain(found.a.dataset, found.a.name, found.b.name)
     if not found.contrast:
         yield f"We do not compare {a} with {b}, because {found.obstacle}."
         return
     gain, seeds = found.contrast.times(metric.sign), _seeds(found.a, found.b)
     if not gain.interval:
-        yield f"The gain of {a} over {b} is {in_units(gain.mean, metric)} so far, with no interval yet ({seeds})."
+        yield f"The gain of {a} over {b} is {in_units(gain.mean, metric)}, with no interval yet ({seeds})."
     elif gain.verdict() == "above":
         yield f"{capitalized(a)} beats {b} by {in_units(gain.mean, metric, '')} ({interval(gain, metric)}, {seeds})."
     elif gain.verdict() == "below":
@@ -57,10 +67,11 @@ def _sentences(found: Difference) -> Iterator[str]:
     else:
         figures = f"{in_units(gain.mean, metric)} ({interval(gain, metric)}, {seeds})"
         yield f"{capitalized(a)} shows no clear gain over {b}: {figures}."
-        yield f"That rules out a gain of more than {in_units(gain.interval[1], metric, '')}."
+        low, high = (fixed(abs(bound), metric.digits) for bound in gain.interval)
+        yield f"That rules out a gain of more than {high}, and a loss of more than {low}."
     if theirs is not None and found.b.name == BASELINE:
         place = {"above": "below", "below": "above", "inconclusive": "within"}[gain.verdict(theirs)]
-        yield f"The paper's gain is {signed(theirs)}" + f", {place} our interval" * bool(gain.interval) + "."
+        yield f"The paper's gain is {signed(theirs)}" + f", which lies {place} our interval" * bool(gain.interval) + "."
 
 
 def in_units(value: float, metric: Metric, sign: str = "+") -> str:
@@ -73,8 +84,9 @@ def interval(found: Contrast, metric: Metric) -> str:
     return f"{level(found)} interval {low} to {high}"
 
 
-def _seeds(a: RowView, b: RowView) -> str:
-    return " and ".join(dict.fromkeys(map(seed_count, (a, b)))) + " seeds"
+def _seeds(*rows: RowView) -> str:
+    counts = " and ".join(dict.fromkeys(str(len(row.by_seed)) for row in rows))
+    return f"{counts} seed{'s' * (counts != '1')}" + " so far" * any(row.seeds(*TO_DO) for row in rows)
 
 
 def setup(row: RowView) -> str:
@@ -84,7 +96,12 @@ def setup(row: RowView) -> str:
 
 
 def _sizes(views: Sequence[StudyView]) -> Iterator[str]:
-    for row in (next(row for row in view.rows if len(row.ended)) for view in views):
+    smaller = [view for view in views if not view.at_paper_size]
+    yield f"The paper's model has depth {DEPTH} and width {WIDTH}."
+    if not smaller:
+        yield "So has ours."
+    elif len(smaller) < len(views):
+        yield "An answer that does not name that size is from a smaller model."
+    for row in (next(row for row in view.rows if len(row.ended)) for view in smaller):
         yield f"On {dataset_name(row)} we used {setup(row)}."
-    if not any(view.at_paper_size for view in views):
-        yield f"The paper's model has depth {DEPTH} and width {WIDTH}, and a gain may change with the size."
+    yield from ["A gain may change with the size."] * bool(smaller)

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 from oqc.paper.claims import Evidence, judge
 from oqc.paper.published import Claim, paper
+from oqc.records.migrate import OLD_ORDER
 from oqc.report.collection import Collection
 from oqc.report.markup import Strong, Table
 from oqc.report.tables import INTERVAL_NOTE
 
 RULES = (
-    "Each line shows the comparison that decides its claim. It comes from the source that is closest to the paper's "
-    "setup, among those that give an interval.",
+    "Each line shows the comparison that speaks most against its claim. It comes from the source that is closest to "
+    "the paper's setup, once that has enough seeds for an interval.",
     "A comparison is supported when its whole interval lies on the claimed side, and contradicted when it lies on the "
     "other. A claim is supported when all its comparisons are, and contradicted when any one is.",
     INTERVAL_NOTE,
+    f"Studies in the {OLD_ORDER} give no verdict on accuracy. They had a mistake in AFBO, which may favour OQC.",
     "A verdict holds for the study that gave it. The training recipe is ours, also at the paper's size.",
 )
 
@@ -35,13 +37,14 @@ def _title(claim: Claim) -> str:
 def _line(claim: Claim, evidence: list[Evidence]) -> list[str]:
     if not evidence:
         return [_title(claim), "not run", "", "", "", " or ".join(claim.studies) or "oqc bench"]
-    shown = max(evidence, key=lambda each: any(finding.has_interval for finding in each.findings))
-    finding = shown.decisive
+    shown = max(evidence, key=lambda each: each.decisive.is_outcome)
+    finding, run = shown.decisive, sum(each.verdict != "not run" for each in shown.findings)
     verdict = shown.verdict if shown.verdict == "inconclusive" else Strong(shown.verdict)
+    label = finding.label + f" ({run} of {len(shown.findings)} comparisons run)" * (run < len(shown.findings))
     source = (
         shown.source + " (the paper's size)" * shown.at_paper_size + f", seeds: {finding.seeds}" * bool(finding.seeds)
     )
-    return [_title(claim), verdict, finding.label, finding.ours or "not run", finding.theirs, source]
+    return [_title(claim), verdict, label, finding.ours, finding.theirs, source]
 
 
 def _details(claim: Claim, evidence: list[Evidence]) -> Table:

@@ -10,9 +10,9 @@ from oqc.records.labels import PUBLISHED
 from oqc.report.collection import Collection
 from oqc.report.formats import fixed, machine, signed, with_interval
 from oqc.report.speed import as_ratio, compared, log_ratio, order_flag
-from oqc.report.stats import Contrast, contrast
+from oqc.report.stats import Contrast, weighted_contrast
 from oqc.report.tables import seed_count
-from oqc.report.views import RowView, StudyView, why_not_compared
+from oqc.report.views import StudyView, why_not_compared
 
 Verdict = Literal["supported", "contradicted", "inconclusive", "not run"]
 
@@ -26,7 +26,7 @@ class Finding:
     ours: str = ""
     theirs: str = ""  # the paper's figure, where it has one
     seeds: str = ""
-    has_interval: bool = False
+    is_outcome: bool = False  # it has an interval, or a reason why it never will
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Evidence:
 
     @property
     def decisive(self) -> Finding:
-        """The first comparison that is the reason for the verdict."""
-        order = ("contradicted", "inconclusive", "not run", "supported")
+        """The comparison that speaks most against the claim, among those that were run."""
+        order = ("contradicted", "inconclusive", "supported", "not run")
         return min(self.findings, key=lambda finding: order.index(finding.verdict))
 
 
@@ -77,15 +77,17 @@ def _finding(claim: Claim, view: StudyView, sides: Sequence[Side]) -> Finding:
         return Finding(label, "not run", theirs=theirs)
     seeds = "; ".join(dict.fromkeys(seed_count(rows[name]) for name in names))
     if obstacle := why_not_compared(list(rows.values())):
-        return Finding(label, "inconclusive", f"not compared: {obstacle}", theirs, seeds)
-    samples = [
-        _weighted_sum([(rows[name], weight) for name, weight in side.items()], claim.measure) for side in weights
+        return Finding(label, "inconclusive", f"not compared: {obstacle}", theirs, seeds, is_outcome=True)
+    terms = [
+        (sign * weight, rows[name].measure(claim.measure).values())
+        for sign, side in zip((1, -1), weights, strict=False)
+        for name, weight in side.items()
     ]
-    if not all(samples):
+    if not all(sample for _, sample in terms):
         return Finding(label, "not run", theirs=theirs)
     is_plain_difference = claim.measure == "top1" and len(rows) == len(sides) == 2
     family = view.difference(*rows.values()).family if is_plain_difference else None
-    found = contrast(samples[0], samples[1] if len(samples) > 1 else None, family or 1)
+    found = weighted_contrast(terms, family or 1)
     return Finding(
         label, _verdict(claim, found), with_interval(found, claim.digits), theirs, seeds, bool(found.interval)
     )
@@ -95,13 +97,6 @@ def _label(side: Side) -> str:
     if isinstance(side, str):
         return PUBLISHED.get(side, side)
     return "({})".format(" + ".join(f"{weight:g} {_label(name)}" for name, weight in side.items()))
-
-
-def _weighted_sum(terms: Sequence[tuple[RowView, float]], measure: str) -> list[float]:
-    """One value for each seed that all these rows have."""
-    values = [(row.measure(measure), weight) for row, weight in terms]
-    seeds = sorted(set.intersection(*(set(by_seed) for by_seed, _ in values)))
-    return [sum(weight * by_seed[seed] for by_seed, weight in values) for seed in seeds]
 
 
 def _papers_figure(dataset: str, sides: Sequence[dict[str, float]]) -> str:
@@ -133,6 +128,6 @@ def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:
             found, theirs = log_ratio(a.train, b.train), fixed(speeds[a.variant] / speeds[b.variant])
             how = [machine(benchmark.hardware), a.precision, f"{'factored' if a.factored else 'direct'} form"]
             source = f"a benchmark for {benchmark.dataset} on {', '.join(how)}{order_flag(benchmark)}"
-            label = f"{_label(faster)} / {_label(slower)}"
-            finding = Finding(label, _verdict(claim, found), as_ratio(found), theirs, has_interval=bool(found.interval))
+            label = f"{_label(faster)} / {_label(slower)}, images per second"
+            finding = Finding(label, _verdict(claim, found), as_ratio(found), theirs, is_outcome=bool(found.interval))
             yield Evidence(source, True, [finding])

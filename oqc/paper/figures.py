@@ -33,9 +33,10 @@ def gains_figure(collection: Collection) -> Overview | None:
     title = "Full OQC's gain over AFBO in every study on images"
     explanation = (
         "Bars are Welch's intervals. Small dots are full OQC's seeds, minus AFBO's mean. The studies also differ in "
-        "their data and their model, so this does not isolate the effect of longer training. Hollow marks have the "
-        f"{OLD_ORDER}, a mistake in how AFBO's channels were paired, which both layers shared."
+        "their data and their model, so this does not isolate the effect of longer training."
     )
+    if any(gain.old_order for gain in found):
+        explanation += f" Hollow marks have the {OLD_ORDER}, in which AFBO paired its channels wrongly."
     return Overview("gains", title, explanation, drawn_later("gains", title, "gains", found, module=_PLOTS))
 
 

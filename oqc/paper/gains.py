@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from oqc.paper.answer import in_units, interval
-from oqc.paper.published import BASELINE, DATASETS, paper
+from oqc.paper.published import BASELINE, DATASETS
+from oqc.records.leaderboard import STUDIES
 from oqc.records.migrate import OLD_ORDER
 from oqc.report.formats import signed
 from oqc.report.markup import code
-from oqc.report.stats import contrast
-from oqc.report.views import Difference, RowView, StudyView
+from oqc.report.protocol import apart_from
+from oqc.report.stats import weighted_contrast
+from oqc.report.views import LEARNING_RATE, Difference, RowView, StudyView
 
 LAYER = "oqc_full"
 
@@ -22,18 +24,13 @@ class Gain(NamedTuple):
     def old_order(self) -> bool:
         return self.difference.a.has_old_order
 
-    @property
-    def by_seed(self) -> list[float]:
-        """One gain for each seed, so that two gains can be compared like two rows."""
-        a, b = self.difference.a.by_seed, self.difference.b.by_seed
-        return [a[seed] - b[seed] for seed in sorted(a.keys() & b.keys())]
-
 
 def gains(views: Sequence[StudyView]) -> list[Gain]:
     """The gains, from the shortest training to the longest. Runs that two studies share count once."""
     found: dict[tuple[str, str], Gain] = {}
     for view in views:
-        if not (view.started and view.split == "test") or view.unplanned or view.partial:
+        is_bundled = view.of_paper or view.study.name in STUDIES.values()  # their rows share a protocol
+        if not (is_bundled and view.started and view.split == "test") or view.unplanned or view.partial:
             continue
         a, b = _published(view, LAYER), _published(view, BASELINE)
         if a and b and a.has_old_order == b.has_old_order and (difference := view.difference(a, b)).contrast:
@@ -49,21 +46,27 @@ def _published(view: StudyView, variant: str) -> RowView | None:
 
 
 def correction(found: Sequence[Gain]) -> Iterator[str]:
-    """Say whether the gain changed, for each pair of studies that differ only in the GCCM order."""
-    by_study = {gain.study: gain for gain in found}
-    for names in paper().corrected.items():
-        old, new = map(by_study.get, names)
-        if not (old and new and old.by_seed and new.by_seed):
+    """Say whether the gain changed, for each pair of studies that differ only in the GCCM order and in tuning."""
+    in_old_order = {_recipe(gain): gain for gain in found if gain.old_order}
+    for new in (gain for gain in found if not gain.old_order):
+        if not (old := in_old_order.get(_recipe(new))):
             continue
         before, after = (signed(gain.difference.contrast.mean) for gain in (old, new) if gain.difference.contrast)
         yield (
-            f"The gain was {before} in {code(old.study)}, with the {OLD_ORDER}. With the same model and recipe and the "
-            f"corrected order, it is {after} in {code(new.study)}."
+            f"The gain was {before} in {code(old.study)}, with the {OLD_ORDER}. With the corrected order and the same "
+            f"model, data and length of training, it is {after} in {code(new.study)}."
         )
-        change, metric = contrast(new.by_seed, old.by_seed), new.difference.a.metric
+        rows = (new.difference.a, new.difference.b, old.difference.a, old.difference.b)
+        change = weighted_contrast(
+            [(sign, row.by_seed.values()) for sign, row in zip((1, -1, -1, 1), rows, strict=True)]
+        )
         if not change.interval:
             yield "There are too few seeds to say whether the correction changed it."
             continue
         verdict = {"above": "The correction raised it", "below": "The correction lowered it"}
-        lead = verdict.get(change.verdict(), "We find no clear effect of the correction")
+        lead, metric = verdict.get(change.verdict(), "We find no clear effect of the correction"), rows[0].metric
         yield f"{lead}: the change is {in_units(change.mean, metric)} ({interval(change, metric)})."
+
+
+def _recipe(gain: Gain) -> str:
+    return apart_from(gain.difference.a.identity, "ffn.gccm_order", "model.name", LEARNING_RATE)

@@ -52,6 +52,7 @@ def _our_cells(view: StudyView | None, name: str) -> list[str]:
 
 
 def _notes(view: StudyView) -> Iterator[str]:
-    yield f"{view.key}: {view.protocol}."
+    shares = any(row.tuned_as == BASELINE for row in view.rows)
+    yield f"{view.key}: {view.protocol}." + " The OQC layers take the learning rate that was tuned for AFBO." * shares
     shown = (view.ended(figure.variant) for figure in paper().figures if figure.dataset == view.rows[0].dataset)
     yield from mismatch_notes([row for row in shown if row])

@@ -119,8 +119,9 @@ def _gist(views: Views) -> str:
 def _rest(collection: Collection) -> Iterator[str]:
     if others := _by_study([view for view in collection.views if view.started and view not in collection.written]):
         command = code(shlex.join(["oqc", "report", collection.root.as_posix(), "--study", "NAME"]))
+        folder = code((collection.root / "report").as_posix())
         yield "## Other studies"
-        yield f"Their results are in [summary.csv](tables/summary.csv), and {command} writes the page of any."
+        yield f"Their means are in [summary.csv](tables/summary.csv). {command} writes the page of one into {folder}."
         yield "\n".join(f"- {code(views[0].key)}: {_gist(views)}" for views in others)
     if waiting := [view for view in collection.views if not view.started]:
         lines = (f"- {code(v.study.command)}: {markdown(f'{v.study.description} ({v.protocol})')}" for v in waiting)
@@ -138,7 +139,7 @@ def _introduction(view: StudyView, heading: str) -> Iterator[str]:
     elif view.of_paper and not _is_bundled(view):  # its file has been withdrawn
         yield paragraph(view.study.description)
     else:
-        yield f"{paragraph(view.study.description)} Runs: {code(view.study.command)}."
+        yield f"{paragraph(view.study.description)} To train it: {code(view.study.command)}."
 
 
 def _study(view: StudyView, collection: Collection, selection: str, home: str) -> Iterator[str]:

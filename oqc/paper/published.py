@@ -74,7 +74,6 @@ class Paper(BaseModel):
     claims: list[Claim]
     questions: list[Question]
     wording: dict[str, str]  # what a sentence calls a row, where its label would not do
-    corrected: dict[str, str]  # a study in the old GCCM order -> its twin in the corrected one
     pages: list[str]
 
     def figure(self, dataset: str, variant: str) -> PaperFigure | None:

@@ -23,8 +23,8 @@ PUBLISHED = {
     "oqc_static": "OQC-static",
     "oqc_dynamic": "OQC-dynamic",
     # Rows of the bundled studies.
-    "oqc_full_unprojected": "Full OQC, no projection",
-    "oqc_lr_unprojected": "OQC-LR, no projection",
+    "oqc_full_unprojected": "Full OQC without projection",
+    "oqc_lr_unprojected": "OQC-LR without projection",
     "oqc_full_swiglu": "Full OQC on SwiGLU",
 }
 

@@ -58,7 +58,8 @@ class Collection:
         return [view for view in self.views if name in (view.key, view.study.name, view.study.key)]
 
     def only(self, names: Sequence[str]) -> Self:
-        return replace(self, views=[view for view in self.views if any(view in self.named(name) for name in names)])
+        views = [view for view in self.views if any(view in self.named(name) for name in names)]
+        return replace(self, views=views, benchmarks=[])
 
     def with_baseline(self, name: str) -> Self:
         """Use the row or variant `name` as the baseline of every table that has it."""

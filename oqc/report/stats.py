@@ -1,14 +1,12 @@
-"""Statistics over seeds. `contrast` gives every difference, interval and verdict that oqc shows."""
+"""Statistics over seeds. `weighted_contrast` gives every difference, interval and verdict that oqc shows."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from statistics import fmean, stdev
+from statistics import fmean, stdev, variance
 from typing import Any, Literal
-from warnings import catch_warnings
 
-from scipy import stats
+from scipy.special import stdtrit
 
 from oqc.records.metric import Metric
 
@@ -36,26 +34,27 @@ class Contrast:
 
 
 def contrast(a: Collection[float], b: Collection[float] | None = None, family: int = 1) -> Contrast:
-    """mean(a) − mean(b) with Welch's interval. Without `b`, that is the t interval of mean(a).
+    """mean(a) − mean(b) with Welch's interval. Without `b`, that is the t interval of mean(a)."""
+    return weighted_contrast([(1, a)] if b is None else [(1, a), (-1, b)], family)
 
-    `family` intervals share the error rate (Bonferroni). There is no interval without two values on each side, or
-    where neither side scatters: a metric may move in steps, so a tie is not certainty.
+
+def weighted_contrast(terms: Sequence[tuple[float, Collection[float]]], family: int = 1) -> Contrast:
+    """A weighted sum of the means of independent samples, with the interval of Welch and Satterthwaite.
+
+    `family` intervals share the error rate (Bonferroni). There is no interval without two values in each sample, or
+    where no sample scatters: a metric may move in steps, so a tie is not certainty.
     """
-    first, second = tuple(a), (0.0,) * len(a) if b is None else tuple(b)
-    level = 1 - ALPHA / family
-    return Contrast(fmean(first) - fmean(second), _welch(first, second, level), level)
+    mean, level = sum(weight * fmean(sample) for weight, sample in terms), 1 - ALPHA / family
+    if any(len(sample) < 2 for _, sample in terms) or not any(_scatters(sample) for _, sample in terms):
+        return Contrast(mean, None, level)
+    parts = [(weight**2 * variance(sample) / len(sample), len(sample) - 1) for weight, sample in terms]
+    total = sum(part for part, _ in parts)
+    degrees = 1 / sum((part / total) ** 2 / freedom for part, freedom in parts)
+    margin = float(stdtrit(degrees, (1 + level) / 2)) * math.sqrt(total)
+    return Contrast(mean, (mean - margin, mean + margin), level)
 
 
-@lru_cache(maxsize=10_000)  # a report shows each difference in several places
-def _welch(a: tuple[float, ...], b: tuple[float, ...], level: float) -> tuple[float, float] | None:
-    if min(len(a), len(b)) < 2 or not (_scatters(a) or _scatters(b)):
-        return None
-    with catch_warnings(action="ignore", category=RuntimeWarning):  # about a side whose values are all equal
-        low, high = stats.ttest_ind(a, b, equal_var=False).confidence_interval(level)
-    return float(low), float(high)
-
-
-def _scatters(values: Sequence[float]) -> bool:
+def _scatters(values: Collection[float]) -> bool:
     return not math.isclose(min(values), max(values))
 
 

@@ -26,7 +26,8 @@ from oqc.report.views import GAPS, LEARNING_RATE, Difference, RowView, StudyView
 R = TypeVar("R")
 
 INTERVAL_NOTE = (
-    "Differences have Welch's interval, at 95% each. A primary contrast has a corrected level, and names it."
+    "Intervals are Welch's, at 95% each. A higher level, where one is named, corrects for the number of comparisons "
+    "that the study planned in advance."
 )
 
 
@@ -94,6 +95,7 @@ def results_table(view: StudyView, **more: Column[RowView]) -> Table:
 
     columns: dict[str, Column[RowView]] = {
         **{key: Column(metric.header(key), scores(key), usual=key == metric.name) for key in metric.labels},
+        "loss": Column("Validation loss", lambda row: mean_and_std(row.measure("loss"), 3) * bool(row.trial_of)),
         "n": Column("n", seed_count),
         "delta": Column(
             f"Δ to {view.baseline.label if view.baseline else ''} [95%]",
@@ -217,7 +219,8 @@ def analysis_tables(view: StudyView) -> Iterator[Table]:
     """Yield the table of analyses, unless nothing was measured."""
     if view.started and (rows := [row for row in view.rows if any(cell(row) for cell in _ANALYSES.values())]):
         notes = [
-            "Each value is a mean over layers and seeds. Overlaps are absolute cosines, with chance in parentheses."
+            "Each value is a mean over layers and seeds. Overlaps are absolute cosines, with chance in parentheses. "
+            "A change at g = 0 comes from switching off a trained complement, and is not its gain over a baseline."
         ]
         for row in view.rows:
             errors = [name for name in row.runs.columns if name.startswith("analyses.errors.") and row.column(name)]

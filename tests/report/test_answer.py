@@ -1,6 +1,7 @@
 """The answer in sentences, the figures that span studies, and the brief report."""
 
 import re
+from statistics import fmean
 
 import pytest
 from matplotlib.figure import Figure
@@ -8,9 +9,11 @@ from scipy import stats
 
 from oqc.paper import plots
 from oqc.paper.answer import answer
+from oqc.paper.claim_tables import claim_tables
 from oqc.paper.figures import leaderboards
 from oqc.paper.gains import correction, gains
-from oqc.paper.published import paper
+from oqc.paper.published import departures, is_of_paper, paper
+from oqc.report import collection
 from oqc.sweep.studies import read_study
 from tests.report import simulated as sim
 from tests.report.simulated import collect, command, config, write_runs
@@ -61,7 +64,9 @@ def test_the_words_follow_the_interval(tmp_path, gain, verb, papers_place):
     write_study(tmp_path, "cifar100_compact", {"afbo": AFBO, "oqc_full": shifted(gain), "oqc_lr": []}, plan)
     first, *others, _ = replies(tmp_path)
     low, high = bounds(shifted(gain), AFBO, 0.975)
-    wanted = {"beats": [gain, low, high], "trails": [-gain, -high, -low], "no clear": [gain, low, high, high]}[verb]
+    wanted = {"beats": [gain, low, high], "trails": [-gain, -high, -low], "no clear": [gain, low, high, high, -low]}[
+        verb
+    ]
     assert figures(first) == pytest.approx([*wanted, 1.34], abs=0.0051)
     assert verb in first and papers_place in first and "97.5%" in first
     assert not any(map(figures, others))
@@ -79,9 +84,28 @@ def test_one_seed_or_a_diverged_one_gives_no_verdict(tmp_path, full, shown):
     write_study(tmp_path, "cifar100_compact", {"afbo": AFBO, "oqc_full": full})
     first = replies(tmp_path)[0]
     assert figures(first) == shown and not re.search("beats|trails|rules out|%", first)
+    assert ("diverged" in first) == (None in full)
 
 
-@pytest.mark.parametrize(("seeds", "gain", "widths"), [(1, 2, ["128", "256"]), (3, 5, ["256"])])
+def test_a_divergence_at_the_papers_size_is_not_hidden_by_the_smaller_study(tmp_path):
+    write_study(tmp_path, "cifar100_compact", {"afbo": AFBO, "oqc_full": shifted(2)}, model__width=128)
+    write_study(tmp_path, "cifar100", {"afbo": AFBO, "oqc_full": [50.0, None, None]}, {"paper": True})
+    assert "diverged" in replies(tmp_path)[0]
+    assert "diverged" in claim_tables(collect(tmp_path))[0].rows[0][3]
+
+
+def test_each_question_takes_its_own_source_and_the_smaller_model_is_described(tmp_path):
+    scores = {"afbo": AFBO, "oqc_full": shifted(2), "oqc_lr": shifted(1.9)}
+    write_study(tmp_path, "cifar100_compact", scores, model__width=128)
+    write_study(tmp_path, "cifar100", {"afbo": AFBO, "oqc_full": shifted(5), "oqc_lr": [70.0]}, {"paper": True})
+    full, low_rank, *_, size = replies(tmp_path)
+    assert (figures(full)[0], figures(low_rank)[0]) == (5, 1.9)
+    assert ["paper's size" in reply for reply in (full, low_rank)] == [True, False] and "width 128" in size
+    low, high = bounds(shifted(1.9), shifted(2))
+    assert figures(low_rank)[-2:] == pytest.approx([high, -low], abs=0.0051)
+
+
+@pytest.mark.parametrize(("seeds", "gain", "widths"), [(1, 2, ["256", "128"]), (3, 5, ["256"])])
 def test_the_papers_size_answers_once_it_gives_an_interval(tmp_path, seeds, gain, widths):
     write_study(tmp_path, "cifar100_compact", {"afbo": AFBO, "oqc_full": shifted(2)}, model__width=128)
     write_study(tmp_path, "cifar100", {"afbo": AFBO, "oqc_full": shifted(5)[:seeds]}, {"paper": True})
@@ -123,10 +147,22 @@ def test_a_gain_is_of_the_published_layer_on_a_test_set_of_the_paper_and_counts_
     assert len(gains(collect(studies).views)) == 3
 
 
-def test_the_effect_of_the_correction_is_the_change_in_the_gain(studies):
-    text = " ".join(correction(gains(collect(studies).views)))
-    change = bounds([3.2, 3.1, 3.0], [1.1, 1.0, 0.9])
-    assert figures(text) == pytest.approx([1, 3.1, 2.1, *change], abs=0.0051) and "raised" in text
+def test_a_users_study_stays_out_of_the_gains(studies):
+    write_study(studies, "mine", {"afbo": AFBO, "oqc_full": shifted(9)}, epochs=3)
+    assert len(gains(collection.collect(studies, departures=departures, of_paper=is_of_paper).views)) == 3
+
+
+@pytest.mark.parametrize(
+    ("full", "verdict"), [([63, 63.2], "raised"), ([61, 61.2], "no clear"), ([59, 59.2], "lowered")]
+)
+def test_the_effect_of_the_correction_is_the_change_in_the_gain(tmp_path, full, verdict):
+    """The old runs do not scatter, so the interval is that of the new gain, moved by the old one."""
+    write_study(tmp_path, "new", {"afbo": AFBO, "oqc_full": full}, optimizer__lr=0.002)
+    write_study(tmp_path, "old", {"afbo": [50.0] * 3, "oqc_full": [51.0] * 3}, **OLD)
+    write_study(tmp_path, "old_and_short", {"afbo": AFBO, "oqc_full": AFBO}, epochs=2, **OLD)
+    text = " ".join(correction(gains(collect(tmp_path).views)))
+    gain, (low, high) = fmean(full) - 60, bounds(full, AFBO)
+    assert figures(text) == pytest.approx([1, gain, gain - 1, low - 1, high - 1], abs=0.0051) and verdict in text
 
 
 def test_one_picture_has_both_leaderboards_with_the_best_of_each_group_first(tmp_path):

@@ -176,6 +176,12 @@ def test_a_verdict_stands_beside_the_interval_that_gave_it(tmp_path):
     assert verdict == "contradicted" and interval.startswith("−3.00 [−3")
 
 
+def test_a_claim_that_is_run_in_part_shows_what_was_measured(tmp_path):
+    write_means(tmp_path, "cifar100_compact", ROWS, (60, 64, 63))
+    verdict, label, interval, *_ = overview(tmp_path)["8a"]
+    assert verdict == "inconclusive" and "2 of 4" in label and interval.startswith("+4.00 [")
+
+
 def test_each_benchmark_and_form_gives_its_own_verdict_on_speed(tmp_path):
     entries = [sim.entry(LR, [100, 101, 99]), sim.entry(FULL, [101, 99, 100])]
     entries += [sim.entry(LR, [89, 90, 91], factored=False), sim.entry(FULL, [60, 60, 60], factored=False)]

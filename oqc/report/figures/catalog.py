@@ -22,10 +22,13 @@ KINDS = {
     "scores": ("{noun}", "Means with one standard deviation, and a dot for each seed."),
     "differences": (
         "Differences",
-        "Bars are Welch's intervals. Dots are the first row's seeds, minus the second's mean.",
+        "Bars are Welch's intervals. For A − B, the small dots are A's seeds minus B's mean.",
     ),
     "curves": ("Learning curves", _BANDS),
-    "tuning": ("Validation loss against the tuned value", "A ring marks the best. Trials that diverged have no point."),
+    "tuning": (
+        "Validation loss against the tuned value",
+        "A ring marks the choice. Trials that diverged have no point.",
+    ),
     "ranks": ("{noun} against rank", _BANDS),
     "trainable": ("{noun} against trainable parameters", _BARS),
     "scaling": ("{noun} against multiply-adds", _BARS),

@@ -46,7 +46,8 @@ def scores(figure: Figure, *panels: Sequence[RowView]) -> None:
     """A panel for each list of rows, side by side."""
 
     def mark_of(row: RowView) -> Mark:
-        return score_mark(row.label, row.variant, row.by_seed, row.metric)
+        label = row.label + " (diverged)" * bool(row.seeds("diverged"))  # the other seeds are no fair sample
+        return score_mark(label, row.variant, row.by_seed, row.metric)
 
     lists = [with_headings(in_groups(rows), mark_of) for rows in panels]
     figure.set_figheight(0.9 + 0.25 * max(map(len, lists)))
