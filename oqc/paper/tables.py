@@ -38,16 +38,19 @@ def overview_text(ours: Collection, yours: Collection, both: Collection, out: Pa
     shown = {view.key: view for view in table_studies(ours.views)}
     tables = [*filter(None, [main_table(both.views)]), *(t for view in shown.values() for t in main_tables(view))]
     lines = []
-    for view in sorted(ours.views, key=lambda view: not view.started):
+    for view in sorted(ours.written, key=lambda view: not view.started):
         runs = sum(len(row.ended) for row in view.rows)
         state = counted(runs, "run") if view.started else "not run"
-        file = f"{out / view.key}.md" if view in ours.written else ""
-        lines.append([view.title, state + ", shown above" * (view.started and view.key in shown), file])
+        lines.append(
+            [view.title, state + ", shown above" * (view.started and view.key in shown), f"{out / view.key}.md"]
+        )
     notes = [
         f"Verdicts on the paper's claims: {out / 'claims.md'}. Each file has a LaTeX twin; all rows are in summary.csv."
     ]
     notes += [f"Benchmarks: {out / 'benchmarks.md'}."] * bool(ours.benchmarks)
-    notes += [f"For any other table: oqc tables {quote(str(ours.root))} --study NAME"] * (ours.brief is not None)
+    if others := [view.study.key for view in ours.views if view not in ours.written]:
+        command = f"oqc tables {quote(str(ours.root))} --study NAME"
+        notes.append(f"For the others, run {command} with one of: {', '.join(dict.fromkeys(others))}.")
     index = Table(f"The studies in {ours.root}", ["Study", "Records", "Tables"], lines, notes, text_columns=3)
     own = [f"Your runs in {yours.root}\n\n{text}" for text in [tables_text(yours)] if text]
     return "\n".join([*(table.text() for table in tables), *own, index.text()])
