@@ -8,7 +8,7 @@ from statistics import fmean
 from oqc.paper.answer import answer, setup
 from oqc.paper.figures import leaderboards
 from oqc.paper.main_table import main_table, table_studies
-from oqc.paper.published import dataset_name
+from oqc.paper.published import DATASETS, dataset_name
 from oqc.records.leaderboard import STUDIES
 from oqc.report.collection import collect
 from oqc.report.formats import counted, fixed, mean_and_std
@@ -21,8 +21,9 @@ BLOCK = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end of \2 -->)", re.DOTALL)
 def table(views: Sequence[StudyView]) -> Iterator[str]:
     if found := main_table(views):
         yield found.markdown()
-    if not any(view.at_paper_size for view in table_studies(views)):
-        yield "These rows have not been run at the paper's size. With a GPU, `make paper` does that.\n"
+    started = {view.rows[0].dataset for view in table_studies(views) if view.at_paper_size}
+    if lacking := [name for dataset, name in DATASETS.items() if dataset not in started]:
+        yield f"We have no result at the paper's size on {' or '.join(lacking)}. With a GPU, `make paper` trains it.\n"
 
 
 def boards(views: Sequence[StudyView]) -> Iterator[str]:

@@ -55,7 +55,8 @@ def test_the_figures_are_what_the_records_give():
     assert [name for _, name, _ in BLOCK.findall(readme)] == ["answer", "table", "boards", "recipe"]
     assert filled(emptied, views) == readme
     assert not re.search(r"\d\.\d+ ?(%|points|±)", emptied)
-    assert ("`make paper` does that" in readme) != ("Ours, the paper's size" in readme)
+    trained = {view.rows[0].dataset for view in views if view.at_paper_size and view.started}
+    assert ("`make paper`" in readme) == (trained != {"cifar100", "tinyimagenet"})
 
 
 def test_the_recipes_line_has_its_record():

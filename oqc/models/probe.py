@@ -159,8 +159,19 @@ def summary(tensors: Iterable[Tensor]) -> list[float]:
 @contextmanager
 def exact() -> Iterator[None]:
     """Inside, all arithmetic is eager and in float64, whatever the code casts to, and draws come from seed 0."""
-    with seeded(0), torch.compiler.set_stance("force_eager"), _Float64():
+    with seeded(0), torch.compiler.set_stance("force_eager"), _one_thread(), _Float64():
         yield
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """In float64 a depthwise convolution is one operation for each channel. On busy cores, threads wait at each."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 class _Float64(TorchFunctionMode):

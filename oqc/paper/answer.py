@@ -40,10 +40,11 @@ def _source(question: Question, views: Sequence[StudyView]) -> StudyView | None:
 def _reply(question: Question, view: StudyView | None) -> str:
     if view is None:
         return f"We cannot say yet. The study {code(question.studies[-1])} still lacks the runs."
-    sentences = ["This was run at the paper's size."] * view.at_paper_size
+    sentences: list[str] = []
     for (a, b), found in zip(question.comparisons, _differences(question, view), strict=True):
-        sentences += _sentences(found) if found else [f"We have yet to compare {_name(a)} with {_name(b)}."]
-    return markdown(" ".join(sentences))
+        sentences += _sentences(found) if found else [f"we have yet to compare {_name(a)} with {_name(b)}."]
+    size = "At the paper's size" if view.at_paper_size else "In a smaller model"
+    return markdown(" ".join([f"{size}, {sentences[0]}", *map(capitalized, sentences[1:])]))
 
 
 def _name(row: str) -> str:
@@ -51,27 +52,28 @@ def _name(row: str) -> str:
 
 
 def _sentences(found: Difference) -> Iterator[str]:
+    """Their first words are not capitalized."""
     a, b = _name(found.a.name), _name(found.b.name)
     metric, theirs = found.a.metric, paper().gain(found.a.dataset, found.a.name, found.b.name)
     if not found.contrast:
-        yield f"We do not compare {a} with {b}, because {found.obstacle}."
+        yield f"we do not compare {a} with {b}, because {found.obstacle}."
         return
     gain, seeds = found.contrast.times(metric.sign), _seeds(found.a, found.b)
     if not gain.interval:
-        yield f"The gain of {a} over {b} is {in_units(gain.mean, metric)}, with no interval yet ({seeds})."
+        yield f"the gain of {a} over {b} is {in_units(gain.mean, metric)}, with no interval yet ({seeds})."
     elif gain.verdict() == "above":
-        yield f"{capitalized(a)} beats {b} by {in_units(gain.mean, metric, '')} ({interval(gain, metric)}, {seeds})."
+        yield f"{a} beats {b} by {in_units(gain.mean, metric, '')} ({interval(gain, metric)}, {seeds})."
     elif gain.verdict() == "below":
         loss = gain.times(-1)
-        yield f"{capitalized(a)} trails {b} by {in_units(loss.mean, metric, '')} ({interval(loss, metric)}, {seeds})."
+        yield f"{a} trails {b} by {in_units(loss.mean, metric, '')} ({interval(loss, metric)}, {seeds})."
     else:
         figures = f"{in_units(gain.mean, metric)} ({interval(gain, metric)}, {seeds})"
-        yield f"{capitalized(a)} shows no clear gain over {b}: {figures}."
+        yield f"{a} shows no clear gain over {b}: {figures}."
         low, high = (fixed(abs(bound), metric.digits) for bound in gain.interval)
-        yield f"That rules out a gain of more than {high}, and a loss of more than {low}."
+        yield f"that rules out a gain of more than {high}, and a loss of more than {low}."
     if theirs is not None and found.b.name == BASELINE:
         place = {"above": "below", "below": "above", "inconclusive": "within"}[gain.verdict(theirs)]
-        yield f"The paper's gain is {signed(theirs)}" + f", which lies {place} our interval" * bool(gain.interval) + "."
+        yield f"the paper's gain is {signed(theirs)}" + f", which lies {place} our interval" * bool(gain.interval) + "."
 
 
 def in_units(value: float, metric: Metric, sign: str = "+") -> str:
@@ -96,12 +98,12 @@ def setup(row: RowView) -> str:
 
 
 def _sizes(views: Sequence[StudyView]) -> Iterator[str]:
-    smaller = [view for view in views if not view.at_paper_size]
     yield f"The paper's model has depth {DEPTH} and width {WIDTH}."
-    if not smaller:
-        yield "So has ours."
-    elif len(smaller) < len(views):
-        yield "An answer that does not name that size is from a smaller model."
-    for row in (next(row for row in view.rows if len(row.ended)) for view in smaller):
-        yield f"On {dataset_name(row)} we used {setup(row)}."
-    yield from ["A gain may change with the size."] * bool(smaller)
+    for view in views:
+        row = next(row for row in view.rows if len(row.ended))
+        if view.at_paper_size:
+            untuned = ", with one untuned learning rate for all layers" * (not row.setting)
+            yield f"On {dataset_name(row)} we trained it for {counted(row.identity['epochs'], 'epoch')}{untuned}."
+        else:
+            yield f"The smaller study on {dataset_name(row)} uses {setup(row)}."
+    yield "A gain may change with the size and the training recipe."

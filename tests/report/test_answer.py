@@ -111,6 +111,7 @@ def test_the_papers_size_answers_once_it_gives_an_interval(tmp_path, seeds, gain
     write_study(tmp_path, "cifar100", {"afbo": AFBO, "oqc_full": shifted(5)[:seeds]}, {"paper": True})
     first, *_, size = replies(tmp_path)
     assert figures(first)[0] == gain and re.findall(r"width (\d+)", size) == widths
+    assert ("untuned" in size) == (gain == 5)
 
 
 def test_other_studies_give_no_answer(tmp_path):

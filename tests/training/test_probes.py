@@ -166,3 +166,15 @@ def test_this_machine_and_release_give_the_numbers_that_records_hold():
     stored = {key: list(map(float, text.split())) for key, text in pinned.items()}
     now = probes("optimizer=muon", "ffn.gccm_order=by_chunk")
     assert stored.keys() <= now.keys() and not changed_parts(stored, now)
+
+
+def test_a_layer_is_probed_on_one_thread_and_the_run_gets_its_threads_back(monkeypatch):
+    seen, before = set(), torch.get_num_threads()
+    monkeypatch.setattr(*mlp_with(lambda z: seen.add((z.dtype, torch.get_num_threads())) or z))
+    torch.set_num_threads(2)
+    try:
+        probes("ffn=mlp")
+        assert {threads for dtype, threads in seen if dtype == torch.float64} == {1}
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
