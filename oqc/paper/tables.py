@@ -35,15 +35,16 @@ def tables_text(collection: Collection) -> str:
 
 def overview_text(ours: Collection, yours: Collection, both: Collection, out: Path) -> str:
     """The paper's table, the user's own in full, and a line for each of our studies, whose files are in `out`."""
-    shown = {view.key: view for view in table_studies(ours.views)}
-    tables = [*filter(None, [main_table(both.views)]), *(t for view in shown.values() for t in main_tables(view))]
+    largest: dict[str, StudyView] = {}  # by dataset. Every size in full would be too long to read
+    for view in table_studies(ours.views):
+        largest.setdefault(view.rows[0].dataset, view)
+    shown = list(largest.values())
+    tables = [*filter(None, [main_table(both.views)]), *(table for view in shown for table in main_tables(view))]
     lines = []
     for view in sorted(ours.written, key=lambda view: not view.started):
         runs = sum(len(row.ended) for row in view.rows)
         state = counted(runs, "run") if view.started else "not run"
-        lines.append(
-            [view.title, state + ", shown above" * (view.started and view.key in shown), f"{out / view.key}.md"]
-        )
+        lines.append([view.title, state + ", shown above" * (view in shown), f"{out / view.key}.md"])
     notes = [
         f"Verdicts on the paper's claims: {out / 'claims.md'}. Each file has a LaTeX twin; all rows are in summary.csv."
     ]

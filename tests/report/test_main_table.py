@@ -73,6 +73,13 @@ def test_a_users_runs_show_in_order_and_stay_out_of_our_files(ours, tmp_path, ca
     assert "22.22" in (yours / "tables/short.md").read_text()
 
 
+def test_the_overview_details_only_the_largest_size_that_has_runs(ours, tmp_path, capsys):
+    assert overview(ours, tmp_path / "yours", capsys).count("40.50 ± 0.71") == 2
+    write_runs(ours, config("afbo"), [63.0, 64.0])
+    text = overview(ours, tmp_path / "yours", capsys)
+    assert (text.count("63.50 ± 0.71"), text.count("40.50 ± 0.71")) == (2, 1)
+
+
 def test_unfinished_runs_of_the_user_are_named_and_stop_nothing(ours, tmp_path, capsys, caplog):
     folder = sim.folder(tmp_path / "yours", config("oqc_lr"), 0)
     folder.config.write_text("seed: 0")
