@@ -16,7 +16,8 @@ RULES = (
     "other. A claim is supported when all its comparisons are, and contradicted when any one is.",
     INTERVAL_NOTE,
     f"Studies in the {OLD_ORDER} give no verdict on accuracy. They had a mistake in AFBO, which may favour OQC.",
-    "A verdict holds for the study that gave it. The training recipe is ours, also at the paper's size.",
+    "A verdict holds for the study that gave it. The training recipe is ours, also at the paper's size. So are the "
+    "definitions of measures such as the effective rank, which docs/analyses.md gives.",
 )
 
 

@@ -1,5 +1,6 @@
 """Judging each claim of `results/paper.yaml` in the studies that it names."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -27,6 +28,7 @@ class Finding:
     theirs: str = ""  # the paper's figure, where it has one
     seeds: str = ""
     is_outcome: bool = False  # it has an interval, or a reason why it never will
+    margin: float = -math.inf  # how far the mean lies on the claimed side
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Evidence:
     def decisive(self) -> Finding:
         """The comparison that speaks most against the claim, among those that were run."""
         order = ("contradicted", "inconclusive", "supported", "not run")
-        return min(self.findings, key=lambda finding: order.index(finding.verdict))
+        return min(self.findings, key=lambda finding: (order.index(finding.verdict), finding.margin))
 
 
 def judge(claim: Claim, collection: Collection) -> list[Evidence]:
@@ -71,11 +73,11 @@ def _finding(claim: Claim, view: StudyView, sides: Sequence[Side]) -> Finding:
     label = " − ".join(map(_label, sides))
     weights = [{side: 1.0} if isinstance(side, str) else side for side in sides]
     names = dict.fromkeys(name for side in weights for name in side)
-    rows = {row.name: row for row in view.rows if row.name in names and len(row.ended)}
+    rows = {name: row for name in names if (row := view.ended(name))}
     theirs = _papers_figure(view.rows[0].dataset, weights) if claim.measure == "top1" else ""
     if len(rows) < len(names):
         return Finding(label, "not run", theirs=theirs)
-    seeds = "; ".join(dict.fromkeys(seed_count(rows[name]) for name in names))
+    seeds = "; ".join(dict.fromkeys(map(seed_count, rows.values())))
     if obstacle := why_not_compared(list(rows.values())):
         return Finding(label, "inconclusive", f"not compared: {obstacle}", theirs, seeds, is_outcome=True)
     terms = [
@@ -88,9 +90,9 @@ def _finding(claim: Claim, view: StudyView, sides: Sequence[Side]) -> Finding:
     is_plain_difference = claim.measure == "top1" and len(rows) == len(sides) == 2
     family = view.difference(*rows.values()).family if is_plain_difference else None
     found = weighted_contrast(terms, family or 1)
-    return Finding(
-        label, _verdict(claim, found), with_interval(found, claim.digits), theirs, seeds, bool(found.interval)
-    )
+    margin = found.mean - claim.above if claim.below is None else claim.below - found.mean
+    ours = with_interval(found, claim.digits)
+    return Finding(label, _verdict(claim, found), ours, theirs, seeds, bool(found.interval), margin)
 
 
 def _label(side: Side) -> str:

@@ -69,6 +69,12 @@ def test_order_and_peak_need_every_comparison(tmp_path, claim, variant, means, v
     assert verdicts(tmp_path, claim) == [verdict]
 
 
+@pytest.mark.parametrize(("full", "low_rank", "shown"), [(64, 62, "+2.00"), (62, 64, "+2.00"), (58, 56, "−4.00")])
+def test_among_equal_verdicts_the_line_shows_the_smallest_gain(tmp_path, full, low_rank, shown):
+    write_means(tmp_path, "cifar100", ROWS, (60, full, low_rank))
+    assert overview(tmp_path)["8a"][2].startswith(shown)
+
+
 @pytest.mark.parametrize(("named_before", "level", "said"), [(None, 1 - 0.05 / 3, " at 98.3%"), ([], 0.95, "")])
 def test_a_claim_shows_the_interval_of_its_study(tmp_path, named_before, level, said):
     contrasts = [("oqc_full", "afbo"), ("oqc_lr", "afbo"), ("oqc_full", "oqc_lr")]
@@ -179,7 +185,7 @@ def test_a_verdict_stands_beside_the_interval_that_gave_it(tmp_path):
 def test_a_claim_that_is_run_in_part_shows_what_was_measured(tmp_path):
     write_means(tmp_path, "cifar100_compact", ROWS, (60, 64, 63))
     verdict, label, interval, *_ = overview(tmp_path)["8a"]
-    assert verdict == "inconclusive" and "2 of 4" in label and interval.startswith("+4.00 [")
+    assert verdict == "inconclusive" and "2 of 4" in label and interval.startswith("+3.00 [")
 
 
 def test_each_benchmark_and_form_gives_its_own_verdict_on_speed(tmp_path):
