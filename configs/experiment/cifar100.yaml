@@ -1,6 +1,6 @@
 # @package _global_
 # oqc sweep cifar100: 32 runs at the paper's size. It needs a GPU; docs/studies.md gives the cost.
-# Its table, once it has runs: results/studies/cifar100.md
+# Its table: results/studies/cifar100.md
 defaults:
   - override /dataset: cifar100
 

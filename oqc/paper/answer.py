@@ -43,8 +43,17 @@ def _reply(question: Question, view: StudyView | None) -> str:
     sentences: list[str] = []
     for (a, b), found in zip(question.comparisons, _differences(question, view), strict=True):
         sentences += _sentences(found) if found else [f"we have yet to compare {_name(a)} with {_name(b)}."]
+    sentences += _for_scale(*question.comparisons[0], view)
     size = "At the paper's size" if view.at_paper_size else "In a smaller model"
     return markdown(" ".join([f"{size}, {sentences[0]}", *map(capitalized, sentences[1:])]))
+
+
+def _for_scale(layer: str, other: str, view: StudyView) -> Iterator[str]:
+    """An ablation's interval means little without the gain that it is meant to explain."""
+    a, b = view.ended(layer), view.ended(BASELINE)
+    if other != BASELINE and a and b and (whole := view.difference(a, b).contrast):
+        gain = in_units(whole.mean * a.metric.sign, a.metric)
+        yield f"for scale, the whole gain of {_name(layer)} over {_name(BASELINE)} in this model is {gain}."
 
 
 def _name(row: str) -> str:
@@ -68,7 +77,7 @@ def _sentences(found: Difference) -> Iterator[str]:
         yield f"{a} trails {b} by {in_units(loss.mean, metric, '')} ({interval(loss, metric)}, {seeds})."
     else:
         figures = f"{in_units(gain.mean, metric)} ({interval(gain, metric)}, {seeds})"
-        yield f"{a} shows no clear gain over {b}: {figures}."
+        yield f"{a} is not clearly better or worse than {b}: {figures}."
         low, high = (fixed(abs(bound), metric.digits) for bound in gain.interval)
         yield f"that rules out a gain of more than {high}, and a loss of more than {low}."
     if theirs is not None and found.b.name == BASELINE:
@@ -103,7 +112,8 @@ def _sizes(views: Sequence[StudyView]) -> Iterator[str]:
         row = next(row for row in view.rows if len(row.ended))
         if view.at_paper_size:
             untuned = ", with one untuned learning rate for all layers" * (not row.setting)
-            yield f"On {dataset_name(row)} we trained it for {counted(row.identity['epochs'], 'epoch')}{untuned}."
+            epochs = counted(row.identity["epochs"], "epoch")
+            yield f"On {dataset_name(row)} we trained our version of it for {epochs}{untuned}."
         else:
             yield f"The smaller study on {dataset_name(row)} uses {setup(row)}."
     yield "A gain may change with the size and the training recipe."

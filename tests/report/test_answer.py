@@ -57,19 +57,26 @@ def test_a_question_opens_with_a_primary_contrast_of_each_of_its_studies(questio
 
 @pytest.mark.parametrize(
     ("gain", "verb", "papers_place"),
-    [(3, "beats", "below"), (1.2, "beats", "within"), (0.2, "no clear", "above"), (-2, "trails", "above")],
+    [(3, "beats", "below"), (1.2, "beats", "within"), (0.2, "not clearly", "above"), (-2, "trails", "above")],
 )
 def test_the_words_follow_the_interval(tmp_path, gain, verb, papers_place):
     plan = {"contrasts": [("oqc_full", "afbo"), ("oqc_lr", "afbo")]}
     write_study(tmp_path, "cifar100_compact", {"afbo": AFBO, "oqc_full": shifted(gain), "oqc_lr": []}, plan)
     first, *others, _ = replies(tmp_path)
     low, high = bounds(shifted(gain), AFBO, 0.975)
-    wanted = {"beats": [gain, low, high], "trails": [-gain, -high, -low], "no clear": [gain, low, high, high, -low]}[
+    wanted = {"beats": [gain, low, high], "trails": [-gain, -high, -low], "not clearly": [gain, low, high, high, -low]}[
         verb
     ]
     assert figures(first) == pytest.approx([*wanted, 1.34], abs=0.0051)
     assert verb in first and papers_place in first and "97.5%" in first
     assert not any(map(figures, others))
+
+
+def test_an_ablation_stands_beside_the_gain_that_it_should_explain(tmp_path):
+    scores = {"afbo": AFBO, "oqc_full": shifted(2), "oqc_full_unprojected": shifted(1.9)}
+    write_study(tmp_path, "cifar100_compact", scores)
+    first, *_, last = figures(replies(tmp_path)[2])
+    assert (first, last) == (0.1, 2)
 
 
 def test_on_text_fewer_bits_are_a_gain(tmp_path):
