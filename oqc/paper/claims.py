@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from oqc.paper.published import Claim, Side, departures, has_papers_shape, paper, study_named
+from oqc.paper.published import Claim, Side, departures, has_papers_shape, paper, study_named, weights
 from oqc.records.benchmark import Benchmark, BenchmarkEntry
 from oqc.records.labels import PUBLISHED
 from oqc.report.collection import Collection
@@ -71,10 +71,9 @@ def judge(claim: Claim, collection: Collection) -> list[Evidence]:
 
 def _finding(claim: Claim, view: StudyView, sides: Sequence[Side]) -> Finding:
     label = " − ".join(map(_label, sides))
-    weights = [{side: 1.0} if isinstance(side, str) else side for side in sides]
-    names = dict.fromkeys(name for side in weights for name in side)
+    names = dict.fromkeys(name for side in sides for name in weights(side))
     rows = {name: row for name in names if (row := view.ended(name))}
-    theirs = _papers_figure(view.rows[0].dataset, weights) if claim.measure == "top1" else ""
+    theirs = signed(paper().gain(view.rows[0].dataset, *sides)) if claim.measure == "top1" else ""
     if len(rows) < len(names):
         return Finding(label, "not run", theirs=theirs)
     seeds = "; ".join(dict.fromkeys(map(seed_count, rows.values())))
@@ -82,17 +81,16 @@ def _finding(claim: Claim, view: StudyView, sides: Sequence[Side]) -> Finding:
         return Finding(label, "inconclusive", f"not compared: {obstacle}", theirs, seeds, is_outcome=True)
     terms = [
         (sign * weight, rows[name].measure(claim.measure).values())
-        for sign, side in zip((1, -1), weights, strict=False)
-        for name, weight in side.items()
+        for sign, side in zip((1, -1), sides, strict=False)
+        for name, weight in weights(side).items()
     ]
     if not all(sample for _, sample in terms):
         return Finding(label, "not run", theirs=theirs)
     is_plain_difference = claim.measure == "top1" and len(rows) == len(sides) == 2
     family = view.difference(*rows.values()).family if is_plain_difference else None
     found = weighted_contrast(terms, family or 1)
-    margin = found.mean - claim.above if claim.below is None else claim.below - found.mean
     ours = with_interval(found, claim.digits)
-    return Finding(label, _verdict(claim, found), ours, theirs, seeds, bool(found.interval), margin)
+    return Finding(label, _verdict(claim, found), ours, theirs, seeds, bool(found.interval), claim.margin(found.mean))
 
 
 def _label(side: Side) -> str:
@@ -101,19 +99,9 @@ def _label(side: Side) -> str:
     return "({})".format(" + ".join(f"{weight:g} {_label(name)}" for name, weight in side.items()))
 
 
-def _papers_figure(dataset: str, sides: Sequence[dict[str, float]]) -> str:
-    top1 = {figure.variant: figure.top1 for figure in paper().figures if figure.dataset == dataset}
-    if not all(side.keys() <= top1.keys() for side in sides):
-        return ""
-    first, second = (sum(weight * top1[name] for name, weight in side.items()) for side in sides)
-    return signed(first - second)
-
-
 def _verdict(claim: Claim, found: Contrast) -> Verdict:
-    side, bound = ("above", claim.above) if claim.below is None else ("below", claim.below)
-    if (verdict := found.verdict(bound)) == "inconclusive":
-        return "inconclusive"
-    return "supported" if verdict == side else "contradicted"
+    low, high = sorted(map(claim.margin, found.interval)) if found.interval else (0, 0)
+    return "supported" if low > 0 else "contradicted" if high < 0 else "inconclusive"
 
 
 def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:

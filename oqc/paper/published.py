@@ -46,6 +46,10 @@ class PaperFigure(BaseModel):
 Side = str | dict[str, float]  # a row's name, or several with their weights
 
 
+def weights(side: Side) -> dict[str, float]:
+    return {side: 1.0} if isinstance(side, str) else side
+
+
 class Claim(BaseModel, extra="forbid"):
     number: str
     statement: str
@@ -57,6 +61,10 @@ class Claim(BaseModel, extra="forbid"):
     digits: int = 2
     above: float = 0.0
     below: float | None = None
+
+    def margin(self, value: float) -> float:
+        """How far a value lies on the claimed side of the bound."""
+        return value - self.above if self.below is None else self.below - value
 
 
 class Question(BaseModel, extra="forbid"):
@@ -79,9 +87,12 @@ class Paper(BaseModel):
     def figure(self, dataset: str, variant: str) -> PaperFigure | None:
         return next((f for f in self.figures if (f.dataset, f.variant) == (dataset, variant)), None)
 
-    def gain(self, dataset: str, a: str, b: str) -> float | None:
-        first, second = self.figure(dataset, a), self.figure(dataset, b)
-        return first.top1 - second.top1 if first and second and first is not second else None
+    def gain(self, dataset: str, a: Side, b: Side) -> float | None:
+        top1 = {figure.variant: figure.top1 for figure in self.figures if figure.dataset == dataset}
+        if a == b or not top1.keys() >= {*weights(a), *weights(b)}:
+            return None
+        first, second = (sum(weight * top1[name] for name, weight in weights(side).items()) for side in (a, b))
+        return first - second
 
 
 @cache

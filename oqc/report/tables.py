@@ -85,7 +85,8 @@ def results_table(view: StudyView, **more: Column[RowView]) -> Table:
     def scores(key: str) -> Callable[[RowView], str]:
         best: dict[RowView, float | None] = {}
         for group in groups.values():
-            whole = [row for row in group if not row.seeds("diverged")]  # the seeds that survive are no fair sample
+            # The seeds that survive a divergence are no fair sample, and the best score does not choose among trials.
+            whole = [row for row in group if not row.seeds("diverged") and not row.trial_of]
             best |= dict.fromkeys(whole, best_mean((row.measure(key) for row in whole), metric))
         return lambda row: score_cell(row.measure(key), best.get(row), metric, row.leaked)
 

@@ -48,6 +48,8 @@ def tunings(view: StudyView) -> list[Tuning]:
 
 def tuning_notes(view: StudyView) -> Iterator[str]:
     found = tunings(view)
+    if view.at_paper_size and not any(row.rate_search for row in view.rows):
+        yield "The learning rate was not tuned, and may suit some layers better than others."
     if view.trials and view.split == "test":
         epochs = {row.identity["epochs"] for row in view.trials}
         shorter = len(epochs) == 1 and epochs != {row.identity["epochs"] for row in view.rows}

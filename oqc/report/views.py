@@ -107,6 +107,11 @@ class RowView:
         return self.measure(self.metric.name)
 
     @property
+    def rate_search(self) -> str | None:
+        """The name of the row whose search chose this row's learning rate, or None if the rate is not tuned."""
+        return (self.tuned_as or self.name) if self.setting and LEARNING_RATE in as_point(self.setting) else None
+
+    @property
     def has_old_order(self) -> bool:
         return is_by_chunk(self.identity)
 
@@ -215,7 +220,7 @@ class Difference:
         """Whether different layers share a learning rate that was not tuned for each. It may suit only one of them."""
         rows = (self.a, self.b)
         hosts = {(row.identity.get("ffn._target_"), row.identity.get("ffn.host")) for row in rows}
-        searches = {row.tuned_as or row.name for row in rows if row.setting and LEARNING_RATE in as_point(row.setting)}
+        searches = {row.rate_search for row in rows} - {None}
         return (
             len(hosts) > 1
             and self.a.identity.get(LEARNING_RATE) == self.b.identity.get(LEARNING_RATE)

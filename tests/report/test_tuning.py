@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 
 from oqc.report.figures import plots
 from oqc.report.figures.catalog import pictures
+from oqc.report.markup import Strong
 from oqc.report.tables import contrast_tables, results_table, summary_lines
-from oqc.report.tuning import tunings
+from oqc.report.tuning import tuning_notes, tunings
 from tests.report import simulated as sim
 from tests.report.simulated import collect, config, write_runs
 
@@ -52,6 +53,12 @@ def test_a_row_at_the_edge_says_so_and_tuned_hosts_get_a_verdict(tmp_path):
     plots.tuning(figure := Figure(layout="constrained"), *picture.arguments)
     drawn = {line.get_label(): list(line.get_ydata()) for line in figure.axes[0].lines}
     assert (drawn["AFBO"], drawn["mine"]) == ([6, 5.8, math.inf], [7, 6.9, 6.8])
+
+
+def test_no_trial_is_bold_because_the_best_score_need_not_be_the_choice(tmp_path):
+    write_search(tmp_path, {"afbo": [40.0, 42.0, 41.0], "oqc_lr": [30.0, 33.0, 31.0]})
+    tables = map(results_table, collect(tmp_path).views)
+    assert [sum(isinstance(cell, Strong) for row in table.rows for cell in row) for table in tables] == [1, 0]
 
 
 def test_trials_to_come_take_no_line_but_their_row_is_named_once(tmp_path):
@@ -142,3 +149,11 @@ def test_a_learning_rate_from_the_other_layers_search_is_not_tuned(tmp_path, len
     study.model_copy(update={"rows": rows}).write(tmp_path)
     (view,) = collect(tmp_path).views
     assert view.to_baseline(view.rows[1]).untuned != verdict
+
+
+@pytest.mark.parametrize(("setting", "notes"), [(None, 1), ("ffn.rank=8", 1), ("optimizer.lr=0.001", 0)])
+def test_a_table_at_the_papers_size_has_a_note_unless_its_rate_was_tuned(tmp_path, setting, notes):
+    study = sim.study("study", {"oqc_lr": config("oqc_lr")}, paper=True)
+    study.model_copy(update={"rows": [study.rows[0].model_copy(update={"setting": setting})]}).write(tmp_path)
+    (view,) = collect(tmp_path).views
+    assert len(list(tuning_notes(view))) == notes
