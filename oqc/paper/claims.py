@@ -100,8 +100,9 @@ def _label(side: Side) -> str:
 
 
 def _verdict(claim: Claim, found: Contrast) -> Verdict:
-    low, high = sorted(map(claim.margin, found.interval)) if found.interval else (0, 0)
-    return "supported" if low > 0 else "contradicted" if high < 0 else "inconclusive"
+    if (verdict := found.verdict(claim.bound)) == "inconclusive":
+        return "inconclusive"
+    return "supported" if verdict == claim.side else "contradicted"
 
 
 def _speeds(claim: Claim, benchmark: Benchmark) -> Iterator[Evidence]:

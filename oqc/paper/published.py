@@ -62,9 +62,18 @@ class Claim(BaseModel, extra="forbid"):
     above: float = 0.0
     below: float | None = None
 
+    @property
+    def bound(self) -> float:
+        return self.above if self.below is None else self.below
+
+    @property
+    def side(self) -> str:
+        """The side of the bound on which the claim puts its comparisons."""
+        return "above" if self.below is None else "below"
+
     def margin(self, value: float) -> float:
-        """How far a value lies on the claimed side of the bound."""
-        return value - self.above if self.below is None else self.below - value
+        """How far a value lies on the claimed side."""
+        return value - self.bound if self.side == "above" else self.bound - value
 
 
 class Question(BaseModel, extra="forbid"):
