@@ -111,7 +111,7 @@ def _sizes(views: Sequence[StudyView]) -> Iterator[str]:
     for view in views:
         row = next(row for row in view.rows if len(row.ended))
         if view.at_paper_size:
-            untuned = ", with one untuned learning rate for all layers" * (not row.rate_search)
+            untuned = ", with one untuned learning rate for all layers" * (not view.has_tuned_rate)
             epochs = counted(row.identity["epochs"], "epoch")
             yield f"On {dataset_name(row)} we trained our version of it for {epochs}{untuned}."
         else:

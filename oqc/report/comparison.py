@@ -6,9 +6,12 @@ from functools import cached_property
 
 from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
+from oqc.records.migrate import OLD_ORDER
 from oqc.report.costs import Costs
 from oqc.report.groups import in_groups
 from oqc.report.stats import Contrast, best_first, contrast
+
+_LONGEST_IN_A_HEADER = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +22,11 @@ class Comparison:
     size: str = ""  # names the model, where there are several
     shipped: Sequence[str] = ()  # the labels of the others that were not trained here
     costs: Costs | None = None
+
+    @property
+    def short_name(self) -> str:
+        """What a header or an axis calls the subject. A long label there would not fit the page."""
+        return self.subject.label if len(self.subject.label) <= _LONGEST_IN_A_HEADER else "Ours"
 
     @cached_property
     def ranking(self) -> list[Entry]:
@@ -57,3 +65,7 @@ class Comparison:
         labels = {word: [e.label for e in self.ranking if self.verdict(e) == each] for each, word in words.items()}
         verdicts = (f"{word} {', '.join(some)}." for word, some in labels.items() if some)
         return " ".join([f"{start} takes place {place} by mean {self.metric.label}.", *verdicts])
+
+
+def flagged_label(entry: Entry) -> str:
+    return entry.label + f" ({OLD_ORDER})" * entry.old_order + " (diverged)" * entry.diverged

@@ -9,7 +9,7 @@ from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
 from oqc.records.migrate import OLD_ORDER
 from oqc.records.search import as_point
-from oqc.report.comparison import Comparison
+from oqc.report.comparison import Comparison, flagged_label
 from oqc.report.costs import COST_COLUMNS
 from oqc.report.figures.catalog import drawn_later
 from oqc.report.footnotes import LEAK_NOTE, coverage, init_notes
@@ -21,7 +21,6 @@ from oqc.report.protocol import Identity
 from oqc.report.tables import Column, best_mean, chosen_table, common_keys, score_cell, tuned_cell, tuned_header
 
 _SIZES = {"params": "parameters", "macs": "multiply-adds"}
-_LONGEST_IN_A_HEADER = 12
 _SAME_SIZE = 0.02  # two layers that are each matched to within 1%
 
 Line = tuple[Comparison, Entry]
@@ -61,8 +60,7 @@ class Exhibit:
 
     def table(self, chosen: Sequence[str] = ()) -> Table:
         name, metric, settings = self._subject.label, self._metric, [entry.setting for entry in self._entries]
-        # A long name in two headers would shrink the whole table.
-        keys, short = common_keys(settings), name if len(name) <= _LONGEST_IN_A_HEADER else "Ours"
+        keys, short = common_keys(settings), self.comparisons[0].short_name
         intervals = [
             "Each difference has Welch's 95% interval over the seeds.",
             *[f"Ours is {name}."] * (short != name),
@@ -85,7 +83,7 @@ class Exhibit:
         measured = list(self._by_size(lambda comparison: iter([comparison.costs.note] if comparison.costs else [])))
         for key, header in COST_COLUMNS.items():
             columns[key] = column(header, partial(_cost, key), notes=measured)
-        layer = column("Layer", _label, notes=list(self._notes()))
+        layer = column("Layer", lambda _, entry: flagged_label(entry), notes=list(self._notes()))
         table = chosen_table(
             f"{name} among feed-forward layers: test {metric.noun}", layer, columns, chosen, self._parts
         )
@@ -143,10 +141,6 @@ class Exhibit:
             texts[f"{self.key}.tex"] += "\n" + latex_figure(name, caption + flaws)
             pictures |= drawn_later(name, "", kind, content, metric)
         return {**texts, **pictures}
-
-
-def _label(_: Comparison, entry: Entry) -> str:
-    return entry.label + f" ({OLD_ORDER})" * entry.old_order + " (diverged)" * entry.diverged
 
 
 def _score(comparison: Comparison, entry: Entry) -> str:

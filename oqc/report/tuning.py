@@ -48,7 +48,7 @@ def tunings(view: StudyView) -> list[Tuning]:
 
 def tuning_notes(view: StudyView) -> Iterator[str]:
     found = tunings(view)
-    if view.at_paper_size and not any(row.rate_search for row in view.rows):
+    if view.at_paper_size and not view.has_tuned_rate:
         yield "The learning rate was not tuned, and may suit some layers better than others."
     if view.trials and view.split == "test":
         epochs = {row.identity["epochs"] for row in view.trials}

@@ -311,6 +311,10 @@ class StudyView:
         return {key for row in self.rows if row.setting for key in as_point(row.setting)}
 
     @property
+    def has_tuned_rate(self) -> bool:
+        return any(row.rate_search for row in self.rows)
+
+    @property
     def protocol(self) -> str:
         """Describe the settings that the rows share, except tuned ones, and the numbers of examples if they agree."""
         counts = {(row.first("data.train"), row.first("data.evaluated")) for row in self.rows if len(row.ended)}

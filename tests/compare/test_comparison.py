@@ -15,6 +15,7 @@ from oqc.report.comparison import Comparison
 from oqc.report.costs import Cost, Costs
 from oqc.report.exhibit import Exhibit
 from oqc.report.figures import plots
+from oqc.report.figures.style import WIDTH
 from oqc.report.markup import Strong
 from oqc.report.output import Output
 from tests.report.simulated import welch
@@ -42,6 +43,13 @@ def compare(top1s, mixing=(), size="", **own):
 
 def exhibit(*comparisons):
     return Exhibit("compare-mine", comparisons, {"epochs": 2, "holdout": 0.1}, "made up")
+
+
+def drawn(found):
+    figure = Figure(figsize=(WIDTH, 3), layout="constrained")
+    plots.comparison(figure, {"": [(found, entry) for entry in found.ranking]}, found.metric)
+    figure.draw_without_rendering()
+    return figure
 
 
 def test_each_rival_gets_a_verdict_and_one_that_diverged_gets_none():
@@ -119,11 +127,23 @@ def test_leaks_stand_beside_the_accuracy_and_under_the_figure():
 
 
 def test_a_poor_rival_does_not_squash_the_figure():
-    found, figure = compare({name: top1 for name, top1 in TOP1.items() if name != "fragile"}), Figure()
-    plots.comparison(figure, {"": [(found, entry) for entry in found.ranking]}, found.metric)
+    figure = drawn(compare({name: top1 for name, top1 in TOP1.items() if name != "fragile"}))
     for axes, written in zip(figure.axes, ("10.07 ± 0.31", "+40.07"), strict=True):
         low, high = axes.get_xlim()
         assert high - low < 10 and any(written in text.get_text() for text in axes.texts)
+
+
+def test_the_figure_names_and_flags_the_layers_as_the_table_does():
+    found = compare(TOP1)
+    labels = [label.get_text() for label in drawn(found).axes[0].get_yticklabels()]
+    assert labels == [row[0] for row in exhibit(found).table().rows]
+
+
+def test_a_long_label_leaves_room_for_the_panels_and_their_titles():
+    figure = drawn(compare(TOP1, label="A gated layer (order=3, gate=token, kernel=5, norm=rms, project=false)"))
+    left, right = (axes.xaxis.label.get_window_extent() for axes in figure.axes)
+    assert left.x1 < right.x0 and right.x1 <= figure.bbox.x1
+    assert all(axes.get_position().width > 0.2 for axes in figure.axes)
 
 
 @pytest.mark.slow

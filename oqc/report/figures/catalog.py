@@ -27,7 +27,7 @@ KINDS = {
     "curves": ("Learning curves", _BANDS),
     "tuning": (
         "Validation loss against the tuned value",
-        "A ring marks the choice. Trials that diverged have no point.",
+        "A ring marks each row's best trial. Trials that diverged have no point.",
     ),
     "ranks": ("{noun} against rank", _BANDS),
     "trainable": ("{noun} against trainable parameters", _BARS),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from textwrap import fill
 from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
@@ -32,6 +33,11 @@ class Mark:
     heading: str = ""  # a line that only introduces those below it
 
 
+def wrapped(label: str) -> str:
+    """A long label on one line would leave the panels no room."""
+    return fill(label, 45)
+
+
 def with_headings(parts: Mapping[str, Sequence[T]], mark_of: Callable[[T], Mark]) -> list[Mark]:
     marks = []
     for heading, rows in parts.items():
@@ -42,7 +48,7 @@ def with_headings(parts: Mapping[str, Sequence[T]], mark_of: Callable[[T], Mark]
 def score_mark(label: str, variant: str, by_seed: BySeed, metric: Metric, strong: bool = False) -> Mark:
     values = list(by_seed.values())
     bar = (fmean(values) - std, fmean(values) + std) if (std := sample_std(values)) else None
-    return Mark(label, variant, values, bar, mean_and_std(by_seed, metric.digits), strong)
+    return Mark(wrapped(label), variant, values, bar, mean_and_std(by_seed, metric.digits), strong)
 
 
 def difference_mark(

@@ -17,7 +17,7 @@ from oqc.records.folder import RunFolder
 from oqc.records.leaderboard import Entry
 from oqc.records.metric import Metric
 from oqc.records.search import as_point, best, line
-from oqc.report.comparison import Comparison
+from oqc.report.comparison import Comparison, flagged_label
 from oqc.report.figures.marks import (
     Mark,
     difference_mark,
@@ -26,6 +26,7 @@ from oqc.report.figures.marks import (
     list_scores,
     score_mark,
     with_headings,
+    wrapped,
     write_beside,
 )
 from oqc.report.figures.style import GUIDE, legend, look, variant_look
@@ -66,28 +67,28 @@ def differences(figure: Figure, found: Sequence[Difference]) -> None:
             kind, mark = "untuned, no verdict", replace(mark, bar=None, text=signed(each.contrast.mean, metric.digits))
         else:
             kind = ("primary" if each.primary else "exploratory") + f", {level(each.contrast)}" * bool(mark.bar)
-        return replace(mark, label=f"{each.label}\n{kind}")
+        return replace(mark, label=f"{wrapped(each.label)}\n{kind}")
 
     marks = with_headings(in_groups(found), mark_of)
-    figure.set_figheight(0.9 + 0.3 * len(marks))
+    figure.set_figheight(0.9 + 0.15 * max(len(mark.label.splitlines()) for mark in marks) * len(marks))
     list_differences(figure.subplots(), marks, _with_unit(f"Difference in {metric.label}", metric.difference_unit))
 
 
 def comparison(figure: Figure, parts: Mapping[str, Sequence[tuple[Comparison, Entry]]], metric: Metric) -> None:
     def score(line: tuple[Comparison, Entry]) -> Mark:
         found, entry = line
-        return score_mark(entry.label, entry.variant, entry.finished, metric, entry is found.subject)
+        return score_mark(flagged_label(entry), entry.variant, entry.finished, metric, entry is found.subject)
 
     def lead(line: tuple[Comparison, Entry]) -> Mark:
         found, entry = line
         return difference_mark(entry.label, entry.variant, found.subject.finished, found.lead_over(entry), metric)
 
-    tops, subject = with_headings(parts, score), next(iter(parts.values()))[0][0].subject
+    tops, name = with_headings(parts, score), next(iter(parts.values()))[0][0].short_name
     figure.set_figheight(0.6 + 0.26 * len(tops))
     left, right = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
     # The right side shares the labels, and its headings would repeat those of the left.
     leads = [replace(mark, heading="") for mark in with_headings(parts, lead)]
-    list_differences(right, leads, _with_unit(f"{subject.label} − layer", metric.difference_unit))
+    list_differences(right, leads, _with_unit(f"{name} − layer", metric.difference_unit))
     list_scores(left, tops, metric, _with_unit(f"Test {metric.label}", metric.unit))
     for place in (place for place, mark in enumerate(tops) if mark.strong):
         left.get_yticklabels()[place].set_fontweight("bold")
