@@ -76,7 +76,8 @@ def _sentences(found: Difference) -> Iterator[str]:
         loss = gain.times(-1)
         yield f"{a} trails {b} by {in_units(loss.mean, metric, '')} ({interval(loss, metric)}, {seeds})."
     else:
-        figures = f"{in_units(gain.mean, metric)} ({interval(gain, metric)}, {seeds})"
+        # A bare figure is read as a change in the metric, so it has the sign that it has in the tables.
+        figures = f"{in_units(found.contrast.mean, metric)} ({interval(found.contrast, metric)}, {seeds})"
         yield f"{a} is not clearly better or worse than {b}: {figures}."
         low, high = (fixed(abs(bound), metric.digits) for bound in gain.interval)
         yield f"that rules out a gain of more than {high}, and a loss of more than {low}."

@@ -86,6 +86,13 @@ def test_on_text_fewer_bits_are_a_gain(tmp_path):
     assert "beats" in text and figures(text) == pytest.approx([0.1, *bounds(afbo, full)], abs=0.00051)
 
 
+def test_an_unclear_difference_in_bits_has_the_sign_of_the_tables(tmp_path):
+    afbo, full = [2.00, 2.02, 2.04], [2.01, 2.03, 2.05]
+    write_study(tmp_path, "leaderboard_text", {"afbo": afbo, "oqc_full": full}, task="text", dataset="wikitext2")
+    low, high = bounds(full, afbo)
+    assert figures(replies(tmp_path)[4]) == pytest.approx([0.01, low, high, -low, high], abs=0.00051)
+
+
 @pytest.mark.parametrize(("full", "shown"), [([70.0], [10, 1.34]), ([70.0, 70.1, None], [])])
 def test_one_seed_or_a_diverged_one_gives_no_verdict(tmp_path, full, shown):
     write_study(tmp_path, "cifar100_compact", {"afbo": AFBO, "oqc_full": full})

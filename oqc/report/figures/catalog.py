@@ -24,7 +24,7 @@ KINDS = {
         "Differences",
         "Bars are Welch's intervals. For A − B, the small dots are A's seeds minus B's mean.",
     ),
-    "curves": ("Learning curves", _BANDS),
+    "curves": ("Learning curves", f"{_BANDS} A row that was evaluated only at its end has a single point on the left."),
     "tuning": (
         "Validation loss against the tuned value",
         "A ring marks each row's best trial. Trials that diverged have no point.",

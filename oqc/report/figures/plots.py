@@ -52,7 +52,8 @@ def scores(figure: Figure, *panels: Sequence[RowView]) -> None:
 
     lists = [with_headings(in_groups(rows), mark_of) for rows in panels]
     figure.set_figheight(0.9 + 0.25 * max(map(len, lists)))
-    for axes, rows, marks in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, lists, strict=True):
+    side_by_side = figure.subplots(1, len(panels), squeeze=False, gridspec_kw={"wspace": 0.08})[0]
+    for axes, rows, marks in zip(side_by_side, panels, lists, strict=True):
         list_scores(axes, [replace(mark, text="off the scale") for mark in marks], rows[0].metric, _axis_label(rows))
         write_beside(axes, marks)
 
