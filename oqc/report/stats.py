@@ -64,7 +64,7 @@ def is_number(value: Any) -> bool:
 
 def best_first(finished: BySeed, metric: Metric, diverged: bool) -> tuple[bool, float]:
     """A sort key that puts rows with a diverged seed last, because their other seeds are not a fair sample."""
-    return diverged, -metric.sign * fmean(finished.values() or [0])
+    return diverged, -metric.sign * fmean(finished.values()) if finished else math.inf
 
 
 def sample_std(values: Sequence[float]) -> float | None:

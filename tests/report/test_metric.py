@@ -1,6 +1,7 @@
 """Reports follow a task's metric, shown with a made-up one in which lower is better."""
 
 import re
+import shutil
 
 import pandas as pd
 import pytest
@@ -61,3 +62,10 @@ def test_a_lower_value_is_the_better_verdict(runs):
         next(pictures(view)).name == "leaderboard-cost"
         and Exhibit("key", [found], {"holdout": 0.1}, "").files()["key.png"]()
     )
+
+
+def test_a_row_without_results_comes_last(runs):
+    for path in runs.glob("*-afbo-*"):
+        shutil.rmtree(path)
+    view, _ = sim.collect(runs).views
+    assert [row.name for row in view.rows] == ["oqc_lr", "mlp", "afbo"]
